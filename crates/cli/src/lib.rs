@@ -1,0 +1,1 @@
+//! The opdock command line.

@@ -1,0 +1,1 @@
+//! Device drivers, initialised lazily, with memory and streams.

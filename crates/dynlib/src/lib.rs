@@ -1,0 +1,1 @@
+//! Find, inspect, load and diagnose shared libraries.

@@ -1,0 +1,1 @@
+//! Try extensions in order and report every outcome.

@@ -1,0 +1,1 @@
+//! A map of compiled backend graphs, and the backend trait.

@@ -1,0 +1,1 @@
+//! A retryable, single-flight, fork-aware cell.

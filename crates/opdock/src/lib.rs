@@ -1,0 +1,1 @@
+//! Load native ML extensions at run time.

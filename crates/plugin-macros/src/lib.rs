@@ -1,0 +1,1 @@
+//! Macros of the opdock plugin SDK.

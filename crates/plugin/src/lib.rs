@@ -1,0 +1,1 @@
+//! The safe SDK for writing opdock plugins.

@@ -1,0 +1,1 @@
+//! The CPU device and the base ops, as an opdock plugin.

@@ -1,0 +1,1 @@
+//! An ONNX backend on rten, as an opdock plugin.

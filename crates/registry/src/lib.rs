@@ -1,0 +1,1 @@
+//! Op signatures and kernels by name and device, with checked calls.

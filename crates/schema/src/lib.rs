@@ -1,0 +1,1 @@
+//! Op signatures and plugin manifests: parsing and printing.

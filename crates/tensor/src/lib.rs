@@ -1,0 +1,1 @@
+//! Element types, device ids, checked tensor views and DLPack exchange.
