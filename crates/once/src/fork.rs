@@ -1,0 +1,59 @@
+//! Notices that the process has forked, for the price of a load.
+#![allow(unsafe_code, reason = "calls pthread_atfork")]
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Always odd, so that a cell can use it as the state "ready, made in this process".
+static STAMP: AtomicUsize = AtomicUsize::new(1);
+
+/// A number that is different in the child of a `fork`, and otherwise never changes.
+///
+/// Keep it beside a resource, and compare before touching that resource or its locks. It is
+/// constant on systems without `fork`.
+#[inline]
+pub fn generation() -> u64 {
+    (watched_stamp() >> 1) as u64
+}
+
+/// The stamp, for comparing with one that [`watched_stamp`] gave.
+#[inline]
+pub(crate) fn stamp() -> usize {
+    // Only a child's one thread writes it, before any other thread exists.
+    STAMP.load(Ordering::Relaxed)
+}
+
+/// The stamp, for keeping: every later fork changes it.
+#[inline]
+pub(crate) fn watched_stamp() -> usize {
+    #[cfg(unix)]
+    handler::install();
+    stamp()
+}
+
+#[cfg(unix)]
+mod handler {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+
+    #[inline]
+    pub(super) fn install() {
+        if !INSTALLED.load(Ordering::Acquire) {
+            install_now();
+        }
+    }
+
+    // Racing threads each install the handler, which only makes the stamp take longer steps.
+    // `std::sync::Once` would block a child that was forked while it ran.
+    #[cold]
+    fn install_now() {
+        // SAFETY: the handler is async-signal-safe, as it only adds to an atomic.
+        if unsafe { libc::pthread_atfork(None, None, Some(in_child)) } == 0 {
+            INSTALLED.store(true, Ordering::Release);
+        }
+    }
+
+    extern "C" fn in_child() {
+        super::STAMP.fetch_add(2, Ordering::Relaxed);
+    }
+}
