@@ -15,6 +15,33 @@ pub fn generation() -> u64 {
     (watched_stamp() >> 1) as u64
 }
 
+/// A flag that a `fork` lowers in the child. Testing it is two loads and a comparison.
+#[derive(Debug, Default)]
+pub struct Flag(AtomicUsize);
+
+impl Flag {
+    /// A lowered flag.
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    /// Raises it, for this process. The store is sequentially consistent.
+    pub fn raise(&self) {
+        self.0.store(watched_stamp(), Ordering::SeqCst);
+    }
+
+    /// Lowers it. The store is sequentially consistent.
+    pub fn lower(&self) {
+        self.0.store(0, Ordering::SeqCst);
+    }
+
+    /// Whether this process raised it. The load acquires.
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Acquire) == stamp()
+    }
+}
+
 /// The stamp, for comparing with one that [`watched_stamp`] gave.
 #[inline]
 pub(crate) fn stamp() -> usize {

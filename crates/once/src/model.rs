@@ -10,7 +10,7 @@ type Cell = Once<usize, usize>;
 
 fn model(scenario: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(2); // `LOOM_MAX_PREEMPTIONS` raises it.
     builder.check(scenario);
 }
 

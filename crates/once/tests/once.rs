@@ -141,6 +141,17 @@ mod after_fork {
     }
 
     #[test]
+    fn a_flag_is_lowered_in_the_child_only() {
+        let flag = fork::Flag::new();
+        assert!(!flag.is_raised());
+        flag.raise();
+        in_child(|| assert!(!flag.is_raised()));
+        assert!(flag.is_raised());
+        flag.lower();
+        assert!(!flag.is_raised());
+    }
+
+    #[test]
     fn a_child_does_not_wait_for_its_parents_run() {
         let (cell, meet) = (Cell::new(), Barrier::new(2));
         thread::scope(|scope| {
