@@ -1,1 +1,40 @@
 //! Element types, device ids, checked tensor views and DLPack exchange.
+//!
+//! This is not a tensor library: it describes memory so that it can be handed to a kernel safely.
+//! [`View`] borrows, [`ViewMut`] borrows exclusively and [`Tensor`] owns. All three dereference to
+//! [`TensorRef`], which has everything that only reads. Size overflow is refused, and contiguity and
+//! alignment are worked out, once, when a tensor is made.
+//!
+//! ```
+//! use opdock_tensor::{DType, Tensor, View};
+//!
+//! let data = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+//! let view = View::new(&data, &[2, 3])?;
+//! assert_eq!((view.dtype(), view.shape()), (DType::F32, &[2, 3][..]));
+//!
+//! let owned: Tensor = view.to_contiguous()?.reshape(&[3, 2])?;
+//! assert_eq!(owned.as_slice::<f32>()?, data);
+//! assert!(owned.as_slice::<i32>().is_err());
+//! # Ok::<(), opdock_tensor::Error>(())
+//! ```
+
+mod allocator;
+mod device;
+mod dlpack;
+mod dtype;
+mod error;
+mod layout;
+mod owned;
+mod tensor_ref;
+mod view;
+
+pub use allocator::{Allocator, BoxError, StreamRef};
+pub use device::{DeviceId, DeviceKind};
+pub use dtype::{DType, Element};
+pub use error::Error;
+pub use layout::MAX_RANK;
+pub use owned::Tensor;
+#[doc(hidden)]
+pub use tensor_ref::class;
+pub use tensor_ref::{RawParts, TensorRef};
+pub use view::{View, ViewMut, Writable};

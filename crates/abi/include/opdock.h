@@ -1,0 +1,823 @@
+/* The opdock plugin ABI, for C99 and C++. MIT OR Apache-2.0.
+ *
+ * Generated from the opdock-abi crate by `cargo xtask codegen`. Do not edit.
+ *
+ * A struct that starts with `size` may gain fields: set `size` to its sizeof, zero the fields that
+ * you do not use, and read no field that lies beyond the `size` that the other side wrote.
+ * Whoever allocates frees. No exception may leave a function that the host calls.
+ */
+
+#ifndef OPDOCK_H
+#define OPDOCK_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Include dlpack.h first, and the tensor types are its own. Otherwise they have the same layout. */
+#if defined(DLPACK_MAJOR_VERSION)
+typedef DLDevice OpdockDLDevice;
+typedef DLDataType OpdockDLDataType;
+typedef DLTensor OpdockDLTensor;
+typedef DLPackVersion OpdockDLPackVersion;
+typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
+#endif
+
+/**
+ * The DLPack major version of these layouts.
+ */
+#define OPDOCK_DLPACK_MAJOR 1
+
+/**
+ * The DLPack minor version that opdock writes.
+ */
+#define OPDOCK_DLPACK_MINOR 1
+
+/**
+ * A managed tensor's flag: its data must not be written.
+ */
+#define OPDOCK_DL_READ_ONLY 1
+
+/**
+ * The type code of signed integers.
+ */
+#define OPDOCK_DL_INT 0
+
+/**
+ * The type code of unsigned integers.
+ */
+#define OPDOCK_DL_UINT 1
+
+/**
+ * The type code of IEEE floats.
+ */
+#define OPDOCK_DL_FLOAT 2
+
+/**
+ * The type code of bfloat16.
+ */
+#define OPDOCK_DL_BFLOAT 4
+
+/**
+ * The type code of booleans, one to a byte.
+ */
+#define OPDOCK_DL_BOOL 6
+
+/**
+ * The device type of the kind `cpu`.
+ */
+#define OPDOCK_DL_CPU 1
+
+/**
+ * The device type of the kind `cuda`.
+ */
+#define OPDOCK_DL_CUDA 2
+
+/**
+ * The device type of the kind `opencl`.
+ */
+#define OPDOCK_DL_OPENCL 4
+
+/**
+ * The device type of the kind `hip`.
+ */
+#define OPDOCK_DL_ROCM 10
+
+/**
+ * The device type of every kind that DLPack has no code for.
+ */
+#define OPDOCK_DL_EXT_DEV 12
+
+/**
+ * The ABI's major version. A host loads only plugins with the same one.
+ */
+#define OPDOCK_ABI_MAJOR 1
+
+/**
+ * The ABI's minor version. A host loads plugins whose manifest asks for this one or a lower one.
+ */
+#define OPDOCK_ABI_MINOR 0
+
+/**
+ * A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
+ */
+#define OPDOCK_INIT_USE_ENVIRONMENT 1
+
+/**
+ * Stands for one registry of ops. It may be passed only to the host table that came with it.
+ */
+typedef struct OpdockContext OpdockContext;
+
+/**
+ * The result of a fallible function. A reader treats a code that it does not know as `FAILED`.
+ */
+typedef int32_t OpdockStatus;
+/**
+ * Success.
+ */
+#define OpdockStatus_OK 0
+/**
+ * A failure that no other code describes.
+ */
+#define OpdockStatus_FAILED 1
+/**
+ * The plugin caught a panic or an exception of its own.
+ */
+#define OpdockStatus_PANICKED 2
+/**
+ * The caller's input is wrong.
+ */
+#define OpdockStatus_INVALID_ARGUMENT 3
+/**
+ * The request is valid, but this implementation cannot serve it.
+ */
+#define OpdockStatus_UNSUPPORTED 4
+/**
+ * The named thing does not exist.
+ */
+#define OpdockStatus_NOT_FOUND 5
+/**
+ * An allocation failed.
+ */
+#define OpdockStatus_OUT_OF_MEMORY 6
+/**
+ * A driver or library that the plugin needs is absent.
+ */
+#define OpdockStatus_NOT_INSTALLED 7
+/**
+ * The driver is a stub for linking, and cannot run anything.
+ */
+#define OpdockStatus_STUB 8
+/**
+ * The driver or library is older than the plugin needs.
+ */
+#define OpdockStatus_TOO_OLD 9
+/**
+ * The driver works and has no devices.
+ */
+#define OpdockStatus_NO_DEVICES 10
+/**
+ * An environment variable hides every device.
+ */
+#define OpdockStatus_HIDDEN 11
+/**
+ * The state belongs to the process that this one was forked from.
+ */
+#define OpdockStatus_FORKED 12
+/**
+ * The thing to create exists.
+ */
+#define OpdockStatus_ALREADY_EXISTS 13
+/**
+ * Access was refused.
+ */
+#define OpdockStatus_PERMISSION_DENIED 14
+/**
+ * A deadline passed.
+ */
+#define OpdockStatus_TIMED_OUT 15
+/**
+ * Stored data is damaged, or is not what it should be.
+ */
+#define OpdockStatus_INVALID_DATA 16
+
+/**
+ * How much a log message matters.
+ */
+typedef uint32_t OpdockLogLevel;
+/**
+ * Something failed.
+ */
+#define OpdockLogLevel_ERROR 1
+/**
+ * Something may be wrong.
+ */
+#define OpdockLogLevel_WARN 2
+/**
+ * A notable event.
+ */
+#define OpdockLogLevel_INFO 3
+/**
+ * Detail for finding a fault.
+ */
+#define OpdockLogLevel_DEBUG 4
+/**
+ * The finest detail.
+ */
+#define OpdockLogLevel_TRACE 5
+
+/**
+ * Borrowed UTF-8 text, which need not end in NUL.
+ */
+typedef struct OpdockStr {
+  /**
+   * The first byte. May be null when `len` is 0.
+   */
+  const char *ptr;
+  /**
+   * The length in bytes.
+   */
+  size_t len;
+} OpdockStr;
+
+#if !defined(DLPACK_MAJOR_VERSION)
+/**
+ * Where a tensor's data is.
+ */
+typedef struct OpdockDLDevice {
+  /**
+   * A code such as `OPDOCK_DL_CPU`.
+   */
+  int32_t device_type;
+  /**
+   * The ordinal among devices of that type.
+   */
+  int32_t device_id;
+} OpdockDLDevice;
+#endif
+
+#if !defined(DLPACK_MAJOR_VERSION)
+/**
+ * The type of a tensor's elements.
+ */
+typedef struct OpdockDLDataType {
+  /**
+   * A code such as `OPDOCK_DL_FLOAT`.
+   */
+  uint8_t code;
+  /**
+   * The width of one lane.
+   */
+  uint8_t bits;
+  /**
+   * Always 1 in opdock.
+   */
+  uint16_t lanes;
+} OpdockDLDataType;
+#endif
+
+#if !defined(DLPACK_MAJOR_VERSION)
+/**
+ * A borrowed tensor.
+ */
+typedef struct OpdockDLTensor {
+  /**
+   * An address, or on some devices an opaque handle.
+   */
+  void *data;
+  /**
+   * Where the data is.
+   */
+  struct OpdockDLDevice device;
+  /**
+   * The rank.
+   */
+  int32_t ndim;
+  /**
+   * The element type.
+   */
+  struct OpdockDLDataType dtype;
+  /**
+   * `ndim` sizes.
+   */
+  int64_t *shape;
+  /**
+   * `ndim` steps counted in elements, or null for row-major order without gaps.
+   */
+  int64_t *strides;
+  /**
+   * The distance from `data` to the first element.
+   */
+  uint64_t byte_offset;
+} OpdockDLTensor;
+#endif
+
+/**
+ * Which member of an `OpdockPayload` holds the value.
+ */
+typedef uint32_t OpdockValueType;
+/**
+ * `integer`.
+ */
+#define OpdockValueType_INT 1
+/**
+ * `real`.
+ */
+#define OpdockValueType_FLOAT 2
+/**
+ * `integer`, which is 0 or 1.
+ */
+#define OpdockValueType_BOOL 3
+/**
+ * `text`.
+ */
+#define OpdockValueType_STRING 4
+/**
+ * `list`, of `int64_t`.
+ */
+#define OpdockValueType_INTS 5
+/**
+ * `list`, of `double`.
+ */
+#define OpdockValueType_FLOATS 6
+/**
+ * `list`, of `uint8_t` that are 0 or 1.
+ */
+#define OpdockValueType_BOOLS 7
+/**
+ * `list`, of `OpdockStr`.
+ */
+#define OpdockValueType_STRINGS 8
+
+/**
+ * A borrowed array.
+ */
+typedef struct OpdockList {
+  /**
+   * The first item. May be null when `count` is 0.
+   */
+  const void *items;
+  /**
+   * How many items there are.
+   */
+  size_t count;
+} OpdockList;
+
+/**
+ * The content of an `OpdockValue`.
+ */
+typedef union OpdockPayload {
+  /**
+   * An `int` or a `bool`.
+   */
+  int64_t integer;
+  /**
+   * A `float`.
+   */
+  double real;
+  /**
+   * A `string`.
+   */
+  struct OpdockStr text;
+  /**
+   * Any list.
+   */
+  struct OpdockList list;
+} OpdockPayload;
+
+/**
+ * The value of an attribute.
+ */
+typedef struct OpdockValue {
+  /**
+   * Which member of `value` is set.
+   */
+  OpdockValueType tag;
+  /**
+   * The content.
+   */
+  union OpdockPayload value;
+} OpdockValue;
+
+/**
+ * The arguments of one call, which the host has checked against the op's signature.
+ *
+ * Every tensor has the declared element type and shape, is on the call's device, is aligned, and
+ * is in row-major order without gaps (`strides` is null). Nothing that the kernel writes overlaps
+ * another argument. On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
+ * and outputs are initialised, to values that the kernel must not rely on.
+ */
+typedef struct OpdockCall {
+  /**
+   * `sizeof(OpdockCall)`.
+   */
+  size_t size;
+  /**
+   * The inputs and then the outputs, in the signature's order. An optional input that is absent
+   * is null, and so is an output with a `?` in its shape: see `OpdockHost.allocate_output`.
+   */
+  const struct OpdockDLTensor *const *tensors;
+  /**
+   * The length of `tensors`.
+   */
+  size_t tensor_count;
+  /**
+   * Every attribute in the signature's order, with defaults filled in.
+   */
+  const struct OpdockValue *attrs;
+  /**
+   * The length of `attrs`.
+   */
+  size_t attr_count;
+  /**
+   * Which device of the kernel's kind to use.
+   */
+  uint32_t ordinal;
+  /**
+   * The stream to queue work on, as that kind of device represents it.
+   */
+  void *stream;
+  /**
+   * The kernel's `data`.
+   */
+  const void *data;
+  /**
+   * The host that makes this call, which need not be the one that first called `init`.
+   */
+  const struct OpdockHost *host;
+  /**
+   * For `host->find_op` and `host->call_op`.
+   */
+  const struct OpdockContext *context;
+  /**
+   * For the host's use.
+   */
+  void *frame;
+} OpdockCall;
+
+/**
+ * Receives text, such as an error message. The caller owns it, and it is valid until the function
+ * that received it returns. One thread at a time may write.
+ */
+typedef struct OpdockSink {
+  /**
+   * Passed to `write`.
+   */
+  void *context;
+  /**
+   * Appends a copy of `text`. When it is null, the caller does not want the text.
+   */
+  void (*write)(void *context, struct OpdockStr text);
+} OpdockSink;
+
+/**
+ * An attribute given by name.
+ */
+typedef struct OpdockAttr {
+  /**
+   * Its name in the op's signature.
+   */
+  struct OpdockStr name;
+  /**
+   * Its value.
+   */
+  struct OpdockValue value;
+} OpdockAttr;
+
+#if !defined(DLPACK_MAJOR_VERSION)
+/**
+ * The DLPack version that a managed tensor follows.
+ */
+typedef struct OpdockDLPackVersion {
+  /**
+   * Changes when the layout does.
+   */
+  uint32_t major;
+  /**
+   * Changes when codes are added.
+   */
+  uint32_t minor;
+} OpdockDLPackVersion;
+#endif
+
+#if !defined(DLPACK_MAJOR_VERSION)
+/**
+ * A tensor that its receiver owns, and releases by calling `deleter` once, from any thread.
+ */
+typedef struct OpdockDLManagedTensorVersioned {
+  /**
+   * Under another major version, only `deleter` may be used.
+   */
+  struct OpdockDLPackVersion version;
+  /**
+   * For the producer's use.
+   */
+  void *manager_ctx;
+  /**
+   * Releases the data and this struct.
+   */
+  void (*deleter)(struct OpdockDLManagedTensorVersioned *tensor);
+  /**
+   * Bits such as `OPDOCK_DL_READ_ONLY`.
+   */
+  uint64_t flags;
+  /**
+   * The tensor.
+   */
+  struct OpdockDLTensor dl_tensor;
+} OpdockDLManagedTensorVersioned;
+#endif
+
+/**
+ * A plugin's request to call an op.
+ */
+typedef struct OpdockOpRequest {
+  /**
+   * `sizeof(OpdockOpRequest)`.
+   */
+  size_t size;
+  /**
+   * The op's name.
+   */
+  struct OpdockStr op;
+  /**
+   * The kind of device that the inputs are on.
+   */
+  struct OpdockStr device;
+  /**
+   * Which device of that kind.
+   */
+  uint32_t ordinal;
+  /**
+   * The stream to queue work on, or null for the device's default one.
+   */
+  void *stream;
+  /**
+   * The inputs in order, null where an optional one is absent. The host only reads them.
+   */
+  const struct OpdockDLTensor *const *inputs;
+  /**
+   * The length of `inputs`.
+   */
+  size_t input_count;
+  /**
+   * Attributes, in any order.
+   */
+  const struct OpdockAttr *attrs;
+  /**
+   * The length of `attrs`.
+   */
+  size_t attr_count;
+  /**
+   * On success, receives the outputs. The plugin calls the deleter of each.
+   */
+  struct OpdockDLManagedTensorVersioned **outputs;
+  /**
+   * The length of `outputs`, which must be the op's number of outputs.
+   */
+  size_t output_count;
+} OpdockOpRequest;
+
+/**
+ * The host's functions. The table is valid for the life of the process, from any thread.
+ */
+typedef struct OpdockHost {
+  /**
+   * `sizeof(OpdockHost)`.
+   */
+  size_t size;
+  /**
+   * The major version of the host's ABI.
+   */
+  uint32_t abi_major;
+  /**
+   * The minor version of the host's ABI.
+   */
+  uint32_t abi_minor;
+  /**
+   * Records a message in the host's log. `target` says where it comes from.
+   */
+  void (*log)(OpdockLogLevel level, struct OpdockStr target, struct OpdockStr message);
+  /**
+   * Whether `log` would keep a message of this level: 0 or 1.
+   */
+  uint32_t (*log_enabled)(OpdockLogLevel level);
+  /**
+   * Allocates an output that has a `?` in its shape, and stores it in `*output`. A kernel that
+   * succeeds has called this exactly once for each such output, from one thread at a time.
+   * `index` counts outputs only. The host owns the tensor.
+   */
+  OpdockStatus (*allocate_output)(const struct OpdockCall *call,
+                                  size_t index,
+                                  const int64_t *shape,
+                                  size_t rank,
+                                  const struct OpdockDLTensor **output,
+                                  struct OpdockSink error);
+  /**
+   * Writes the signature of the op's kernel for a kind of device to `signature`, and loads the
+   * plugin that has the kernel. Returns `NOT_FOUND` when there is no such op, and `UNSUPPORTED`
+   * when it has no kernel for that kind.
+   */
+  OpdockStatus (*find_op)(const struct OpdockContext *context,
+                          struct OpdockStr op,
+                          struct OpdockStr device,
+                          struct OpdockSink signature,
+                          struct OpdockSink error);
+  /**
+   * Calls an op of the host's registry, with all of its checks.
+   */
+  OpdockStatus (*call_op)(const struct OpdockContext *context,
+                          const struct OpdockOpRequest *request,
+                          struct OpdockSink error);
+} OpdockHost;
+
+/**
+ * A named setting.
+ */
+typedef struct OpdockOption {
+  /**
+   * The name.
+   */
+  struct OpdockStr key;
+  /**
+   * The value.
+   */
+  struct OpdockStr value;
+} OpdockOption;
+
+/**
+ * The arguments of a plugin's `init`.
+ */
+typedef struct OpdockInit {
+  /**
+   * `sizeof(OpdockInit)`.
+   */
+  size_t size;
+  /**
+   * The host's functions. The plugin may keep this pointer.
+   */
+  const struct OpdockHost *host;
+  /**
+   * The settings that the host's user gave for this plugin.
+   */
+  const struct OpdockOption *options;
+  /**
+   * The length of `options`.
+   */
+  size_t option_count;
+  /**
+   * Bits such as `OPDOCK_INIT_USE_ENVIRONMENT`.
+   */
+  uint64_t flags;
+} OpdockInit;
+
+/**
+ * A constant array of tables of one type. In C, `OPDOCK_TABLES(array)` makes one.
+ */
+typedef struct OpdockTables {
+  /**
+   * The first table. May be null when `count` is 0.
+   */
+  const void *first;
+  /**
+   * How many tables there are.
+   */
+  size_t count;
+  /**
+   * The distance between two tables, in bytes.
+   */
+  size_t stride;
+} OpdockTables;
+
+/**
+ * Everything that a plugin provides. It and all that it points at last as long as the process.
+ */
+typedef struct OpdockPlugin {
+  /**
+   * `sizeof(OpdockPlugin)`.
+   */
+  size_t size;
+  /**
+   * `OPDOCK_ABI_MAJOR`.
+   */
+  uint32_t abi_major;
+  /**
+   * `OPDOCK_ABI_MINOR`.
+   */
+  uint32_t abi_minor;
+  /**
+   * The manifest: the text in the library's `.opdock` section.
+   */
+  const char *manifest;
+  /**
+   * Optional. A host calls it before any other function, and may call it again after a failure.
+   * Each further host in the process calls it too, possibly at the same time.
+   */
+  OpdockStatus (*init)(const struct OpdockInit *init, struct OpdockSink error);
+  /**
+   * An `OpdockKernel` for each op and device in the manifest.
+   */
+  struct OpdockTables kernels;
+  /**
+   * A table for each kind of device in the manifest.
+   */
+  struct OpdockTables devices;
+  /**
+   * A table for each backend in the manifest.
+   */
+  struct OpdockTables backends;
+  /**
+   * A table for each filesystem in the manifest.
+   */
+  struct OpdockTables filesystems;
+} OpdockPlugin;
+
+/**
+ * The type of a plugin's one exported function.
+ *
+ * Its name is `opdock_plugin_` and the plugin's name, with `_` for each `-`, so that several
+ * plugins can be linked into one program. It only returns the address of a constant.
+ */
+typedef const struct OpdockPlugin *(*OpdockEntry)(void);
+
+/**
+ * The implementation of one op on one kind of device. The manifest gives its signature.
+ */
+typedef struct OpdockKernel {
+  /**
+   * `sizeof(OpdockKernel)`.
+   */
+  size_t size;
+  /**
+   * The op's name, such as `demo::scale_rows`.
+   */
+  const char *op;
+  /**
+   * The kind of device, such as `cpu`.
+   */
+  const char *device;
+  /**
+   * Runs the op. Many threads may call it at once. On a device with streams it may return once
+   * the work is queued on `call->stream`.
+   */
+  OpdockStatus (*run)(const struct OpdockCall *call, struct OpdockSink error);
+  /**
+   * Passed to `run` as `call->data`.
+   */
+  const void *data;
+} OpdockKernel;
+
+#endif  /* OPDOCK_H */
+
+#ifndef OPDOCK_HELPERS_H
+#define OPDOCK_HELPERS_H
+
+#if defined(_MSC_VER)
+#pragma section(".opdock", read)
+#define OPDOCK_SECTION __declspec(allocate(".opdock"))
+#elif defined(__APPLE__)
+#define OPDOCK_SECTION __attribute__((used, section("__TEXT,__opdock")))
+#else
+#define OPDOCK_SECTION __attribute__((used, section(".opdock")))
+#endif
+
+#if defined(_WIN32)
+#define OPDOCK_VISIBLE __declspec(dllexport)
+#else
+#define OPDOCK_VISIBLE __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+#define OPDOCK_EXPORT extern "C" OPDOCK_VISIBLE
+#else
+#define OPDOCK_EXPORT OPDOCK_VISIBLE
+#endif
+
+/* Declares the manifest: OPDOCK_MANIFEST(manifest) = "name: demo\n" ...; */
+#define OPDOCK_MANIFEST(variable) OPDOCK_SECTION static const char variable[]
+
+/* Defines the entry symbol. `name` is the manifest's, with `_` for each `-`. */
+#define OPDOCK_ENTRY(name, descriptor)                        \
+  OPDOCK_EXPORT const OpdockPlugin *opdock_plugin_##name(void); \
+  OPDOCK_EXPORT const OpdockPlugin *opdock_plugin_##name(void) { return &(descriptor); }
+
+/* Initialises an OpdockTables from an array. */
+#define OPDOCK_TABLES(array) {(array), sizeof(array) / sizeof((array)[0]), sizeof((array)[0])}
+
+/* Whether the writer of a growable struct knew `field`. */
+#define OPDOCK_HAS(type, pointer, field) \
+  ((pointer)->size >= offsetof(type, field) + sizeof((pointer)->field))
+
+/* Borrows a NUL-terminated string. */
+static inline OpdockStr opdock_str(const char *text) {
+  OpdockStr result;
+  result.ptr = text;
+  result.len = strlen(text);
+  return result;
+}
+
+/* Appends text to a sink. */
+static inline void opdock_write(OpdockSink sink, const char *text) {
+  if (sink.write) sink.write(sink.context, opdock_str(text));
+}
+
+/* Reports a failure: return opdock_fail(error, OpdockStatus_FAILED, "why"); */
+static inline OpdockStatus opdock_fail(OpdockSink error, OpdockStatus status, const char *message) {
+  opdock_write(error, message);
+  return status;
+}
+
+/* The address of a tensor's first element, on a device whose `data` is an address. */
+static inline void *opdock_data(const OpdockDLTensor *tensor) {
+  return (char *)tensor->data + tensor->byte_offset;
+}
+
+/* The number of elements in a tensor. */
+static inline size_t opdock_len(const OpdockDLTensor *tensor) {
+  size_t len = 1;
+  int32_t axis;
+  for (axis = 0; axis < tensor->ndim; ++axis) len *= (size_t)tensor->shape[axis];
+  return len;
+}
+
+#endif /* OPDOCK_HELPERS_H */

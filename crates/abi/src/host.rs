@@ -1,0 +1,110 @@
+//! What a host offers to its plugins.
+
+use core::ffi::c_void;
+
+use crate::{
+    DLManagedTensorVersioned, DLTensor, OpdockAttr, OpdockCall, OpdockSink, OpdockStatus, OpdockStr,
+};
+
+/// The host's functions. The table is valid for the life of the process, from any thread.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockHost {
+    /// `sizeof(OpdockHost)`.
+    pub size: usize,
+    /// The major version of the host's ABI.
+    pub abi_major: u32,
+    /// The minor version of the host's ABI.
+    pub abi_minor: u32,
+    /// Records a message in the host's log. `target` says where it comes from.
+    pub log:
+        Option<unsafe extern "C" fn(level: OpdockLogLevel, target: OpdockStr, message: OpdockStr)>,
+    /// Whether `log` would keep a message of this level: 0 or 1.
+    pub log_enabled: Option<unsafe extern "C" fn(level: OpdockLogLevel) -> u32>,
+    /// Allocates an output that has a `?` in its shape, and stores it in `*output`. A kernel that
+    /// succeeds has called this exactly once for each such output, from one thread at a time.
+    /// `index` counts outputs only. The host owns the tensor.
+    pub allocate_output: Option<
+        unsafe extern "C" fn(
+            call: *const OpdockCall,
+            index: usize,
+            shape: *const i64,
+            rank: usize,
+            output: *mut *const DLTensor,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Writes the signature of the op's kernel for a kind of device to `signature`, and loads the
+    /// plugin that has the kernel. Returns `NOT_FOUND` when there is no such op, and `UNSUPPORTED`
+    /// when it has no kernel for that kind.
+    pub find_op: Option<
+        unsafe extern "C" fn(
+            context: *const OpdockContext,
+            op: OpdockStr,
+            device: OpdockStr,
+            signature: OpdockSink,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Calls an op of the host's registry, with all of its checks.
+    pub call_op: Option<
+        unsafe extern "C" fn(
+            context: *const OpdockContext,
+            request: *const OpdockOpRequest,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+}
+
+/// Stands for one registry of ops. It may be passed only to the host table that came with it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OpdockContext {}
+
+/// How much a log message matters.
+#[repr(transparent)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OpdockLogLevel(pub u32);
+
+impl OpdockLogLevel {
+    /// Something failed.
+    pub const ERROR: OpdockLogLevel = OpdockLogLevel(1);
+    /// Something may be wrong.
+    pub const WARN: OpdockLogLevel = OpdockLogLevel(2);
+    /// A notable event.
+    pub const INFO: OpdockLogLevel = OpdockLogLevel(3);
+    /// Detail for finding a fault.
+    pub const DEBUG: OpdockLogLevel = OpdockLogLevel(4);
+    /// The finest detail.
+    pub const TRACE: OpdockLogLevel = OpdockLogLevel(5);
+}
+
+/// A plugin's request to call an op.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockOpRequest {
+    /// `sizeof(OpdockOpRequest)`.
+    pub size: usize,
+    /// The op's name.
+    pub op: OpdockStr,
+    /// The kind of device that the inputs are on.
+    pub device: OpdockStr,
+    /// Which device of that kind.
+    pub ordinal: u32,
+    /// The stream to queue work on, or null for the device's default one.
+    pub stream: *mut c_void,
+    /// The inputs in order, null where an optional one is absent. The host only reads them.
+    pub inputs: *const *const DLTensor,
+    /// The length of `inputs`.
+    pub input_count: usize,
+    /// Attributes, in any order.
+    pub attrs: *const OpdockAttr,
+    /// The length of `attrs`.
+    pub attr_count: usize,
+    /// On success, receives the outputs. The plugin calls the deleter of each.
+    pub outputs: *mut *mut DLManagedTensorVersioned,
+    /// The length of `outputs`, which must be the op's number of outputs.
+    pub output_count: usize,
+}
+
+growable!(OpdockHost, OpdockOpRequest);

@@ -1,0 +1,63 @@
+//! The descriptor that a plugin's entry symbol returns.
+
+use core::ffi::c_char;
+
+use crate::{OpdockHost, OpdockOption, OpdockSink, OpdockStatus, OpdockTables};
+
+/// The ABI's major version. A host loads only plugins with the same one.
+pub const OPDOCK_ABI_MAJOR: u32 = 1;
+/// The ABI's minor version. A host loads plugins whose manifest asks for this one or a lower one.
+pub const OPDOCK_ABI_MINOR: u32 = 0;
+
+/// A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
+pub const OPDOCK_INIT_USE_ENVIRONMENT: u64 = 1;
+
+/// The type of a plugin's one exported function.
+///
+/// Its name is `opdock_plugin_` and the plugin's name, with `_` for each `-`, so that several
+/// plugins can be linked into one program. It only returns the address of a constant.
+pub type OpdockEntry = Option<unsafe extern "C" fn() -> *const OpdockPlugin>;
+
+/// Everything that a plugin provides. It and all that it points at last as long as the process.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockPlugin {
+    /// `sizeof(OpdockPlugin)`.
+    pub size: usize,
+    /// `OPDOCK_ABI_MAJOR`.
+    pub abi_major: u32,
+    /// `OPDOCK_ABI_MINOR`.
+    pub abi_minor: u32,
+    /// The manifest: the text in the library's `.opdock` section.
+    pub manifest: *const c_char,
+    /// Optional. A host calls it before any other function, and may call it again after a failure.
+    /// Each further host in the process calls it too, possibly at the same time.
+    pub init:
+        Option<unsafe extern "C" fn(init: *const OpdockInit, error: OpdockSink) -> OpdockStatus>,
+    /// An `OpdockKernel` for each op and device in the manifest.
+    pub kernels: OpdockTables,
+    /// A table for each kind of device in the manifest.
+    pub devices: OpdockTables,
+    /// A table for each backend in the manifest.
+    pub backends: OpdockTables,
+    /// A table for each filesystem in the manifest.
+    pub filesystems: OpdockTables,
+}
+
+/// The arguments of a plugin's `init`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockInit {
+    /// `sizeof(OpdockInit)`.
+    pub size: usize,
+    /// The host's functions. The plugin may keep this pointer.
+    pub host: *const OpdockHost,
+    /// The settings that the host's user gave for this plugin.
+    pub options: *const OpdockOption,
+    /// The length of `options`.
+    pub option_count: usize,
+    /// Bits such as `OPDOCK_INIT_USE_ENVIRONMENT`.
+    pub flags: u64,
+}
+
+growable!(OpdockPlugin, OpdockInit);

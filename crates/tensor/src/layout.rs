@@ -1,0 +1,107 @@
+//! Arithmetic on shapes and strides.
+
+use crate::{DType, Error};
+
+/// The most dimensions that a tensor can have.
+pub const MAX_RANK: usize = 32;
+
+/// The size in bytes of a contiguous tensor.
+///
+/// Zeros are skipped in the overflow check, so that in an empty tensor too every size fits an
+/// `i64` and no product of sizes overflows in a kernel.
+#[inline]
+pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
+    if shape.len() > MAX_RANK {
+        return Err(Error::TooManyDimensions { rank: shape.len() });
+    }
+    let bytes = shape
+        .iter()
+        .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
+    match bytes {
+        Some(bytes) if bytes <= isize::MAX as usize => {
+            Ok(if shape.contains(&0) { 0 } else { bytes })
+        }
+        _ => Err(Error::TooLarge {
+            dtype,
+            shape: shape.to_vec(),
+        }),
+    }
+}
+
+/// Checks that `found` bytes are exactly a contiguous tensor, and counts the error in `unit_size`.
+#[inline]
+pub(crate) fn expect_bytes(
+    dtype: DType,
+    shape: &[usize],
+    found: usize,
+    unit_size: usize,
+) -> Result<(), Error> {
+    let needed = byte_len(dtype, shape)?;
+    if needed == found {
+        return Ok(());
+    }
+    Err(Error::WrongLength {
+        shape: shape.to_vec(),
+        needed: needed / unit_size,
+        found: found / unit_size,
+        unit: if unit_size == dtype.size() {
+            "elements"
+        } else {
+            "bytes"
+        },
+    })
+}
+
+/// The strides of row-major order, for a shape that `byte_len` accepts.
+pub(crate) fn row_major(shape: &[usize]) -> Vec<i64> {
+    let mut strides = vec![1; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis].max(1) as i64;
+    }
+    strides
+}
+
+/// Whether `strides` visit the elements in row-major order, for a shape that `byte_len` accepts.
+pub(crate) fn is_row_major(shape: &[usize], strides: &[i64]) -> bool {
+    let mut expected = 1;
+    shape.contains(&0)
+        || shape.iter().zip(strides).rev().all(|(&size, &stride)| {
+            // A stride is never applied along an axis of size 1.
+            let matches = size == 1 || stride == expected;
+            expected *= size as i64;
+            matches
+        })
+}
+
+/// The lowest and highest element offsets that a non-empty tensor reaches, unless they overflow.
+pub(crate) fn reach(dtype: DType, shape: &[usize], strides: &[i64]) -> Option<(i64, i64)> {
+    let (mut low, mut high) = (0i64, 0i64);
+    for (&size, &stride) in shape.iter().zip(strides) {
+        let step = stride.checked_mul(size as i64 - 1)?;
+        let end = if step < 0 { &mut low } else { &mut high };
+        *end = end.checked_add(step)?;
+    }
+    high.checked_sub(low)?
+        .checked_add(1)?
+        .checked_mul(dtype.size() as i64)?;
+    Some((low, high))
+}
+
+/// Calls `visit` with the offset of each element of a non-empty tensor, in row-major order.
+pub(crate) fn for_each_offset(shape: &[usize], strides: &[i64], mut visit: impl FnMut(isize)) {
+    let mut index = [0; MAX_RANK];
+    let mut offset = 0;
+    'elements: loop {
+        visit(offset as isize);
+        for axis in (0..shape.len()).rev() {
+            if index[axis] + 1 < shape[axis] {
+                index[axis] += 1;
+                offset += strides[axis];
+                continue 'elements;
+            }
+            offset -= strides[axis] * index[axis] as i64;
+            index[axis] = 0;
+        }
+        return;
+    }
+}

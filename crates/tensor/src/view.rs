@@ -1,0 +1,186 @@
+//! Borrowed tensors.
+#![allow(unsafe_code, reason = "ties raw descriptions to borrows")]
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use crate::{DType, DeviceId, Element, Error, RawParts, Tensor, TensorRef, layout};
+
+/// A tensor that borrows its data and its shape.
+#[derive(Debug)]
+pub struct View<'a>(TensorRef, PhantomData<&'a [u8]>);
+
+impl<'a> View<'a> {
+    /// Views `data` as a row-major tensor.
+    #[inline]
+    pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self, Error> {
+        layout::expect_bytes(T::DTYPE, shape, size_of_val(data), size_of::<T>())?;
+        // SAFETY: the shape covers exactly `data`, which is borrowed for `'a`.
+        unsafe { Self::from_raw(on_cpu(data.as_ptr().cast_mut(), T::DTYPE, shape)) }
+    }
+
+    /// Views bytes, in the machine's byte order and with any alignment, as a row-major tensor.
+    pub fn from_bytes(bytes: &'a [u8], dtype: DType, shape: &'a [usize]) -> Result<Self, Error> {
+        layout::expect_bytes(dtype, shape, bytes.len(), 1)?;
+        // SAFETY: the shape covers exactly `bytes`, which is borrowed for `'a`.
+        unsafe { Self::from_raw(on_cpu(bytes.as_ptr().cast_mut(), dtype, shape)) }
+    }
+
+    /// A view whose element `[i, j, ..]` is element `first + i * strides[0] + j * strides[1] + ..`
+    /// of the contiguous tensor `base`. Strides may be zero or negative.
+    pub fn strided(
+        base: &'a TensorRef,
+        first: usize,
+        shape: &'a [usize],
+        strides: &'a [i64],
+    ) -> Result<Self, Error> {
+        if !base.is_contiguous() {
+            return Err(Error::NotContiguous);
+        }
+        let mut parts = RawParts {
+            shape,
+            strides: Some(strides),
+            ..base.raw_parts()
+        };
+        if layout::byte_len(base.dtype(), shape)? != 0 {
+            let inside = |(low, high): (i64, i64)| {
+                first as i128 + i128::from(low) >= 0
+                    && first as i128 + i128::from(high) < base.len() as i128
+            };
+            if !layout::reach(base.dtype(), shape, strides).is_some_and(inside) {
+                return Err(Error::BadStrides {
+                    shape: shape.to_vec(),
+                    strides: strides.to_vec(),
+                });
+            }
+            parts.byte_offset += first * base.dtype().size();
+        }
+        // SAFETY: every element that the strides reach is in `base`, which is borrowed for `'a`;
+        // `from_raw` refuses strides of another length than the shape.
+        unsafe { Self::from_raw(parts) }
+    }
+
+    /// Views memory that something else manages, such as a framework's GPU buffer.
+    ///
+    /// # Safety
+    ///
+    /// During `'a`, every element that `parts` reaches is on the stated device, may be read from
+    /// any thread and is not written. On the CPU, the elements are initialised. On another device,
+    /// the memory also outlives the work that is queued on it.
+    #[inline]
+    pub unsafe fn from_raw(parts: RawParts<'a>) -> Result<Self, Error> {
+        // SAFETY: the caller vouches for the elements, and `parts` borrows the rest for `'a`.
+        unsafe { TensorRef::new(parts, false).map(|inner| Self::wrap(inner)) }
+    }
+
+    /// # Safety
+    ///
+    /// What `inner` describes stays valid and unwritten during `'a`.
+    #[inline]
+    pub(crate) unsafe fn wrap(inner: TensorRef) -> Self {
+        Self(inner, PhantomData)
+    }
+}
+
+impl Clone for View<'_> {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: the copy has the same lifetime, and neither writes.
+        unsafe { Self::wrap(self.0.alias()) }
+    }
+}
+
+/// A tensor that borrows its data exclusively, so that a kernel can write to it.
+#[derive(Debug)]
+pub struct ViewMut<'a>(TensorRef, PhantomData<&'a mut [u8]>);
+
+impl<'a> ViewMut<'a> {
+    /// Views `data` as a row-major tensor.
+    #[inline]
+    pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self, Error> {
+        layout::expect_bytes(T::DTYPE, shape, size_of_val(data), size_of::<T>())?;
+        // SAFETY: the shape covers exactly `data`, which is borrowed exclusively for `'a`.
+        unsafe { Self::from_raw(on_cpu(data.as_mut_ptr(), T::DTYPE, shape)) }
+    }
+
+    /// Views memory that something else manages, such as a framework's GPU buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`View::from_raw`], except that this view may write the elements, and that nothing
+    /// else reads or writes them while it does, or while a slice from it exists. A call checks its
+    /// own arguments for overlap before it touches them.
+    #[inline]
+    pub unsafe fn from_raw(parts: RawParts<'a>) -> Result<Self, Error> {
+        // SAFETY: the caller vouches for the elements, and `parts` borrows the rest for `'a`.
+        unsafe { TensorRef::new(parts, false).map(|inner| Self::wrap(inner)) }
+    }
+
+    /// # Safety
+    ///
+    /// What `inner` describes stays valid, and is accessed only through the result, during `'a`.
+    #[inline]
+    pub(crate) unsafe fn wrap(inner: TensorRef) -> Self {
+        Self(inner, PhantomData)
+    }
+
+    /// The elements of a contiguous CPU tensor.
+    #[inline]
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T], Error> {
+        // SAFETY: this view's access is exclusive.
+        unsafe { self.0.as_mut_slice() }
+    }
+
+    /// The elements of a contiguous CPU tensor, for as long as they are borrowed.
+    #[inline]
+    pub fn into_slice<T: Element>(mut self) -> Result<&'a mut [T], Error> {
+        let elements = std::ptr::from_mut(self.as_mut_slice()?);
+        // SAFETY: the elements are borrowed for `'a`, and the view that could reach them is gone.
+        Ok(unsafe { &mut *elements })
+    }
+
+    /// The bytes of a contiguous CPU tensor of any type but `bool`.
+    pub fn as_bytes_mut(&mut self) -> Result<&mut [u8], Error> {
+        if self.dtype() == DType::Bool {
+            return Err(Error::BoolAsBytes);
+        }
+        // SAFETY: this view's access is exclusive, and its elements are not `bool`.
+        unsafe { self.0.as_bytes_mut() }
+    }
+}
+
+impl Deref for View<'_> {
+    type Target = TensorRef;
+
+    #[inline]
+    fn deref(&self) -> &TensorRef {
+        &self.0
+    }
+}
+
+impl Deref for ViewMut<'_> {
+    type Target = TensorRef;
+
+    #[inline]
+    fn deref(&self) -> &TensorRef {
+        &self.0
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for crate::Tensor {}
+    impl Sealed for crate::ViewMut<'_> {}
+}
+
+/// [`Tensor`] or [`ViewMut`]: an exclusive borrow of one is the right to write its elements, unless
+/// it [is read-only](TensorRef::is_read_only).
+pub trait Writable: sealed::Sealed + Deref<Target = TensorRef> {}
+
+impl Writable for Tensor {}
+impl Writable for ViewMut<'_> {}
+
+#[inline]
+pub(crate) fn on_cpu<T>(data: *mut T, dtype: DType, shape: &[usize]) -> RawParts<'_> {
+    RawParts::new(data.cast(), dtype, DeviceId::CPU, shape)
+}
