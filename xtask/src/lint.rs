@@ -1,0 +1,26 @@
+//! Every check that runs no test.
+
+use anyhow::Result;
+
+use crate::process::{cargo, run};
+use crate::{codegen, fuzz, interop, layers};
+
+pub fn lint() -> Result<()> {
+    layers::check()?;
+    codegen::check()?;
+    interop::check_groups()?;
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["fmt", "--check", "--manifest-path", fuzz::MANIFEST]))?;
+    run(cargo()
+        .args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--all-features",
+            "--locked",
+        ])
+        .args(["--", "-D", "warnings"]))?;
+    run(cargo()
+        .args(["doc", "--workspace", "--all-features", "--no-deps"])
+        .env("RUSTDOCFLAGS", "-D warnings"))
+}

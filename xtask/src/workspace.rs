@@ -1,0 +1,78 @@
+//! What cargo knows about the workspace.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::{cargo, output};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is inside the workspace")
+}
+
+pub struct Workspace {
+    pub target_dir: PathBuf,
+    pub packages: Vec<Package>,
+}
+
+pub struct Package {
+    pub name: String,
+    /// Its folder, from the workspace's root.
+    pub dir: PathBuf,
+    pub dependencies: Vec<Dependency>,
+    /// The names of its integration test targets.
+    pub tests: Vec<String>,
+}
+
+pub struct Dependency {
+    pub name: String,
+    /// Whether only tests, examples and benchmarks use it.
+    pub is_dev: bool,
+}
+
+impl Workspace {
+    pub fn read() -> Result<Self> {
+        let json = output(cargo().args(["metadata", "--no-deps", "--format-version", "1"]))?;
+        Self::from_json(&serde_json::from_str(&json)?)
+            .context("unexpected output from `cargo metadata`")
+    }
+
+    fn from_json(metadata: &Value) -> Option<Self> {
+        let root = metadata["workspace_root"].as_str()?;
+        let packages = metadata["packages"].as_array()?.iter();
+        Some(Self {
+            target_dir: metadata["target_directory"].as_str()?.into(),
+            packages: packages
+                .map(|json| package(json, root))
+                .collect::<Option<_>>()?,
+        })
+    }
+}
+
+fn package(json: &Value, root: &str) -> Option<Package> {
+    let name = |json: &Value| json["name"].as_str().map(str::to_owned);
+    let dependency = |json| {
+        Some(Dependency {
+            name: name(json)?,
+            is_dev: json["kind"] == "dev",
+        })
+    };
+    let manifest = Path::new(json["manifest_path"].as_str()?);
+    let targets = json["targets"].as_array()?.iter();
+    Some(Package {
+        name: name(json)?,
+        dir: manifest.parent()?.strip_prefix(root).ok()?.to_owned(),
+        dependencies: json["dependencies"]
+            .as_array()?
+            .iter()
+            .map(dependency)
+            .collect::<Option<_>>()?,
+        tests: targets
+            .filter(|target| target["kind"][0] == "test")
+            .filter_map(name)
+            .collect(),
+    })
+}
