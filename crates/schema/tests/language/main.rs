@@ -1,0 +1,8 @@
+//! The signature language and the manifest format, through the public API.
+
+mod allocation;
+mod manifests;
+mod properties;
+mod signatures;
+mod suggestions;
+mod values;
