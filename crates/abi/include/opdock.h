@@ -747,6 +747,231 @@ typedef struct OpdockKernel {
   const void *data;
 } OpdockKernel;
 
+/**
+ * What a driver says about one device. Leave empty or zero what is not known.
+ */
+typedef struct OpdockDeviceInfo {
+  /**
+   * `sizeof(OpdockDeviceInfo)`.
+   */
+  size_t size;
+  /**
+   * The product's name.
+   */
+  struct OpdockStr name;
+  /**
+   * The architecture that kernels are compiled for, such as `sm_90`.
+   */
+  struct OpdockStr architecture;
+  /**
+   * The software that drives it, with its version and file.
+   */
+  struct OpdockStr driver;
+  /**
+   * The size of its memory in bytes.
+   */
+  uint64_t memory;
+} OpdockDeviceInfo;
+
+/**
+ * Receives a driver's devices. It is valid until `start` returns, for one thread at a time.
+ */
+typedef struct OpdockDeviceList {
+  /**
+   * Passed to `add`.
+   */
+  void *context;
+  /**
+   * Appends a copy of `info`. The host always sets it.
+   */
+  void (*add)(void *context, const struct OpdockDeviceInfo *info);
+} OpdockDeviceList;
+
+/**
+ * Receives the facts behind a status that says why a driver or a device is unavailable.
+ *
+ * `NOT_INSTALLED` and `FAILED` need only the function's `error`. `NO_DEVICES` and `FORKED` need nothing.
+ */
+typedef struct OpdockReason {
+  /**
+   * `sizeof(OpdockReason)`.
+   */
+  size_t size;
+  /**
+   * With `STUB`: the stub's file.
+   */
+  struct OpdockSink path;
+  /**
+   * With `TOO_OLD`: what is there, with its version.
+   */
+  struct OpdockSink found;
+  /**
+   * With `TOO_OLD`: the oldest version that works.
+   */
+  struct OpdockSink needed;
+  /**
+   * With `HIDDEN`: the environment variable.
+   */
+  struct OpdockSink variable;
+  /**
+   * With `HIDDEN`: its value.
+   */
+  struct OpdockSink value;
+} OpdockReason;
+
+/**
+ * A position in a device's memory.
+ */
+typedef struct OpdockPlace {
+  /**
+   * What `allocate` gave, or a foreign handle of the same device. On `cuda` and `hip`, any
+   * address in device memory.
+   */
+  void *memory;
+  /**
+   * The distance from `memory`, in bytes.
+   */
+  size_t offset;
+} OpdockPlace;
+
+/**
+ * A driver's function of one stream or event.
+ */
+typedef OpdockStatus (*OpdockHandleFunction)(void *device, void *handle, struct OpdockSink error);
+
+/**
+ * The driver of one kind of device: an entry of `OpdockPlugin.devices`.
+ *
+ * Only `start` is required. A device with memory has all of `allocate`, `deallocate`, `upload`,
+ * `download` and `copy`. One that queues work also has `synchronize`; with that alone, every
+ * stream is the default one. `create_stream` needs `destroy_stream`, and `record_event` needs
+ * `synchronize_event` and `destroy_event`. For the kind `cpu`, only `start` is called.
+ *
+ * Memory, streams and events are handles, which need not be addresses and are never null. The null
+ * stream is the device's default one. Several hosts may open one ordinal, and each of those
+ * `device`s must accept the memory and streams of the others.
+ *
+ * Any thread may call any function, at the same time as others. The host checks bounds, passes no
+ * size of zero, and calls nothing in a forked child whose parent had started the driver. It may
+ * call while the process exits, from a thread that is still running.
+ */
+typedef struct OpdockDriver {
+  /**
+   * `sizeof(OpdockDriver)`.
+   */
+  size_t size;
+  /**
+   * The kind of device, such as `cuda`.
+   */
+  const char *kind;
+  /**
+   * Passed to `start` and `open`.
+   */
+  const void *data;
+  /**
+   * Starts the driver, and passes each of its devices to `list`, in the order of their ordinals.
+   * It may be called again. When it fails, its status and `reason` say why.
+   */
+  OpdockStatus (*start)(const void *data,
+                        struct OpdockDeviceList list,
+                        const struct OpdockReason *reason,
+                        struct OpdockSink error);
+  /**
+   * Initialises a listed device, and stores what the other functions get as `device`. Without
+   * it, they get null.
+   */
+  OpdockStatus (*open)(const void *data,
+                       uint32_t ordinal,
+                       void **device,
+                       const struct OpdockReason *reason,
+                       struct OpdockSink error);
+  /**
+   * Ends one `open`, after its memory, streams and events are gone. It may never be called.
+   */
+  void (*close)(void *device);
+  /**
+   * Allocates memory that is aligned for any element type, or returns `OUT_OF_MEMORY`.
+   */
+  OpdockStatus (*allocate)(void *device, size_t size, void **memory, struct OpdockSink error);
+  /**
+   * Frees memory, but not before all work queued so far, on any stream, has finished with it.
+   */
+  OpdockStatus (*deallocate)(void *device, void *memory, size_t size, struct OpdockSink error);
+  /**
+   * Copies from the host after the work on `stream`. Returns, even when it fails, only once it
+   * has finished with `from`.
+   */
+  OpdockStatus (*upload)(void *device,
+                         void *stream,
+                         struct OpdockPlace to,
+                         const void *from,
+                         size_t size,
+                         struct OpdockSink error);
+  /**
+   * Copies to the host after the work on `stream`. Returns, even when it fails, only once it has
+   * finished with `to`.
+   */
+  OpdockStatus (*download)(void *device,
+                           void *stream,
+                           void *to,
+                           struct OpdockPlace from,
+                           size_t size,
+                           struct OpdockSink error);
+  /**
+   * Queues a copy between two ranges of the device's memory, which do not overlap.
+   */
+  OpdockStatus (*copy)(void *device,
+                       void *stream,
+                       struct OpdockPlace to,
+                       struct OpdockPlace from,
+                       size_t size,
+                       struct OpdockSink error);
+  /**
+   * Stores how many bytes are free, and how many there are. It may return `UNSUPPORTED`.
+   */
+  OpdockStatus (*memory_usage)(void *device,
+                               uint64_t *free_bytes,
+                               uint64_t *total_bytes,
+                               struct OpdockSink error);
+  /**
+   * Waits for all work queued so far, on every stream.
+   */
+  OpdockStatus (*synchronize)(void *device, struct OpdockSink error);
+  /**
+   * Makes a stream. It may store null, to share the default one.
+   */
+  OpdockStatus (*create_stream)(void *device, void **stream, struct OpdockSink error);
+  /**
+   * Destroys a stream. Its queued work still runs.
+   */
+  OpdockHandleFunction destroy_stream;
+  /**
+   * Waits for the work queued so far on a stream.
+   */
+  OpdockHandleFunction synchronize_stream;
+  /**
+   * Makes an event that happens when the work queued so far on `stream` has finished. It may
+   * store null, to say that this has happened already.
+   */
+  OpdockStatus (*record_event)(void *device, void *stream, void **event, struct OpdockSink error);
+  /**
+   * Makes the work that is queued on `stream` from now on wait for `event`.
+   */
+  OpdockStatus (*wait_event)(void *device, void *stream, void *event, struct OpdockSink error);
+  /**
+   * Stores 1 if `event` has happened, and 0 if not.
+   */
+  OpdockStatus (*query_event)(void *device, void *event, uint32_t *done, struct OpdockSink error);
+  /**
+   * Waits for an event.
+   */
+  OpdockHandleFunction synchronize_event;
+  /**
+   * Destroys an event, whether or not it has happened.
+   */
+  OpdockHandleFunction destroy_event;
+} OpdockDriver;
+
 #endif  /* OPDOCK_H */
 
 #ifndef OPDOCK_HELPERS_H

@@ -35,6 +35,7 @@ compile_error!("opdock's plugin ABI is defined for 64-bit targets only");
 #[macro_use]
 mod sized;
 
+mod device;
 mod dlpack;
 mod host;
 mod kernel;
@@ -43,6 +44,7 @@ mod status;
 mod text;
 mod value;
 
+pub use device::*;
 pub use dlpack::*;
 pub use host::*;
 pub use kernel::*;
