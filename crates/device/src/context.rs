@@ -1,0 +1,191 @@
+//! The unsafe half of a device's implementation: memory, streams and events.
+#![allow(unsafe_code, reason = "declares the contract of raw device handles")]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use opdock_tensor::DeviceId;
+
+use crate::DriverError;
+
+/// A driver's own handle to memory, a stream or an event. It need not be an address.
+pub type Handle = *mut c_void;
+
+/// A position in device memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// What [`Context::allocate`] returned, or a foreign handle of the same device.
+    pub memory: Handle,
+    /// The distance from the start of `memory`, in bytes.
+    pub offset: usize,
+}
+
+/// How much of a device's memory is free, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// What is not allocated, by any process.
+    pub free: u64,
+    /// The size of the memory.
+    pub total: u64,
+}
+
+impl MemoryUsage {
+    /// `free` of `total` bytes.
+    pub fn new(free: u64, total: u64) -> Self {
+        Self { free, total }
+    }
+}
+
+/// The memory, streams and events of one initialised device.
+///
+/// This is the thin layer over a driver. [`Device`](crate::Device), [`Stream`](crate::Stream) and
+/// [`Buffer`](crate::Buffer) check bounds, devices and forks before calling it, never pass it a
+/// size of zero, and keep it alive for as long as any of its handles. A forked child neither calls
+/// nor drops its parent's contexts.
+///
+/// The null stream is the device's default one. A device that finishes all work before returning
+/// needs none of the provided methods. One that queues work needs
+/// [`synchronize`](Self::synchronize), on which the others fall back.
+///
+/// # Safety
+///
+/// Each method must do what it says. A tensor names its device by [`id`](Self::id) alone, so every
+/// context in the process with that id must accept the memory and streams of the others. Work on
+/// different streams may touch the same memory at once, which may garble that memory but nothing
+/// else.
+pub unsafe trait Context: Send + Sync + 'static {
+    /// The device that this is. Never the CPU.
+    fn id(&self) -> DeviceId;
+
+    /// Allocates `size` bytes, aligned for any element type. Their values are unspecified.
+    fn allocate(&self, size: usize) -> Result<Handle, DriverError>;
+
+    /// Frees memory, but not before all work queued so far, on any stream, has finished with it.
+    ///
+    /// # Safety
+    ///
+    /// `memory` came from [`allocate`](Self::allocate) with this `size`, and is not used again.
+    unsafe fn free(&self, memory: Handle, size: usize) -> Result<(), DriverError>;
+
+    /// Copies from the host after the work on `stream`. Returns, even with an error, only when it
+    /// has finished with `from`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` and `to` are live, and `to` has room for `from`.
+    unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<(), DriverError>;
+
+    /// Copies initialised bytes to the host after the work on `stream`. Returns, even with an
+    /// error, only when it has finished with `to`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` and `from` are live, and `from` has enough bytes to fill `to`.
+    unsafe fn download(
+        &self,
+        stream: Handle,
+        to: &mut [u8],
+        from: Place,
+    ) -> Result<(), DriverError>;
+
+    /// Queues a copy within the device.
+    ///
+    /// # Safety
+    ///
+    /// `stream`, `to` and `from` are live, and both have `size` bytes, which do not overlap.
+    unsafe fn copy(
+        &self,
+        stream: Handle,
+        to: Place,
+        from: Place,
+        size: usize,
+    ) -> Result<(), DriverError>;
+
+    /// How much memory is free, if the driver knows.
+    fn memory_usage(&self) -> Result<Option<MemoryUsage>, DriverError> {
+        Ok(None)
+    }
+
+    /// Waits for all work queued so far, on every stream.
+    fn synchronize(&self) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    /// Makes a stream.
+    fn create_stream(&self) -> Result<Handle, DriverError> {
+        Ok(ptr::null_mut())
+    }
+
+    /// Destroys a stream. Its queued work still runs.
+    ///
+    /// # Safety
+    ///
+    /// `stream` came from [`create_stream`](Self::create_stream), is not null, and is not used again.
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<(), DriverError> {
+        let _ = stream;
+        Ok(())
+    }
+
+    /// Waits for the work queued so far on one stream.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live.
+    unsafe fn synchronize_stream(&self, stream: Handle) -> Result<(), DriverError> {
+        let _ = stream;
+        self.synchronize()
+    }
+
+    /// Makes an event that happens when the work queued so far on `stream` has finished. Null
+    /// means that it has happened already, and is never passed back.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live.
+    unsafe fn record_event(&self, stream: Handle) -> Result<Handle, DriverError> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.synchronize_stream(stream) }.map(|()| ptr::null_mut())
+    }
+
+    /// Makes work that is queued on `stream` from now on wait for `event`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live, and `event` is a live event of this context.
+    unsafe fn wait_event(&self, stream: Handle, event: Handle) -> Result<(), DriverError> {
+        let _ = stream;
+        // SAFETY: the caller says that `event` is live.
+        unsafe { self.synchronize_event(event) }
+    }
+
+    /// Whether `event` has happened.
+    ///
+    /// # Safety
+    ///
+    /// `event` is a live event of this context.
+    unsafe fn query_event(&self, event: Handle) -> Result<bool, DriverError> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.synchronize_event(event) }.map(|()| true)
+    }
+
+    /// Waits for `event`.
+    ///
+    /// # Safety
+    ///
+    /// `event` is a live event of this context.
+    unsafe fn synchronize_event(&self, event: Handle) -> Result<(), DriverError> {
+        let _ = event;
+        self.synchronize()
+    }
+
+    /// Destroys an event, whether or not it has happened.
+    ///
+    /// # Safety
+    ///
+    /// `event` is a live event of this context, and is not used again.
+    unsafe fn destroy_event(&self, event: Handle) -> Result<(), DriverError> {
+        let _ = event;
+        Ok(())
+    }
+}

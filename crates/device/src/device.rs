@@ -1,0 +1,128 @@
+#![allow(unsafe_code, reason = "accepts foreign streams and memory")]
+
+use std::sync::Arc;
+
+use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
+
+use crate::lazy::Slot;
+use crate::stream::allocate_tensor;
+use crate::{Buffer, DeviceInfo, Error, Handle, MemoryUsage, Stream};
+
+/// A handle to one device, which is initialised by the first method that needs it.
+///
+/// It is cheap to clone, and keeps its driver alive after the [`Devices`](crate::Devices) is gone.
+#[derive(Clone)]
+pub struct Device(pub(crate) Arc<Slot>);
+
+impl Device {
+    /// Its kind and ordinal.
+    pub fn id(&self) -> DeviceId {
+        self.0.id
+    }
+
+    /// Whether work can be sent to it now. False in a forked child whose parent had started its driver.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready()
+    }
+
+    /// Starts the driver and initialises this device, unless it [is ready](Self::is_ready).
+    ///
+    /// Threads that arrive meanwhile share the outcome. After a failure, the next call tries again.
+    #[inline]
+    pub fn init(&self) -> Result<(), Error> {
+        self.0.init()
+    }
+
+    /// Its name, memory and architecture. This starts the driver, but does not initialise the device.
+    pub fn info(&self) -> Result<&DeviceInfo, Error> {
+        self.0.info()
+    }
+
+    /// How much of its memory is free, if the driver knows.
+    pub fn memory_usage(&self) -> Result<Option<MemoryUsage>, Error> {
+        let open = self.0.context()?;
+        open.call("measure memory", |context| context.memory_usage())
+    }
+
+    /// `size` bytes, with unspecified values.
+    pub fn allocate(&self, size: usize) -> Result<Buffer, Error> {
+        Buffer::allocate(self.0.context()?, size)
+    }
+
+    /// A contiguous tensor with unspecified values.
+    pub fn allocate_tensor(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, Error> {
+        allocate_tensor(self.0.context()?, dtype, shape)
+    }
+
+    /// A copy on this device of a tensor on the CPU or on this device, complete for every stream.
+    ///
+    /// [`Stream::upload`] waits for less.
+    pub fn upload(&self, from: &TensorRef) -> Result<Tensor, Error> {
+        if from.device() != DeviceId::CPU {
+            self.synchronize()?;
+        }
+        let stream = self.default_stream()?;
+        let copy = stream.upload(from)?;
+        stream.synchronize()?;
+        Ok(copy)
+    }
+
+    /// A copy on the CPU of a tensor on this device, after the work on every stream.
+    ///
+    /// [`Stream::download`] waits for less.
+    pub fn download(&self, from: &TensorRef) -> Result<Tensor, Error> {
+        self.synchronize()?;
+        self.default_stream()?.download(from)
+    }
+
+    /// The stream that a call uses unless it is given one. For CUDA and HIP, the null stream.
+    pub fn default_stream(&self) -> Result<Stream, Error> {
+        Ok(Stream::null(self.0.context()?))
+    }
+
+    /// A new stream.
+    pub fn create_stream(&self) -> Result<Stream, Error> {
+        Stream::create(self.0.context()?)
+    }
+
+    /// Waits for all work queued so far, on every stream.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        self.0.context()?.synchronize()
+    }
+
+    /// Uses a stream that something else made and will destroy, such as a framework's `CUstream`.
+    ///
+    /// # Safety
+    ///
+    /// Until the result is dropped, `raw` is null or a live stream of this device that any thread
+    /// may use. For CUDA, it belongs to the device's primary context.
+    pub unsafe fn borrow_stream(&self, raw: Handle) -> Result<Stream, Error> {
+        let open = self.0.context()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Stream::borrow(open, raw) })
+    }
+
+    /// Uses memory that something else allocated and will free. To pass such memory to an op,
+    /// describe it with [`View::from_raw`](opdock_tensor::View::from_raw) instead.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is `len` bytes of this device's memory, until the result is dropped and the work queued
+    /// on it has finished. No other [`Buffer`] covers them. On the CPU they are initialised, and
+    /// nothing else touches them meanwhile.
+    pub unsafe fn borrow_memory(&self, raw: Handle, len: usize) -> Result<Buffer, Error> {
+        let open = self.0.context()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Buffer::borrow(open, raw, len) })
+    }
+}
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Device")
+            .field("id", &self.id())
+            .field("ready", &self.is_ready())
+            .finish()
+    }
+}

@@ -1,0 +1,279 @@
+#![allow(unsafe_code, reason = "passes checked handles to a context")]
+
+use std::sync::Arc;
+
+use opdock_tensor::{DType, DeviceId, RawParts, StreamRef, Tensor, TensorRef};
+
+use crate::lazy::Open;
+use crate::{Buffer, Error, Event, Handle, Place};
+
+/// The most host memory that a copy between two devices takes.
+const STAGING_BYTES: usize = 16 << 20;
+
+/// A queue of work on one device.
+///
+/// Work on one stream runs in order. Work on different streams does not, unless one of them
+/// [waits for](Self::wait_for) an [`Event`] of the other. A copy to or from the host has finished
+/// with the host's memory when it returns, so nothing that is queued ever borrows any.
+pub struct Stream {
+    open: Arc<Open>,
+    raw: Handle,
+    owned: bool,
+}
+
+// SAFETY: the handle is only passed to its `Context`, which is `Send` and `Sync`.
+unsafe impl Send for Stream {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Stream {}
+
+impl Stream {
+    pub(crate) fn create(open: &Arc<Open>) -> Result<Self, Error> {
+        let raw = open.call("create a stream", |context| context.create_stream())?;
+        Ok(Self {
+            open: open.clone(),
+            raw,
+            owned: !raw.is_null(),
+        })
+    }
+
+    pub(crate) fn null(open: &Arc<Open>) -> Self {
+        // SAFETY: the null stream is the default one, which lives as long as the context.
+        unsafe { Self::borrow(open, std::ptr::null_mut()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Device::borrow_stream`](crate::Device::borrow_stream).
+    pub(crate) unsafe fn borrow(open: &Arc<Open>, raw: Handle) -> Self {
+        Self {
+            open: open.clone(),
+            raw,
+            owned: false,
+        }
+    }
+
+    /// The device whose work it queues.
+    pub fn device(&self) -> DeviceId {
+        self.open.id
+    }
+
+    /// The stream in the form that a call to an op takes.
+    pub fn as_stream_ref(&self) -> StreamRef<'_> {
+        // SAFETY: the stream lives as long as `self`, which any thread may use.
+        unsafe { StreamRef::from_raw(self.open.id, self.raw) }
+    }
+
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        self.open.call("wait for a stream", |context| {
+            // SAFETY: the stream lives as long as `self`.
+            unsafe { context.synchronize_stream(self.raw) }
+        })
+    }
+
+    /// An event that happens when the work queued so far has finished.
+    pub fn record(&self) -> Result<Event, Error> {
+        let raw = self.open.call("record an event", |context| {
+            // SAFETY: the stream lives as long as `self`.
+            unsafe { context.record_event(self.raw) }
+        })?;
+        // SAFETY: this context has just made the event.
+        Ok(unsafe { Event::own(&self.open, raw) })
+    }
+
+    /// Holds back the work queued from now on until `event` has happened. For an event of another
+    /// device, the calling thread does the waiting.
+    pub fn wait_for(&self, event: &Event) -> Result<(), Error> {
+        let Some(raw) = event.pending_in(&self.open) else {
+            return event.synchronize();
+        };
+        self.open.call("wait for an event", |context| {
+            // SAFETY: both are borrowed, and `pending_in` says that the event is this context's.
+            unsafe { context.wait_event(self.raw, raw) }
+        })
+    }
+
+    /// Copies `from` into a buffer, starting `offset` bytes in.
+    pub fn write(&self, to: &mut Buffer, offset: usize, from: &[u8]) -> Result<(), Error> {
+        self.expect(to.device())?;
+        let to = to.place(offset, from.len())?;
+        // SAFETY: the buffer is borrowed, is on this device, and has room.
+        unsafe { self.write_raw(to, from) }
+    }
+
+    /// Fills `to` from a buffer, starting `offset` bytes in, after the work queued so far.
+    pub fn read(&self, to: &mut [u8], from: &Buffer, offset: usize) -> Result<(), Error> {
+        self.expect(from.device())?;
+        let from = from.place(offset, to.len())?;
+        // SAFETY: the buffer is borrowed, is on this device, and has enough bytes.
+        unsafe { self.read_raw(to, from) }
+    }
+
+    /// Copies `size` bytes into a buffer on this stream's device, from a buffer on any device.
+    ///
+    /// Within a device the copy is queued. From another, it waits for all of that device's work
+    /// and passes through the host.
+    pub fn copy(
+        &self,
+        to: &mut Buffer,
+        to_offset: usize,
+        from: &Buffer,
+        from_offset: usize,
+        size: usize,
+    ) -> Result<(), Error> {
+        self.expect(to.device())?;
+        let (target, source) = (to.place(to_offset, size)?, from.place(from_offset, size)?);
+        if from.device() == self.device() {
+            // SAFETY: both are on this device and in bounds, and `&mut` keeps them apart.
+            return unsafe { self.copy_raw(target, source, size) };
+        }
+        let other = Self::null(from.context());
+        other.open.synchronize()?;
+        let mut staging = vec![0; size.min(STAGING_BYTES)];
+        for done in (0..size).step_by(STAGING_BYTES) {
+            let part = &mut staging[..STAGING_BYTES.min(size - done)];
+            other.read(part, from, from_offset + done)?;
+            self.write(to, to_offset + done, part)?;
+        }
+        Ok(())
+    }
+
+    /// A copy on this stream's device of a tensor that is on the CPU or on the same device.
+    pub fn upload(&self, from: &TensorRef) -> Result<Tensor, Error> {
+        let on_cpu = from.device() == DeviceId::CPU;
+        if on_cpu && (self.device() == DeviceId::CPU || !from.is_contiguous()) {
+            let packed = from.to_contiguous()?;
+            return match self.device() {
+                DeviceId::CPU => Ok(packed),
+                _ => self.upload(&packed),
+            };
+        }
+        let source = if on_cpu {
+            None
+        } else {
+            Some(self.place_of(from)?)
+        };
+        let copy = allocate_tensor(&self.open, from.dtype(), from.shape())?;
+        let to = self.place_of(&copy)?;
+        match source {
+            // SAFETY: `copy` is new memory on this device, with as many bytes as `from`.
+            None => unsafe { self.write_raw(to, from.as_bytes()?) }?,
+            // SAFETY: as above, and `place_of` checked `from`.
+            Some(source) => unsafe { self.copy_raw(to, source, from.byte_len()) }?,
+        }
+        Ok(copy)
+    }
+
+    /// A copy on the CPU of a tensor on this stream's device, after the work queued so far.
+    pub fn download(&self, from: &TensorRef) -> Result<Tensor, Error> {
+        if from.device() == DeviceId::CPU {
+            return Ok(from.to_contiguous()?);
+        }
+        let source = self.place_of(from)?;
+        let mut copy = Tensor::zeros(from.dtype(), from.shape())?;
+        // SAFETY: `from` is borrowed, contiguous and on this device, with as many bytes as `copy`.
+        unsafe { self.read_raw(copy.as_bytes_mut()?, source) }?;
+        Ok(copy)
+    }
+
+    fn expect(&self, found: DeviceId) -> Result<(), Error> {
+        let expected = self.device();
+        if found != expected {
+            return Err(Error::WrongDevice { expected, found });
+        }
+        Ok(())
+    }
+
+    /// The first byte of a contiguous tensor on this device.
+    fn place_of(&self, tensor: &TensorRef) -> Result<Place, Error> {
+        let device = tensor.device();
+        self.expect(device)?;
+        if !tensor.is_contiguous() {
+            return Err(Error::Strided { device });
+        }
+        let parts = tensor.raw_parts();
+        Ok(Place {
+            memory: parts.data,
+            offset: parts.byte_offset,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `to` is live memory of this device, with room for `from`.
+    unsafe fn write_raw(&self, to: Place, from: &[u8]) -> Result<(), Error> {
+        self.open.call("copy from the host", |context| match from {
+            [] => Ok(()),
+            // SAFETY: the stream lives as long as `self`; the caller vouches for `to`.
+            _ => unsafe { context.upload(self.raw, to, from) },
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `from` is live memory of this device, with enough bytes to fill `to`.
+    unsafe fn read_raw(&self, to: &mut [u8], from: Place) -> Result<(), Error> {
+        self.open.call("copy to the host", |context| match to {
+            [] => Ok(()),
+            // SAFETY: the stream lives as long as `self`; the caller vouches for `from`.
+            _ => unsafe { context.download(self.raw, to, from) },
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Both are live memory of this device, with `size` bytes that do not overlap.
+    unsafe fn copy_raw(&self, to: Place, from: Place, size: usize) -> Result<(), Error> {
+        self.open.call("copy memory", |context| match size {
+            0 => Ok(()),
+            // SAFETY: the stream lives as long as `self`; the caller vouches for the rest.
+            _ => unsafe { context.copy(self.raw, to, from, size) },
+        })
+    }
+}
+
+/// A tensor with unspecified values on a device, or with zeros on the CPU.
+pub(crate) fn allocate_tensor(
+    open: &Arc<Open>,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor, Error> {
+    let too_large = || opdock_tensor::Error::TooLarge {
+        dtype,
+        shape: shape.to_vec(),
+    };
+    let bytes = if shape.contains(&0) {
+        0
+    } else {
+        let product = |bytes: usize, &size| bytes.checked_mul(size);
+        shape
+            .iter()
+            .try_fold(dtype.size(), product)
+            .ok_or_else(too_large)?
+    };
+    let buffer = Buffer::allocate(open, bytes)?;
+    let parts = RawParts::new(buffer.as_raw(), dtype, open.id, shape);
+    // SAFETY: the tensor becomes the only owner of `bytes` bytes on that device. The CPU's are
+    // zeroed, and another device's are not freed before their queued work ends.
+    Ok(unsafe { Tensor::from_raw(parts, buffer) }?)
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.owned {
+            self.open.release("destroy a stream", |context| {
+                // SAFETY: this context made the stream, and this is its one owner.
+                unsafe { context.destroy_stream(self.raw) }
+            });
+        }
+    }
+}
+
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", &self.open.id)
+            .field("raw", &self.raw)
+            .finish()
+    }
+}

@@ -1,0 +1,8 @@
+//! The crate's behaviour, through its public API.
+
+#[cfg(unix)]
+mod fork;
+mod lazy_init;
+mod memory;
+mod queued_device;
+mod registration;
