@@ -1,1 +1,28 @@
-//! Op signatures and kernels by name and device, with checked calls.
+#![doc = include_str!("../README.md")]
+
+mod args;
+mod attr;
+mod batch;
+mod call;
+mod check;
+mod error;
+mod inline;
+mod kernel;
+mod op;
+mod plan;
+mod registry;
+mod table;
+
+pub use args::Args;
+pub use attr::{Attr, FromAttr};
+pub use batch::{Batch, Prepared};
+pub use call::Call;
+pub use error::{Error, Mismatch, Skipped};
+pub use kernel::{Kernel, KernelInfo};
+pub use op::Op;
+pub use opdock_schema::Signature;
+pub use opdock_tensor::{
+    Allocator, BoxError, DType, DeviceId, DeviceKind, StreamRef, Tensor, TensorRef, View, ViewMut,
+};
+pub use registry::Registry;
+pub use {opdock_schema as schema, opdock_tensor as tensor};

@@ -1,0 +1,147 @@
+//! Finding ops by name.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use opdock_schema::nearest;
+use opdock_tensor::Allocator;
+
+use crate::batch::Reservations;
+use crate::op::Kernels;
+use crate::table::Table;
+use crate::{Batch, Call, Error, Op, Prepared, Skipped};
+
+/// Ops by name. Clones share one registry.
+#[derive(Clone)]
+pub struct Registry(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) ops: Table<Kernels>,
+    pub(crate) allocator: Option<Arc<dyn Allocator>>,
+    pub(crate) reservations: Mutex<Reservations>,
+    skipped: Mutex<BTreeMap<String, String>>,
+}
+
+impl Registry {
+    /// An empty registry. It allocates outputs on the CPU only, and on other devices uses the null
+    /// stream unless a call gives one.
+    pub fn new() -> Self {
+        Self::build(None)
+    }
+
+    /// An empty registry that reaches devices other than the CPU through `allocator`.
+    pub fn with_allocator(allocator: Arc<dyn Allocator>) -> Self {
+        Self::build(Some(allocator))
+    }
+
+    fn build(allocator: Option<Arc<dyn Allocator>>) -> Self {
+        let (reservations, skipped) = Default::default();
+        Self(Arc::new(Shared {
+            ops: Table::new(),
+            allocator,
+            reservations,
+            skipped,
+        }))
+    }
+
+    /// Adds every kernel of `batch`, or none.
+    pub fn register(&self, batch: Batch) -> Result<(), Error> {
+        self.prepare(batch).map(Prepared::commit)
+    }
+
+    /// The first half of [`Self::register`], for a registration that must succeed elsewhere too.
+    /// It reserves the names until the result is committed or dropped, and holds no lock.
+    pub fn prepare(&self, batch: Batch) -> Result<Prepared, Error> {
+        Prepared::new(self, batch)
+    }
+
+    /// Starts a call of the op with this name.
+    #[inline(always)]
+    pub fn call(&self, name: &str) -> Result<Call<'_>, Error> {
+        Ok(Call::new(self, self.find(name)?))
+    }
+
+    /// A handle on the op with this name.
+    pub fn op(&self, name: &str) -> Result<Op, Error> {
+        self.find(name).map(|kernels| self.handle(kernels))
+    }
+
+    /// Every op, by name. The list has all of each batch or none of it, and never changes.
+    pub fn ops(&self) -> Vec<Op> {
+        let mut ops: Vec<_> = self
+            .0
+            .ops
+            .values()
+            .map(|kernels| self.handle(kernels))
+            .collect();
+        ops.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+        ops
+    }
+
+    /// Records that a source of ops was skipped, or with `None` forgets it. The error for an unknown
+    /// op names such sources.
+    pub fn set_skipped(&self, source: &str, reason: Option<&str>) {
+        let mut skipped = lock(&self.0.skipped);
+        match reason {
+            Some(reason) => skipped.insert(source.to_owned(), reason.to_owned()),
+            None => skipped.remove(source),
+        };
+    }
+
+    #[inline]
+    fn find(&self, name: &str) -> Result<&Kernels, Error> {
+        self.0.ops.get(name).ok_or_else(|| self.unknown(name))
+    }
+
+    #[cold]
+    fn unknown(&self, name: &str) -> Error {
+        let names = self
+            .0
+            .ops
+            .values()
+            .map(|kernels| kernels[0].signature.name());
+        let mut names: Vec<_> = names.collect();
+        // The table's order is random, and ties between suggestions must not be.
+        names.sort_unstable();
+        let near = nearest(name, names)
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
+        let skipped = lock(&self.0.skipped).clone().into_iter();
+        let skipped = skipped
+            .map(|(source, reason)| Skipped { source, reason })
+            .collect();
+        Error::UnknownOp {
+            name: name.to_owned(),
+            near,
+            skipped,
+        }
+    }
+
+    fn handle(&self, kernels: &Kernels) -> Op {
+        Op {
+            registry: self.clone(),
+            kernels: Arc::clone(kernels),
+        }
+    }
+}
+
+/// No user code runs under these locks, so poison cannot mean a half-made change.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry")
+            .field("ops", &self.0.ops.values().count())
+            .finish()
+    }
+}
