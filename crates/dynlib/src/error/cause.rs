@@ -1,0 +1,218 @@
+//! The causes of failure.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::{Content, Platform};
+
+/// Why a library cannot be used.
+///
+/// A cause is about [one file](crate::Error::culprit): the library that was asked for,
+/// or one of its dependencies.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Nothing is at the path.
+    NotFound,
+    /// A search by name found no such library.
+    #[non_exhaustive]
+    NotInstalled {
+        /// Where it was looked for.
+        search: FailedSearch,
+    },
+    /// The path is, or passes through, a symbolic link that leads nowhere.
+    #[non_exhaustive]
+    BrokenLink {
+        /// The last link that exists.
+        link: PathBuf,
+        /// What that link points to.
+        target: PathBuf,
+    },
+    /// The path's symbolic links form a loop.
+    LinkLoop,
+    /// This user may not read the file, or may not enter a folder above it.
+    #[non_exhaustive]
+    PermissionDenied {
+        /// The file or folder that is closed.
+        at: PathBuf,
+    },
+    /// Reading failed for another reason.
+    #[non_exhaustive]
+    Unreadable {
+        /// The kind of the system's error.
+        kind: io::ErrorKind,
+        /// Its text.
+        message: String,
+    },
+    /// The file is something else.
+    NotALibrary(Content),
+    /// The file ends early.
+    #[non_exhaustive]
+    Truncated {
+        /// Its size in bytes.
+        size: u64,
+        /// The least size that its headers imply.
+        needed: u64,
+    },
+    /// The file's headers or tables make no sense.
+    #[non_exhaustive]
+    Malformed {
+        /// What is wrong with them.
+        detail: String,
+    },
+    /// A part of the file is larger than may be read.
+    #[non_exhaustive]
+    TooLarge {
+        /// The part.
+        what: String,
+        /// Its size in bytes.
+        size: u64,
+        /// The limit in bytes.
+        limit: u64,
+    },
+    /// It is for another processor, word size or operating system.
+    #[non_exhaustive]
+    WrongPlatform {
+        /// What it is built for.
+        found: Platform,
+        /// What this process is.
+        host: Platform,
+    },
+    /// It is linked against another C library, such as musl.
+    #[non_exhaustive]
+    WrongLibc {
+        /// The C library that it is built for.
+        found: &'static str,
+        /// The dependency that shows it.
+        needs: String,
+    },
+    /// It is marked as needing a newer processor.
+    #[non_exhaustive]
+    CpuTooOld {
+        /// The best level that this processor has.
+        host: &'static str,
+    },
+    /// It was linked with `-z nodlopen`.
+    NotOpenable,
+    /// A dependency was not found.
+    #[non_exhaustive]
+    MissingDependency {
+        /// The name that is needed.
+        name: String,
+        /// Where it was looked for.
+        search: FailedSearch,
+    },
+    /// A dependency lacks a symbol version, such as `GLIBC_2.38`.
+    #[non_exhaustive]
+    MissingVersion {
+        /// The version that is needed.
+        needed: String,
+        /// The dependency that should define it.
+        provider: PathBuf,
+        /// The newest of that family that it does define.
+        newest: Option<String>,
+    },
+    /// It uses a symbol that nothing in reach defines.
+    #[non_exhaustive]
+    UndefinedSymbol {
+        /// The symbol, demangled.
+        symbol: String,
+        /// Further symbols that are undefined too, demangled.
+        others: Vec<String>,
+        /// The likeliest thing that was meant.
+        near: Option<NearSymbol>,
+    },
+    /// It and a dependency were built with different `_GLIBCXX_USE_CXX11_ABI` settings.
+    #[non_exhaustive]
+    CxxAbiMismatch {
+        /// The symbol that is needed, demangled.
+        symbol: String,
+        /// The dependency that defines it for the other ABI.
+        provider: PathBuf,
+        /// Whether the culprit has the C++11 ABI, and the provider the old one.
+        needs_cxx11: bool,
+    },
+    /// It expects the symbols of a Python interpreter.
+    #[non_exhaustive]
+    NeedsPython {
+        /// One of those symbols.
+        symbol: String,
+    },
+    /// It needs more static thread-local storage than the loader has left.
+    #[non_exhaustive]
+    StaticTls {
+        /// How many bytes it needs.
+        size: u64,
+    },
+    /// It asks for an executable stack, which the system refuses.
+    ExecutableStack,
+    /// Its filesystem is mounted `noexec`.
+    NoExecMount,
+    /// Its segments could not be mapped, for lack of memory or by a security policy.
+    #[non_exhaustive]
+    CannotMap {
+        /// The address space that it needs, in bytes.
+        size: u64,
+    },
+    /// The system loader refused it for a reason that only
+    /// [its own text](crate::Error::loader_message) gives.
+    Refused,
+    /// A loaded library does not export the symbol that was asked for.
+    #[non_exhaustive]
+    MissingSymbol {
+        /// The symbol.
+        symbol: String,
+        /// The likeliest thing that was meant.
+        near: Option<NearSymbol>,
+    },
+}
+
+/// Where a library was looked for in vain, and what was there.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailedSearch {
+    /// The places, in order.
+    pub searched: Vec<Place>,
+    /// Files of the right name that are unusable, such as those for another processor.
+    pub passed_over: Vec<(PathBuf, Cause)>,
+    /// Other versions of the library.
+    pub other_versions: Vec<PathBuf>,
+    /// The very library, in a folder that is not searched.
+    pub out_of_reach: Vec<PathBuf>,
+}
+
+/// A place where libraries are looked for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// A folder.
+    Folder(PathBuf),
+    /// The system library cache, `/etc/ld.so.cache`.
+    Cache,
+}
+
+/// A symbol that resembles one that is missing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NearSymbol {
+    /// The symbol, demangled.
+    pub symbol: String,
+    /// The library that defines it.
+    pub library: PathBuf,
+    /// Why it does not serve.
+    pub difference: Difference,
+}
+
+/// Why a [`NearSymbol`] does not serve.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Difference {
+    /// One side has C linkage and the other C++.
+    Linkage,
+    /// The C++ function has other parameters.
+    Parameters,
+    /// The symbol is there, but under another symbol version.
+    Version,
+    /// The symbol is the same, but its library is neither a dependency nor loaded globally.
+    NotLinked,
+}

@@ -1,0 +1,342 @@
+//! The words for each cause: a statement, details and a remedy.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use super::{Cause, Difference, Error, FailedSearch, NearSymbol, Place};
+
+/// How many items of a list are printed.
+const SHOWN: usize = 16;
+
+/// The cause as a sentence about the library or its dependency.
+pub(super) fn statement(error: &Error) -> String {
+    let cause = error.cause();
+    match (cause, error.chain()) {
+        (Cause::MissingDependency { name, .. }, chain) => {
+            format!("it needs {name}{}, which was not found", through(chain))
+        }
+        (_, []) => format!("it {}", predicate(cause)),
+        (_, [chain @ .., culprit]) => format!(
+            "its dependency {}{} {}",
+            culprit.display(),
+            through(chain),
+            predicate(cause)
+        ),
+    }
+}
+
+fn through(chain: &[PathBuf]) -> String {
+    if chain.is_empty() {
+        return String::new();
+    }
+    let names: Vec<_> = chain.iter().map(|path| file_name(path)).collect();
+    format!(" (through {})", names.join(", then "))
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn list(items: impl ExactSizeIterator<Item = impl Display>, shown: usize) -> String {
+    let more = items.len().saturating_sub(shown);
+    let text = items
+        .take(shown)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
+    if more == 0 {
+        text
+    } else {
+        format!("{text}, and {more} more")
+    }
+}
+
+/// The cause without its subject.
+fn predicate(cause: &Cause) -> String {
+    match cause {
+        Cause::NotFound => "was not found: no such file or directory".into(),
+        Cause::NotInstalled { .. } => "was not found".into(),
+        Cause::BrokenLink { link, target } => format!(
+            "leads nowhere: {} is a symbolic link to {}, which does not exist",
+            file_name(link),
+            target.display()
+        ),
+        Cause::LinkLoop => "leads nowhere: its symbolic links form a loop".into(),
+        Cause::PermissionDenied { at } => format!(
+            "cannot be read by this user: permission denied on {}",
+            at.display()
+        ),
+        Cause::Unreadable { message, .. } => format!("cannot be read: {message}"),
+        Cause::NotALibrary(content) => format!("is {content}, not a shared library"),
+        Cause::Truncated { size, needed } => {
+            format!("is truncated: it has {size} bytes, but needs at least {needed}")
+        }
+        Cause::Malformed { detail } => format!("is corrupt: {detail}"),
+        Cause::TooLarge { what, size, limit } => {
+            format!("has {size} bytes in {what}, above the limit of {limit}")
+        }
+        Cause::WrongPlatform { found, host } => {
+            format!("is built for {found}, but this process is {host}")
+        }
+        Cause::WrongLibc { found, needs } => {
+            format!("is built for {found} (it needs {needs}), but this process uses glibc")
+        }
+        Cause::CpuTooOld { host } => {
+            format!("is built for a newer CPU than this one, which is {host}")
+        }
+        Cause::NotOpenable => "is marked as not loadable at run time (-z nodlopen)".into(),
+        Cause::MissingDependency { name, .. } => format!("needs {name}, which was not found"),
+        Cause::MissingVersion {
+            needed,
+            provider,
+            newest,
+        } => {
+            let has = newest
+                .as_ref()
+                .map_or("which does not define it".into(), |newest| {
+                    format!("whose newest is {newest}")
+                });
+            format!(
+                "needs symbol version {needed} from {}, {has}",
+                provider.display()
+            )
+        }
+        Cause::UndefinedSymbol { symbol, .. } => format!("uses the undefined symbol {symbol}"),
+        Cause::CxxAbiMismatch {
+            provider,
+            needs_cxx11,
+            ..
+        } => format!(
+            "is built for another C++ string ABI (_GLIBCXX_USE_CXX11_ABI={}) than {} (_GLIBCXX_USE_CXX11_ABI={})",
+            u8::from(*needs_cxx11),
+            provider.display(),
+            u8::from(!needs_cxx11)
+        ),
+        Cause::NeedsPython { symbol } => {
+            format!("expects to be inside a Python process: it uses {symbol}")
+        }
+        Cause::StaticTls { size } => {
+            format!(
+                "needs {size} bytes of static TLS (initial-exec thread-local storage), more than the loader has left"
+            )
+        }
+        Cause::ExecutableStack => "asks for an executable stack, which this system refuses".into(),
+        Cause::NoExecMount => "is on a filesystem that is mounted noexec".into(),
+        Cause::CannotMap { size } => {
+            format!("could not be mapped into memory, where it needs {size} bytes")
+        }
+        Cause::Refused => "was refused by the system loader".into(),
+        Cause::MissingSymbol { symbol, .. } => format!("does not export the symbol {symbol}"),
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it {}", crate::escape(&predicate(self)))
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(dir) => f.write_str(&crate::escape(&dir.to_string_lossy())),
+            Self::Cache => f.write_str("the system library cache"),
+        }
+    }
+}
+
+/// The lines between the statement and the remedy.
+pub(super) fn details(error: &Error) -> Vec<String> {
+    let mut lines = Vec::new();
+    match error.cause() {
+        Cause::NotInstalled { search } | Cause::MissingDependency { search, .. } => {
+            search_details(search, &mut lines)
+        }
+        Cause::UndefinedSymbol { others, near, .. } => {
+            if !others.is_empty() {
+                lines.push(format!("also undefined: {}", list(others.iter(), 4)));
+            }
+            lines.extend(near.as_ref().map(near_detail));
+        }
+        Cause::MissingSymbol { near, .. } => lines.extend(near.as_ref().map(near_detail)),
+        Cause::CxxAbiMismatch { symbol, .. } => lines.push(format!("undefined symbol: {symbol}")),
+        _ => {}
+    }
+    lines.extend(
+        error
+            .loader_message()
+            .map(|message| format!("the system loader said: {message}")),
+    );
+    lines
+}
+
+fn search_details(search: &FailedSearch, lines: &mut Vec<String>) {
+    let paths = |paths: &[PathBuf]| list(paths.iter().map(|path| path.display()), SHOWN);
+    if !search.searched.is_empty() {
+        lines.push(format!(
+            "searched: {}",
+            list(search.searched.iter(), 2 * SHOWN)
+        ));
+    }
+    for (path, cause) in search.passed_over.iter().take(SHOWN) {
+        lines.push(format!(
+            "passed over: {}, which {}",
+            path.display(),
+            predicate(cause)
+        ));
+    }
+    if !search.other_versions.is_empty() {
+        lines.push(format!("found instead: {}", paths(&search.other_versions)));
+    }
+    if !search.out_of_reach.is_empty() {
+        lines.push(format!(
+            "present, but not searched: {}",
+            paths(&search.out_of_reach)
+        ));
+    }
+}
+
+fn near_detail(near: &NearSymbol) -> String {
+    let how = match near.difference {
+        Difference::Linkage => "with the other linkage (C against C++)",
+        Difference::Parameters => "with other parameters",
+        Difference::Version => "under another symbol version",
+        Difference::NotLinked => "but is not among its dependencies",
+    };
+    format!("{} defines {}, {how}", near.library.display(), near.symbol)
+}
+
+/// The remedy.
+pub(super) fn help(error: &Error) -> String {
+    let culprit = file_name(error.culprit());
+    match error.cause() {
+        Cause::NotFound | Cause::Unreadable { .. } => "check the path".into(),
+        Cause::NotInstalled { search } => match search.out_of_reach.first() {
+            Some(path) => format!("load it by its path, {}", path.display()),
+            None => search_help(&culprit, search),
+        },
+        Cause::BrokenLink { target, .. } => format!(
+            "restore {}, or point the link at the library; `cp -L` copies what a link points to",
+            target.display()
+        ),
+        Cause::LinkLoop => "point the link at the library itself".into(),
+        Cause::PermissionDenied { at } => format!(
+            "give this user access, as with `chmod a+rX {}`",
+            at.display()
+        ),
+        Cause::NotALibrary(content) => content.help(),
+        Cause::Truncated { .. } => {
+            format!("download, copy or build {culprit} again, and check that the disk is not full")
+        }
+        Cause::Malformed { .. } => {
+            format!("download or build {culprit} again, and copy it as binary data")
+        }
+        Cause::TooLarge { .. } => {
+            format!("check that {culprit} is the right file, and build it again")
+        }
+        Cause::WrongPlatform { host, .. } => format!(
+            "use a build of {culprit} for {} on {}",
+            host.os, host.architecture
+        ),
+        Cause::WrongLibc { .. } => {
+            format!("use a build of {culprit} for glibc, such as one marked gnu or manylinux")
+        }
+        Cause::CpuTooOld { host } => {
+            format!("use a build of {culprit} made with -march={host} or lower")
+        }
+        Cause::NotOpenable => {
+            format!("link {culprit} without -z nodlopen, or link the program against it")
+        }
+        Cause::MissingDependency { name, search } => {
+            match search.out_of_reach.first().and_then(|path| path.parent()) {
+                Some(dir) if Some(dir) == error.culprit().parent() => {
+                    format!(
+                        "link {culprit} with -Wl,-rpath,'$ORIGIN', or add {} to LD_LIBRARY_PATH",
+                        dir.display()
+                    )
+                }
+                Some(dir) => format!(
+                    "add {} to LD_LIBRARY_PATH, or to the run path of {culprit}",
+                    dir.display()
+                ),
+                None => search_help(name, search),
+            }
+        }
+        Cause::MissingVersion { needed, .. } if needed.starts_with("GLIBC_") => {
+            format!("build {culprit} on a system as old as this one, or run on a newer system")
+        }
+        Cause::MissingVersion {
+            needed, provider, ..
+        } => {
+            format!(
+                "install a {} that has {needed}, or build {culprit} against the installed one",
+                file_name(provider)
+            )
+        }
+        Cause::UndefinedSymbol { near, .. } => match near {
+            Some(NearSymbol {
+                difference: Difference::Linkage,
+                ..
+            }) => "declare it extern \"C\" on both sides".into(),
+            Some(NearSymbol {
+                difference: Difference::NotLinked,
+                library,
+                ..
+            }) => {
+                format!(
+                    "link {culprit} against {}, or load that first with global visibility",
+                    file_name(library)
+                )
+            }
+            Some(near) => format!(
+                "build {culprit} against the installed version of {}",
+                file_name(&near.library)
+            ),
+            None => format!(
+                "link {culprit} against the library that defines it, in the version that is installed; -Wl,--no-undefined finds this when building"
+            ),
+        },
+        Cause::CxxAbiMismatch { needs_cxx11, .. } => format!(
+            "build {culprit} with -D_GLIBCXX_USE_CXX11_ABI={}",
+            u8::from(!needs_cxx11)
+        ),
+        Cause::NeedsPython { .. } => {
+            format!("import {culprit} from Python, or use a build without the Python bindings")
+        }
+        Cause::StaticTls { .. } => format!(
+            "build {culprit} with -ftls-model=global-dynamic, put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"
+        ),
+        Cause::ExecutableStack => format!(
+            "link {culprit} with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it"
+        ),
+        Cause::NoExecMount => {
+            format!("move {culprit} to another filesystem, or mount this one with exec")
+        }
+        Cause::CannotMap { .. } => {
+            "check the memory limit (`ulimit -v`), and the SELinux or AppArmor log".into()
+        }
+        Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),
+        Cause::MissingSymbol { near: Some(_), .. } => {
+            "declare it extern \"C\", and in Rust also #[unsafe(no_mangle)]".into()
+        }
+        Cause::MissingSymbol { .. } => {
+            "check the library's version, and that it gives the symbol default visibility".into()
+        }
+    }
+}
+
+fn search_help(name: &str, search: &FailedSearch) -> String {
+    if let Some(other) = search.other_versions.first() {
+        format!(
+            "install {name}, or use a build made for {}",
+            file_name(other)
+        )
+    } else if search.passed_over.is_empty() {
+        format!("install {name}, or add its folder to the loader's path (LD_LIBRARY_PATH on Linux)")
+    } else {
+        format!("install a whole, readable build of {name} for this machine")
+    }
+}
