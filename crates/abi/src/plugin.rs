@@ -11,6 +11,8 @@ pub const OPDOCK_ABI_MINOR: u32 = 0;
 
 /// A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
 pub const OPDOCK_INIT_USE_ENVIRONMENT: u64 = 1;
+/// A bit of `OpdockInit.flags`: the plugin is linked into the host, and shares its language runtime.
+pub const OPDOCK_INIT_LINKED: u64 = 2;
 
 /// The type of a plugin's one exported function.
 ///
@@ -61,3 +63,24 @@ pub struct OpdockInit {
 }
 
 growable!(OpdockPlugin, OpdockInit);
+
+/// A plugin that is linked into this program. The SDK's `plugin!` defines one, as `PLUGIN`.
+#[derive(Debug, Clone, Copy)]
+pub struct LinkedPlugin(unsafe extern "C" fn() -> *const OpdockPlugin);
+
+impl LinkedPlugin {
+    /// Trusts an entry function, such as that of a C plugin in a static library.
+    ///
+    /// # Safety
+    ///
+    /// `entry`, and the plugin that it describes, follow this ABI.
+    pub const unsafe fn new(entry: unsafe extern "C" fn() -> *const OpdockPlugin) -> Self {
+        Self(entry)
+    }
+
+    /// The plugin's descriptor.
+    pub fn descriptor(self) -> *const OpdockPlugin {
+        // SAFETY: `new` vouched for the function.
+        unsafe { (self.0)() }
+    }
+}

@@ -69,6 +69,76 @@ pub struct OpdockValue {
     pub value: OpdockPayload,
 }
 
+/// Constructors. A result points at its argument, which must outlive every use of it.
+#[allow(missing_docs, reason = "each is named after its type")]
+impl OpdockValue {
+    #[inline]
+    pub const fn int(integer: i64) -> Self {
+        Self {
+            tag: OpdockValueType::INT,
+            value: OpdockPayload { integer },
+        }
+    }
+
+    #[inline]
+    pub const fn float(real: f64) -> Self {
+        Self {
+            tag: OpdockValueType::FLOAT,
+            value: OpdockPayload { real },
+        }
+    }
+
+    #[inline]
+    pub const fn bool(value: bool) -> Self {
+        Self {
+            tag: OpdockValueType::BOOL,
+            ..Self::int(value as i64)
+        }
+    }
+
+    #[inline]
+    pub const fn string(text: &str) -> Self {
+        Self {
+            tag: OpdockValueType::STRING,
+            value: OpdockPayload {
+                text: OpdockStr::new(text),
+            },
+        }
+    }
+
+    #[inline]
+    pub const fn ints(items: &[i64]) -> Self {
+        Self::list(OpdockValueType::INTS, items)
+    }
+
+    #[inline]
+    pub const fn floats(items: &[f64]) -> Self {
+        Self::list(OpdockValueType::FLOATS, items)
+    }
+
+    #[inline]
+    pub const fn bools(items: &[bool]) -> Self {
+        Self::list(OpdockValueType::BOOLS, items)
+    }
+
+    #[inline]
+    pub const fn strings(items: &[OpdockStr]) -> Self {
+        Self::list(OpdockValueType::STRINGS, items)
+    }
+
+    #[inline]
+    const fn list<T>(tag: OpdockValueType, items: &[T]) -> Self {
+        let list = OpdockList {
+            items: items.as_ptr().cast(),
+            count: items.len(),
+        };
+        Self {
+            tag,
+            value: OpdockPayload { list },
+        }
+    }
+}
+
 /// An attribute given by name.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]

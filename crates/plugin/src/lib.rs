@@ -1,1 +1,88 @@
-//! The safe SDK for writing opdock plugins.
+//! The safe SDK for opdock plugins. An op is an ordinary function plus its signature.
+//!
+//! ```
+//! use opdock_plugin::{op, plugin};
+//!
+//! /// Multiplies each row by its own factor.
+//! #[op("demo::scale_rows(x: f32[n, m], scale: f32[n], *, alpha: float = 1.0) -> (y: f32[n, m])")]
+//! fn scale_rows(x: &[f32], scale: &[f32], m: usize, alpha: f32, y: &mut [f32]) {
+//!     for (index, (y, x)) in y.iter_mut().zip(x).enumerate() {
+//!         *y = alpha * scale[index / m] * x;
+//!     }
+//! }
+//!
+//! plugin! { name: "demo", ops: [scale_rows] }
+//! # fn main() {}
+//! ```
+//!
+//! Build it with `crate-type = ["cdylib"]`. With `"rlib"` too, a host can link `PLUGIN` in.
+//!
+//! The host checks every call against the signature, so a kernel repeats no check. A panic becomes
+//! an error for the caller, unless the plugin is built with `panic = "abort"`. Events of [`tracing`]
+//! reach the host's log.
+
+mod attr;
+mod context;
+mod error;
+mod host_ops;
+mod init;
+mod log;
+mod manifest;
+mod tensors;
+
+pub use context::Context;
+pub use error::{Error, Result, Status};
+#[cfg(feature = "half")]
+pub use half;
+pub use host_ops::{HostOp, HostOps};
+pub use init::Init;
+/// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`, or
+/// `#[op("signature", device = "cuda")]`.
+///
+/// Parameters are matched to the signature by name, in any order. Each tensor and attribute needs
+/// one; a leading `_` marks it unused. A mismatch is a compile error.
+///
+/// | In the signature | The parameter's type |
+/// |---|---|
+/// | Input | `&[T]`, or [`Input<T>`] for its shape too |
+/// | Output, or `mut` input | `&mut [T]`, or [`Output<T>`] |
+/// | Optional input | An `Option` of those |
+/// | Output with a `?` | [`Deferred<T>`] |
+/// | Any tensor, on another device than the CPU | [`DeviceSlice<T>`]; `Deferred<T, OnDevice>` |
+/// | `int` | `i64`; or `i32`, `u32`, `u64` or `usize`, which refuse a value out of range |
+/// | `float`, `bool`, `string` | `f64` or `f32`; `bool`; `&str` |
+/// | Lists | `&[i64]`, `&[f64]`, `&[bool]`, `Vec<&str>` |
+/// | A letter `n` or a group `..s` of a required input, if wanted | `usize`; `&[usize]` |
+/// | Nothing: the device, the stream, other ops | [`&Context`](Context) |
+///
+/// The function returns nothing or a `Result<(), E>`. With type variables it is generic, and is
+/// compiled for each choice. The first paragraph of its documentation goes into the manifest.
+pub use opdock_plugin_macros::op;
+/// Declares the plugin, once in a crate. It defines the manifest, the entry symbol and `PLUGIN`.
+///
+/// | Field | Value |
+/// |---|---|
+/// | `name` | Required. A string literal: a lower-case letter, then letters, digits, `_` or `-` |
+/// | `version` | A constant string. By default the crate's version |
+/// | `description` | A constant string of one line |
+/// | `cpu` | The CPU features that this build needs, such as `"x86-64-v3"` or `"avx2 fma"` |
+/// | `init` | A function of [`&Init`](Init) that returns nothing or a `Result<(), E>` |
+/// | `ops` | `[functions]` that have [`#[op]`](op) |
+/// | `devices`, `backends`, `filesystems` | `[types]` that implement the matching trait |
+pub use opdock_plugin_macros::plugin;
+pub use opdock_tensor::{
+    DType, DeviceId, DeviceKind, Element, StreamRef, Tensor, TensorRef, View, ViewMut,
+};
+pub use tensors::{Deferred, DeviceSlice, Input, OnCpu, OnDevice, Output};
+pub use {opdock_abi as abi, opdock_schema as schema, opdock_tensor as tensor, tracing};
+
+/// What the macros expand to. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::attr::{attr, types as attr_types};
+    pub use crate::context::{Op, kernel};
+    pub use crate::error::Outcome;
+    pub use crate::init::{init, run_init};
+    pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};
+    pub use crate::tensors::{deferred, input, optional_input, optional_output, output};
+}

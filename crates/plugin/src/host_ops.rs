@@ -1,0 +1,164 @@
+//! Calling the host's ops from a plugin.
+#![allow(unsafe_code, reason = "calls through the host's table")]
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+
+use opdock_abi::{
+    DLTensor, OpdockAttr, OpdockContext, OpdockHost, OpdockOpRequest, OpdockStr, OpdockValue,
+    read_sized,
+};
+use opdock_schema::{Signature, Value};
+use opdock_tensor::{DeviceKind, StreamRef, Tensor, TensorRef};
+
+use crate::error::{ask_host, collect, offered};
+use crate::{Error, Result, Status};
+
+/// The ops that the host has registered, from any plugin.
+#[derive(Debug, Clone, Copy)]
+pub struct HostOps<'a> {
+    host: *const OpdockHost,
+    context: *const OpdockContext,
+    borrow: PhantomData<&'a ()>,
+}
+
+// SAFETY: the ABI lets any thread use a host's table and context.
+unsafe impl Send for HostOps<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostOps<'_> {}
+
+impl<'a> HostOps<'a> {
+    /// # Safety
+    ///
+    /// The host gave `host` and `context` together, and `context` is valid for `'a`.
+    pub(crate) unsafe fn from_raw(host: *const OpdockHost, context: *const OpdockContext) -> Self {
+        Self {
+            host,
+            context,
+            borrow: PhantomData,
+        }
+    }
+
+    /// The op's kernel for a kind of device, with its plugin loaded. The error's status is
+    /// `NOT_FOUND` for an unknown op, and `UNSUPPORTED` for one without such a kernel.
+    pub fn find(self, name: &str, device: DeviceKind) -> Result<HostOp<'a>> {
+        let find = offered(self.table().find_op, "find_op")?;
+        let (name, kind) = (OpdockStr::new(name), OpdockStr::new(device.name()));
+        let (found, text) = collect(|text| {
+            // SAFETY: the context is this host's, and the texts and sinks outlive the call.
+            ask_host(|error| unsafe { find(self.context, name, kind, text, error) })
+        });
+        found?;
+        Ok(HostOp {
+            ops: self,
+            signature: Signature::parse(&text)?,
+        })
+    }
+
+    fn table(self) -> OpdockHost {
+        // SAFETY: a host's table lasts as long as the process.
+        unsafe { read_sized(self.host) }
+    }
+}
+
+/// One of the host's ops.
+#[derive(Debug, Clone)]
+pub struct HostOp<'a> {
+    ops: HostOps<'a>,
+    signature: Signature,
+}
+
+impl HostOp<'_> {
+    /// The signature of its kernel.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Calls it on the stream's device, with the host's checks, and returns its outputs. Inputs go
+    /// in order, with `None` for an absent one. An op that changes an input in place is refused.
+    pub fn call(
+        &self,
+        stream: StreamRef<'_>,
+        inputs: &[Option<&TensorRef>],
+        attrs: &[(&str, Value)],
+    ) -> Result<Vec<Tensor>> {
+        let call = offered(self.ops.table().call_op, "call_op")?;
+        let device = stream.device();
+        let kind = device.kind();
+        // DLPack cannot tell kinds apart that it has no code for, so the host would not notice.
+        if let Some(stray) = inputs
+            .iter()
+            .flatten()
+            .find(|input| input.device() != device)
+        {
+            let message = format!(
+                "an input is on {}, but the call runs on {device}",
+                stray.device()
+            );
+            return Err(Error::new(Status::INVALID_ARGUMENT, message));
+        }
+        let raw = |input: &Option<&TensorRef>| input.map_or(ptr::null(), |input| input.as_dlpack());
+        let inputs: Vec<*const DLTensor> = inputs.iter().map(raw).collect();
+        let mut lists = Vec::new();
+        let attrs = attrs.iter().map(|(name, value)| {
+            Ok(OpdockAttr {
+                name: OpdockStr::new(name),
+                value: lend(value, &mut lists)?,
+            })
+        });
+        let attrs = attrs.collect::<Result<Vec<_>>>()?;
+        let mut outputs = vec![ptr::null_mut(); self.signature.outputs().len()];
+        let request = OpdockOpRequest {
+            op: OpdockStr::new(self.signature.name()),
+            device: OpdockStr::new(kind.name()),
+            ordinal: device.ordinal(),
+            stream: stream.as_raw(),
+            inputs: inputs.as_ptr(),
+            input_count: inputs.len(),
+            attrs: attrs.as_ptr(),
+            attr_count: attrs.len(),
+            outputs: outputs.as_mut_ptr(),
+            output_count: outputs.len(),
+            ..OpdockOpRequest::EMPTY
+        };
+        // SAFETY: the context is this host's, and all that the request points at outlives the call.
+        ask_host(|error| unsafe { call(self.ops.context, &request, error) })?;
+        let adopt = |output| {
+            let output = NonNull::new(output).ok_or("the host left an output null")?;
+            // SAFETY: on success the host gave us each output to own.
+            Ok(unsafe { Tensor::from_dlpack(output, Some(kind)) }?)
+        };
+        // Every output is adopted before any error returns, so that none leaks.
+        outputs
+            .into_iter()
+            .map(adopt)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect()
+    }
+}
+
+/// Points at `value`. The items of a list of strings are kept in `lists`.
+fn lend(value: &Value, lists: &mut Vec<Vec<OpdockStr>>) -> Result<OpdockValue> {
+    Ok(match value {
+        Value::Int(value) => OpdockValue::int(*value),
+        Value::Float(value) => OpdockValue::float(*value),
+        Value::Bool(value) => OpdockValue::bool(*value),
+        Value::String(text) => OpdockValue::string(text),
+        Value::Ints(items) => OpdockValue::ints(items),
+        Value::Floats(items) => OpdockValue::floats(items),
+        Value::Bools(items) => OpdockValue::bools(items),
+        Value::Strings(items) => {
+            let items: Vec<_> = items.iter().map(|text| OpdockStr::new(text)).collect();
+            let lent = OpdockValue::strings(&items);
+            lists.push(items);
+            lent
+        }
+        _ => {
+            return Err(Error::new(
+                Status::UNSUPPORTED,
+                format_args!("cannot pass a {}", value.ty()),
+            ));
+        }
+    })
+}
