@@ -1,1 +1,0 @@
-//! The opdock command line.

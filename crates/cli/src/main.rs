@@ -1,0 +1,27 @@
+//! The `opdock` command line.
+
+mod commands;
+mod location;
+mod logging;
+mod options;
+mod tensors;
+mod terminal;
+mod wording;
+
+use std::process::ExitCode;
+
+use crate::options::UsageError;
+
+fn main() -> ExitCode {
+    let (command, shared) = match options::parse() {
+        Ok(parsed) => parsed,
+        Err(error) => return terminal::report_usage(&error),
+    };
+    match logging::install().and_then(|()| command.run(&shared)) {
+        Ok(status) => status,
+        Err(error) => {
+            terminal::report(&error);
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}

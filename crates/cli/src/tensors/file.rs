@@ -1,0 +1,91 @@
+//! Reading a tensor from a file, whose contents and not its name tell the format.
+
+use std::cmp::Ordering;
+use std::ffi::OsStr;
+use std::io::{Read, SeekFrom};
+
+use anyhow::{Context, Result, bail};
+use clap_lex::OsStrExt;
+use opdock_tensor::{DType, Tensor};
+
+use super::{npy, safetensors};
+use crate::location::{self, Source};
+
+/// Reads `FILE` or `FILE.safetensors:TENSOR` for the input called `input`.
+pub fn read(argument: &OsStr, input: &str) -> Result<Tensor> {
+    let (mut file, mut chosen) = (argument.to_owned(), None);
+    if let Some((stem, name)) = argument.split_once(".safetensors:") {
+        file = [stem, ".safetensors".as_ref()].into_iter().collect();
+        chosen = Some(name.to_string_lossy());
+    }
+    location::open(&file)
+        .and_then(|mut source| read_from(&mut *source, chosen.as_deref(), input))
+        .with_context(|| format!("cannot read {}", file.display()))
+}
+
+pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> Result<Tensor> {
+    let size = source.seek(SeekFrom::End(0))?;
+    source.rewind()?;
+    let mut start = Vec::new();
+    source.take(16).read_to_end(&mut start)?;
+    source.rewind()?;
+
+    let tensor = match start[..] {
+        [] => bail!("it is empty"),
+        _ if start.iter().zip(npy::MAGIC).all(|(a, b)| a == b) => {
+            if let Some(name) = chosen {
+                bail!("it is a .npy file, so it has no tensor called `{name}`");
+            }
+            npy::read(source, size)?
+        }
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(source, size, chosen, input)?,
+        [b'P', b'K', 3 | 5, 4 | 6, ..] => bail!(
+            "it is a zip archive, such as a .npz or a PyTorch checkpoint\n\
+             help: unzip a .npz to get its .npy files, or save the one array with numpy.save"
+        ),
+        [0x80, 2..=5, ..] => bail!("it is a Python pickle\nhelp: save the array with numpy.save"),
+        _ if start.starts_with(b"version https://") => {
+            bail!("it is a Git LFS pointer\nhelp: fetch the real file with `git lfs pull`")
+        }
+        _ => bail!(
+            "it is neither a .npy nor a .safetensors file; it starts with \"{}\"",
+            start.escape_ascii()
+        ),
+    };
+    if tensor.dtype() == DType::Bool {
+        tensor.as_slice::<bool>()?;
+    }
+    Ok(tensor)
+}
+
+/// Checks that a file has just the data that its header declares, before any is allocated.
+pub fn check_data_size(found: u64, declared: u64, what: &str) -> Result<()> {
+    match found.cmp(&declared) {
+        Ordering::Equal => Ok(()),
+        Ordering::Less => {
+            bail!("it is truncated: {what} needs {declared} bytes of data, but there are {found}")
+        }
+        Ordering::Greater => bail!(
+            "it has {} bytes of trailing data after {what}\nhelp: save each array to a file of its own",
+            found - declared
+        ),
+    }
+}
+
+/// Reads row-major elements that are stored in the given byte order.
+pub fn read_elements(
+    source: &mut dyn Source,
+    dtype: DType,
+    shape: &[usize],
+    big_endian: bool,
+) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    let bytes = tensor.as_bytes_mut()?;
+    source.read_exact(bytes)?;
+    if big_endian != cfg!(target_endian = "big") {
+        bytes
+            .chunks_exact_mut(dtype.size())
+            .for_each(<[u8]>::reverse);
+    }
+    Ok(tensor)
+}

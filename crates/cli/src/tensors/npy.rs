@@ -1,0 +1,233 @@
+//! NumPy's `.npy` format, versions 1 to 3.
+//!
+//! The header is taken apart here and not by `npyz::NpyHeader`, which allocates whatever length a
+//! file claims and multiplies its sizes unchecked.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
+use opdock_tensor::{DType, Tensor, TensorRef};
+use py_literal::Value;
+
+use super::describe;
+use super::file::{check_data_size, read_elements};
+use crate::location::Source;
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+/// Without its padding, the header of an array with NumPy's 64 dimensions is shorter.
+const MAX_DICT_BYTES: usize = 2048;
+
+const TYPES: &[(DType, TypeChar)] = &[
+    (DType::Bool, TypeChar::Bool),
+    (DType::I8, TypeChar::Int),
+    (DType::I16, TypeChar::Int),
+    (DType::I32, TypeChar::Int),
+    (DType::I64, TypeChar::Int),
+    (DType::U8, TypeChar::Uint),
+    (DType::U16, TypeChar::Uint),
+    (DType::U32, TypeChar::Uint),
+    (DType::U64, TypeChar::Uint),
+    (DType::F16, TypeChar::Float),
+    (DType::F32, TypeChar::Float),
+    (DType::F64, TypeChar::Float),
+];
+
+struct Header {
+    dtype: DType,
+    big_endian: bool,
+    fortran_order: bool,
+    shape: Vec<usize>,
+}
+
+/// Reads the one array in a file of `size` bytes.
+pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
+    let text = read_header(source, size)?;
+    let Header {
+        dtype,
+        big_endian,
+        fortran_order,
+        mut shape,
+    } = parse_header(&text)?;
+    let what = describe(dtype, &shape);
+    let declared = shape
+        .iter()
+        .try_fold(dtype.size() as u64, |bytes, &size| {
+            bytes.checked_mul(size as u64)
+        })
+        .with_context(|| format!("its header declares {what}, which is too large to exist"))?;
+    check_data_size(
+        size.saturating_sub(source.stream_position()?),
+        declared,
+        &what,
+    )?;
+    if !fortran_order {
+        return read_elements(source, dtype, &shape, big_endian);
+    }
+    shape.reverse();
+    transpose(&read_elements(source, dtype, &shape, big_endian)?)
+}
+
+fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
+    let mut position = 0;
+    let mut next = |count: u64| -> Result<Vec<u8>> {
+        position += count;
+        ensure!(
+            position <= size,
+            "it is truncated: it ends inside its header, after {size} bytes"
+        );
+        ensure!(
+            count <= MAX_HEADER_BYTES,
+            "its header has {count} bytes, but the limit is {MAX_HEADER_BYTES}"
+        );
+        let mut bytes = vec![0; count as usize];
+        source.read_exact(&mut bytes)?;
+        Ok(bytes)
+    };
+    let start = next(8)?;
+    let length = match (start[6], start[7]) {
+        (1, 0) => next(2)?,
+        (2 | 3, 0) => next(4)?,
+        (major, minor) => {
+            bail!("it is a .npy file of version {major}.{minor}, but 1.0 to 3.0 are known")
+        }
+    };
+    let length = length
+        .iter()
+        .rev()
+        .fold(0, |length, &byte| length << 8 | u64::from(byte));
+    Ok(String::from_utf8_lossy(&next(length)?).into_owned())
+}
+
+fn parse_header(text: &str) -> Result<Header> {
+    let mut text: String = text.split_ascii_whitespace().collect();
+    ensure!(
+        !text.contains("'descr':["),
+        "it holds a structured array{}\nhelp: save the one field that you need",
+        if text.contains("'|O'") {
+            " with pickled objects"
+        } else {
+            ""
+        }
+    );
+    let damaged = || anyhow!("its header is damaged");
+    // The parser recurses, and backtracks for a time that is exponential in the nesting.
+    if text.len() > MAX_DICT_BYTES
+        || text.matches(['{', '(', '[']).count() > 4
+        || text.contains('\\')
+    {
+        return Err(damaged());
+    }
+    // Python 2 wrote sizes as `3L`.
+    text = text.replace("L,", ",").replace("L)", ")");
+    let Ok(Value::Dict(entries)) = text.parse() else {
+        return Err(damaged());
+    };
+    let get = |name: &str| {
+        let entry = entries
+            .iter()
+            .find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+        entry.map(|(_, value)| value)
+    };
+    let (
+        Some(Value::String(descr)),
+        Some(&Value::Boolean(fortran_order)),
+        Some(Value::Tuple(shape)),
+    ) = (get("descr"), get("fortran_order"), get("shape"))
+    else {
+        return Err(damaged());
+    };
+    let (dtype, big_endian) = parse_descr(descr)?;
+    let size = |value: &Value| {
+        let size = value
+            .as_integer()
+            .and_then(|size| usize::try_from(size).ok());
+        size.with_context(|| format!("its header is damaged: {value} is not a size"))
+    };
+    let shape = shape.iter().map(size).collect::<Result<_>>()?;
+    Ok(Header {
+        dtype,
+        big_endian,
+        fortran_order,
+        shape,
+    })
+}
+
+fn parse_descr(descr: &str) -> Result<(DType, bool)> {
+    let ty: TypeStr = descr
+        .parse()
+        .map_err(|_| anyhow!("its element type `{descr}` is unknown"))?;
+    let is_it = |&&(dtype, kind): &&(DType, _)| {
+        kind == ty.type_char() && dtype.size() as u64 == ty.size_field()
+    };
+    if let Some(&(dtype, _)) = TYPES.iter().find(is_it) {
+        return Ok((dtype, ty.endianness() == Endianness::Big));
+    }
+    let held = match ty.type_char() {
+        TypeChar::Object => "pickled Python objects",
+        TypeChar::Complex => "complex numbers",
+        TypeChar::Float => "long doubles",
+        TypeChar::ByteStr | TypeChar::UnicodeStr => "strings",
+        TypeChar::DateTime | TypeChar::TimeDelta => "dates or durations",
+        _ => "raw bytes",
+    };
+    bail!(
+        "it holds {held} (`{descr}`), which a tensor cannot\n\
+         help: convert the array to bool, integers or floats before saving it; for bf16, use .safetensors"
+    )
+}
+
+/// A row-major copy with the axes in reverse order.
+fn transpose(tensor: &Tensor) -> Result<Tensor> {
+    let shape: Vec<_> = tensor.shape().iter().rev().copied().collect();
+    let mut result = Tensor::zeros(tensor.dtype(), &shape)?;
+    let size = tensor.dtype().size();
+    let source = tensor.as_bytes()?;
+    let mut index = vec![0; shape.len()];
+    for element in result.as_bytes_mut()?.chunks_exact_mut(size) {
+        let at = index
+            .iter()
+            .zip(&shape)
+            .rev()
+            .fold(0, |at, (index, size)| at * size + index);
+        element.copy_from_slice(&source[at * size..][..size]);
+        for (index, &size) in index.iter_mut().zip(&shape).rev() {
+            *index = (*index + 1) % size;
+            if *index != 0 {
+                break;
+            }
+        }
+    }
+    Ok(result)
+}
+
+/// Whether the format has a name for this type. It has none for `bf16`.
+pub fn can_hold(dtype: DType) -> bool {
+    TYPES.iter().any(|&(known, _)| known == dtype)
+}
+
+/// Writes a contiguous CPU tensor.
+pub fn write(writer: &mut dyn Write, tensor: &TensorRef) -> Result<()> {
+    let dtype = tensor.dtype();
+    let (_, kind) = TYPES
+        .iter()
+        .find(|&&(known, _)| known == dtype)
+        .with_context(|| format!("a .npy file cannot hold {dtype}"))?;
+    let order = if dtype.size() == 1 {
+        Endianness::Irrelevant
+    } else {
+        Endianness::of_machine()
+    };
+    let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
+    let writer = WriteOptions::new_header_only()
+        .dtype(npyz::DType::Plain(
+            format!("{order}{kind}{}", dtype.size()).parse()?,
+        ))
+        .shape(&shape)
+        .writer(writer)
+        .write_header_only()?;
+    Ok(writer.write_all(tensor.as_bytes()?)?)
+}

@@ -1,0 +1,84 @@
+//! Handing an op's or a model's outputs to the user.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use opdock_tensor::{DType, Tensor};
+use serde_json::{Value, json};
+
+use super::scalar::{Scalar, shortest};
+use super::summary::summarise;
+use super::{describe, out_dir};
+use crate::options::Shared;
+use crate::terminal::{self, escape};
+
+#[derive(clap::Args)]
+pub struct OutputOptions {
+    /// Write each output to DIR/NAME.npy, instead of printing it
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl OutputOptions {
+    /// Writes or prints contiguous CPU tensors. With `--json`, they are added to the object `report`.
+    pub fn deliver(
+        &self,
+        outputs: &[(String, Tensor)],
+        mut report: Value,
+        shared: &Shared,
+    ) -> Result<()> {
+        let paths = self
+            .out
+            .as_ref()
+            .map(|dir| out_dir::write(dir, outputs))
+            .transpose()?;
+        let mut entries = Vec::new();
+        for (index, (name, tensor)) in outputs.iter().enumerate() {
+            let path = paths.as_ref().map(|paths| paths[index].to_string_lossy());
+            if shared.json {
+                let mut entry = json!({ "name": name, "dtype": tensor.dtype().name(), "shape": tensor.shape() });
+                match path {
+                    Some(path) => entry["file"] = path.into(),
+                    None => entry["data"] = elements(tensor)?,
+                }
+                entries.push(entry);
+            } else {
+                let title = format!(
+                    "{}: {}",
+                    escape(name),
+                    describe(tensor.dtype(), tensor.shape())
+                );
+                terminal::print(match path {
+                    Some(path) => format!("{title} -> {}", escape(&path)),
+                    None => format!("{title}\n{}", summarise(tensor)?),
+                })?;
+            }
+        }
+        if shared.json {
+            report["outputs"] = entries.into();
+            terminal::print_json(&report)?;
+        }
+        Ok(())
+    }
+}
+
+/// Every element, in row-major order.
+fn elements(tensor: &Tensor) -> Result<Value> {
+    let dtype = tensor.dtype();
+    Ok(tensor
+        .as_bytes()?
+        .chunks_exact(dtype.size())
+        .map(|bytes| element(dtype, bytes))
+        .collect())
+}
+
+fn element(dtype: DType, bytes: &[u8]) -> Value {
+    match Scalar::decode(dtype, bytes) {
+        Scalar::Bool(value) => value.into(),
+        Scalar::Int(value) => json!(value),
+        Scalar::Float(value) if value.is_finite() => shortest(value, dtype).into(),
+        // JSON has no such numbers. Python's `float` and JavaScript's `Number` read these strings.
+        Scalar::Float(value) if value.is_nan() => "NaN".into(),
+        Scalar::Float(value) => (if value > 0.0 { "Infinity" } else { "-Infinity" }).into(),
+    }
+}

@@ -1,0 +1,103 @@
+//! The `.safetensors` format. Only the header and the chosen tensor are read.
+
+use std::io::{SeekFrom, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use opdock_schema::nearest;
+use opdock_tensor::{DType, Tensor, TensorRef};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorView};
+
+use super::file::{check_data_size, read_elements};
+use crate::location::Source;
+use crate::wording::{did_you_mean, quoted_list};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+const TYPES: &[(DType, Dtype)] = &[
+    (DType::Bool, Dtype::BOOL),
+    (DType::I8, Dtype::I8),
+    (DType::I16, Dtype::I16),
+    (DType::I32, Dtype::I32),
+    (DType::I64, Dtype::I64),
+    (DType::U8, Dtype::U8),
+    (DType::U16, Dtype::U16),
+    (DType::U32, Dtype::U32),
+    (DType::U64, Dtype::U64),
+    (DType::F16, Dtype::F16),
+    (DType::Bf16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+];
+
+/// Reads the `chosen` tensor; without a choice, the file's only one or the one called `input`.
+pub fn read(
+    source: &mut dyn Source,
+    size: u64,
+    chosen: Option<&str>,
+    input: &str,
+) -> Result<Tensor> {
+    let mut length = [0; 8];
+    source.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    ensure!(
+        length <= MAX_HEADER_BYTES,
+        "its header has {length} bytes, but the limit is {MAX_HEADER_BYTES}"
+    );
+    let data_size = size.checked_sub(8 + length).with_context(|| {
+        format!("it is truncated: it ends inside its header, after {size} bytes")
+    })?;
+    let mut header = vec![0; length as usize];
+    source.read_exact(&mut header)?;
+    let metadata: Metadata = serde_json::from_slice(&header).context("its header is damaged")?;
+    check_data_size(data_size, metadata.data_len() as u64, "its list of tensors")?;
+
+    let mut names = metadata.offset_keys();
+    names.sort_unstable();
+    let name = match (chosen, &names[..]) {
+        (_, []) => bail!("it holds no tensors"),
+        (Some(name), _) => name,
+        (None, [only]) => only,
+        (None, _) => input,
+    };
+    let names = names.iter().map(String::as_str);
+    let Some(info) = metadata.info(name) else {
+        bail!(
+            "it has no tensor called `{name}`{}\n  it has {}\nhelp: choose one with FILE.safetensors:NAME",
+            did_you_mean(&nearest(name, names.clone())),
+            quoted_list(names)
+        );
+    };
+    let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
+        bail!(
+            "its tensor `{name}` has the element type {}, which opdock lacks",
+            info.dtype
+        );
+    };
+    source.seek(SeekFrom::Start(8 + length + info.data_offsets.0 as u64))?;
+    read_elements(source, dtype, &info.shape, false)
+}
+
+/// Writes a file that holds one contiguous CPU tensor.
+pub fn write(writer: &mut dyn Write, name: &str, tensor: &TensorRef) -> Result<()> {
+    let dtype = tensor.dtype();
+    let &(_, stored) = TYPES
+        .iter()
+        .find(|&&(known, _)| known == dtype)
+        .with_context(|| format!("a .safetensors file cannot hold {dtype}"))?;
+    let mut bytes = tensor.as_bytes()?.to_vec();
+    if cfg!(target_endian = "big") {
+        bytes
+            .chunks_exact_mut(dtype.size())
+            .for_each(<[u8]>::reverse);
+    }
+    // The format keeps this one key for itself.
+    let name = if name == "__metadata__" {
+        "metadata"
+    } else {
+        name
+    };
+    let view = TensorView::new(stored, tensor.shape().to_vec(), &bytes)?;
+    Ok(writer.write_all(&safetensors::serialize([(name, view)], None)?)?)
+}

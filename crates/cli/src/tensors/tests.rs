@@ -1,0 +1,210 @@
+//! Files and literals, as bytes and text go in and tensors come out.
+
+use std::io::Cursor;
+
+use opdock_tensor::{DType, Tensor};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::literal::Literal;
+use super::summary::summarise;
+use super::{file, npy, safetensors};
+
+fn read(bytes: &[u8]) -> Result<Tensor, String> {
+    file::read_from(&mut Cursor::new(bytes), None, "x").map_err(|error| format!("{error:#}"))
+}
+
+fn npy_file(version: u8, descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header =
+        format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}  \n");
+    let length = (header.len() as u32).to_le_bytes();
+    let length = &length[..if version == 1 { 2 } else { 4 }];
+    [npy::MAGIC, &[version, 0], length, header.as_bytes(), data].concat()
+}
+
+fn safetensors_file(header: &str, data: &[u8]) -> Vec<u8> {
+    [
+        &(header.len() as u64).to_le_bytes(),
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
+}
+
+fn literal(text: &str, dtype: DType) -> Result<Tensor, String> {
+    let tensor = Literal::parse(text).and_then(|literal| literal.expect(text).to_tensor(dtype));
+    tensor.map_err(|error| error.to_string())
+}
+
+#[test]
+fn byte_order_axis_order_and_version_do_not_change_the_values() {
+    let data: Vec<u8> = [0i16, 3, 1, 4, 2, 5]
+        .iter()
+        .flat_map(|x| x.to_be_bytes())
+        .collect();
+    for (version, shape) in [(1, "(2, 1, 3)"), (2, "(2L, 1L, 3L)"), (3, "(2,1,3,)")] {
+        let tensor = read(&npy_file(version, "'>i2'", "True", shape, &data)).unwrap();
+        assert_eq!(tensor.shape(), [2, 1, 3]);
+        assert_eq!(tensor.as_slice::<i16>().unwrap(), [0, 1, 2, 3, 4, 5]);
+    }
+}
+
+#[test]
+fn every_element_type_survives_a_literal_both_formats_and_printing() {
+    for &dtype in DType::ALL {
+        for text in ["1", "[[],[]]", "[[0,1,1]]"] {
+            let tensor = literal(text, dtype).unwrap();
+            let mut files = vec![Vec::new()];
+            safetensors::write(&mut files[0], "y", &tensor).unwrap();
+            if dtype != DType::Bf16 {
+                files.push(Vec::new());
+                npy::write(&mut files[1], &tensor).unwrap();
+            }
+            for file in files {
+                let back = read(&file).unwrap();
+                assert_eq!((back.dtype(), back.shape()), (dtype, tensor.shape()));
+                assert_eq!(back.as_bytes(), tensor.as_bytes());
+            }
+        }
+        let printed = summarise(&literal("[0,1]", dtype).unwrap()).unwrap();
+        assert!(
+            ["[False  True]", "[0 1]", "[0. 1.]"].contains(&&printed[..]),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_is_no_tensor_is_refused_by_name() {
+    let plain = |descr, shape, data| npy_file(1, descr, "False", shape, data);
+    let two = r#"{"a":{"dtype":"U8","shape":[],"data_offsets":[0,1]},
+                  "xs":{"dtype":"U8","shape":[],"data_offsets":[1,2]}}"#;
+    let nested = "(".repeat(900) + &")".repeat(900);
+    for (bytes, message) in [
+        (vec![], "empty"),
+        (b"\x93NUM".to_vec(), "ends inside its header"),
+        (
+            b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(),
+            "ends inside its header",
+        ),
+        (npy_file(4, "'|u1'", "False", "()", &[0]), "version 4.0"),
+        (
+            plain("'<f4'", "(2,)", &[0; 7]),
+            "truncated: f32[2] needs 8 bytes of data, but there are 7",
+        ),
+        (plain("'<f4'", "(2,)", &[0; 11]), "3 bytes of trailing data"),
+        (plain("'<f4'", "(1000000000000,)", &[]), "truncated"),
+        (plain("'|u1'", "(4294967296, 4294967296)", &[]), "too large"),
+        (plain("'|u1'", "(-1,)", &[]), "-1 is not a size"),
+        (plain("'|u1'", &nested, &[]), "damaged"),
+        (plain("'|b1'", "()", &[2]), "neither 0 nor 1"),
+        (plain("'|O'", "(1,)", b"\x80\x04"), "pickled"),
+        (
+            plain("[('a', '<f4'), ('b', '|O')]", "(1,)", &[]),
+            "structured array with pickled",
+        ),
+        (plain("'<c8'", "()", &[0; 8]), "complex"),
+        (plain("'<U2'", "()", &[0; 8]), "strings"),
+        (plain("'<M8[ns]'", "()", &[0; 8]), "dates"),
+        (b"PK\x03\x04....".to_vec(), ".npz"),
+        (b"\x80\x04\x95".to_vec(), "pickle"),
+        (b"1,2,3\n".to_vec(), r#"starts with "1,2,3\n""#),
+        (safetensors_file(two, &[0]), "truncated"),
+        (safetensors_file(two, &[0; 2]), "no tensor called `x`"),
+        (safetensors_file("{}", &[]), "no tensors"),
+        (safetensors_file("{]", &[]), "damaged"),
+        (
+            safetensors_file(
+                r#"{"x":{"dtype":"F8_E5M2","shape":[],"data_offsets":[0,1]}}"#,
+                &[0],
+            ),
+            "F8_E5M2",
+        ),
+    ] {
+        let error = read(&bytes).expect_err(message);
+        assert!(error.contains(message), "{message}: {error}");
+    }
+}
+
+#[test]
+fn a_literal_that_does_not_fit_is_refused_and_not_converted() {
+    for (text, dtype, message) in [
+        ("[1.5]", DType::I64, "1.5 is a float, not i64"),
+        ("[true]", DType::F32, "true is a bool, not f32"),
+        ("[256]", DType::U8, "256 is out of range for u8"),
+        ("-1", DType::U64, "-1 is out of range for u64"),
+        ("2", DType::Bool, "2 is out of range for bool"),
+        ("16777217", DType::F32, "no exact value in f32"),
+        ("70000", DType::F16, "out of range for f16"),
+        ("1e39", DType::F32, "out of range for f32"),
+        ("1e-60", DType::F32, "out of range for f32"),
+        ("1e999", DType::F64, "out of range"),
+        ("[[1,2],[3]]", DType::F32, "ragged"),
+        ("[1,[2]]", DType::F32, "ragged"),
+        ("[1 2]", DType::F32, "needs `,` or `]` before `2`"),
+        ("[1,,2]", DType::F32, "has `,` where"),
+        ("[é]", DType::F32, "has `é` where"),
+        ("[[1,", DType::F32, "closing `]`"),
+        ("[1]]", DType::F32, "follows"),
+        (&"[".repeat(100_000), DType::F32, "more than 32 dimensions"),
+    ] {
+        let error = literal(text, dtype).expect_err(message);
+        assert!(error.contains(message), "{message}: {error}");
+    }
+}
+
+#[test]
+fn a_path_is_not_taken_for_a_literal() {
+    for path in [
+        "x.npy",
+        "./3",
+        "[1].npy",
+        "f32:x.npy",
+        "C:\\x",
+        "[a].safetensors:w",
+    ] {
+        assert!(Literal::parse(path).unwrap().is_none(), "{path}");
+    }
+}
+
+#[test]
+fn a_large_tensor_is_shown_by_its_edges() {
+    let tensor = Tensor::new(
+        (0..2000).map(|x| x as f32 / 2.0 + 1.0).collect(),
+        &[2, 1000],
+    )
+    .unwrap();
+    let expected = "[[1.0000e+00 1.5000e+00 2.0000e+00 ... 4.9950e+02 5.0000e+02 5.0050e+02]\n \
+                    [5.0100e+02 5.0150e+02 5.0200e+02 ... 9.9950e+02 1.0000e+03 1.0005e+03]]";
+    assert_eq!(summarise(&tensor).unwrap(), expected);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_read_within_its_size(
+        is_npy: bool,
+        edits in proptest::collection::vec((any::<Index>(), prop_oneof![any::<u8>(), 32..127u8]), 1..3),
+        cut: Index,
+    ) {
+        let mut bytes = if is_npy {
+            npy_file(2, "'>f2'", "True", "(2, 3)", &[7; 12])
+        } else {
+            safetensors_file(r#"{"x":{"dtype":"I16","shape":[2,3],"data_offsets":[0,12]}}"#, &[7; 12])
+        };
+        prop_assert!(read(&bytes[..cut.index(bytes.len())]).is_err());
+        for (at, byte) in edits {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        if let Ok(tensor) = read(&bytes) {
+            prop_assert!(tensor.byte_len() < bytes.len());
+        }
+    }
+}

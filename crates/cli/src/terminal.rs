@@ -1,0 +1,86 @@
+//! Everything that the program prints goes through here.
+//!
+//! Much of it comes from files, so control characters are escaped on the way out. A reader that
+//! closes its pipe early has had all it wanted, and changes neither the work nor the exit status.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+pub use opdock_dynlib::escape;
+
+/// Prints a result and a newline to stdout. Newlines in `text` stay, so pass a name that must
+/// keep to one line through [`escape`] first.
+pub fn print(text: impl Display) -> Result<()> {
+    write_stdout(&escape_lines(&text.to_string()))
+}
+
+/// Prints a JSON document to stdout.
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    let mut text = String::new();
+    // JSON allows DEL, the C1 controls and the marks that reverse text to stand raw in a string.
+    for c in format!("{value:#}").chars() {
+        if c >= '\x7f' && escape(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                text.push_str(&format!("\\u{unit:04x}"));
+            }
+        } else {
+            text.push(c);
+        }
+    }
+    text.push('\n');
+    write_stdout(&text)
+}
+
+/// Prints anything that is not a result, and a newline, to stderr.
+pub fn note(text: impl Display) {
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(escape_lines(&text.to_string()).as_bytes());
+}
+
+/// Prints an error and its causes.
+pub fn report(error: &anyhow::Error) {
+    let mut text = String::from("error");
+    for cause in error.chain() {
+        // opdock's errors already print their source.
+        let cause = cause.to_string();
+        if !text["error".len()..].contains(cause.lines().next().unwrap_or_default()) {
+            text.extend([": ", &cause]);
+        }
+    }
+    note(text);
+}
+
+/// Prints clap's help, version or complaint, and gives the status to exit with.
+pub fn report_usage(error: &clap::Error) -> ExitCode {
+    if error.use_stderr() {
+        note(error.render());
+        return ExitCode::from(2);
+    }
+    match print(error.render()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes bytes to stdout as they are.
+pub fn write_stdout(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(bytes.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to stdout"),
+    }
+}
+
+fn escape_lines(text: &str) -> String {
+    text.split_terminator('\n')
+        .flat_map(|line| [escape(line), "\n".into()])
+        .collect()
+}

@@ -1,0 +1,34 @@
+//! Phrases that several messages share.
+
+use crate::terminal::escape;
+
+/// The most names that a message lists.
+const LISTED: usize = 20;
+
+/// Such as `` `a`, `b` and 3 more ``, or `none`.
+pub fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names
+        .by_ref()
+        .take(LISTED)
+        .map(|name| format!("`{}`", escape(name)))
+        .collect();
+    match names.count() {
+        _ if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The end of a message that offers `near`, or nothing if it is empty.
+pub fn did_you_mean(near: &[&str]) -> String {
+    let near: Vec<_> = near
+        .iter()
+        .map(|name| format!("`{}`", escape(name)))
+        .collect();
+    if near.is_empty() {
+        String::new()
+    } else {
+        format!("; did you mean {}?", near.join(" or "))
+    }
+}
