@@ -1,0 +1,3 @@
+//! The `opdock` binary, as a user runs it.
+
+mod driver;
