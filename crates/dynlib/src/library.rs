@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Action, Error};
-use crate::format::Binary;
-use crate::system::Handle;
-use crate::{Cause, LoadOptions, Warning};
+use crate::file_id::Stamp;
+use crate::system::{self, Handle};
+use crate::tree::Tree;
+use crate::trial::{self, Verdict};
+use crate::{Cause, LoadFlags, LoadOptions, Warning, check, explain, history};
 
 /// A loaded shared library. Clones share one handle.
 #[derive(Debug, Clone)]
@@ -19,6 +21,7 @@ struct Loaded {
     handle: Handle,
     path: PathBuf,
     warnings: Vec<Warning>,
+    trial_reply: Option<Vec<u8>>,
 }
 
 impl Library {
@@ -39,21 +42,98 @@ impl Library {
     /// As [`open`](Self::open), with flags or a trial.
     ///
     /// # Safety
-    /// As for [`open`](Self::open). With [`UNLOAD`](crate::LoadFlags::UNLOAD), nothing may
+    /// As for [`open`](Self::open). With [`UNLOAD`](LoadFlags::UNLOAD), nothing may
     /// refer to the library's code or data once the last clone is dropped.
     pub unsafe fn open_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let fail = |cause| Error::new(Action::Load, path, cause);
-        Binary::open_native(path).map_err(fail)?;
-        let absolute = std::path::absolute(path).map_err(|_| fail(Cause::NotFound))?;
+        let asked = path.as_ref();
+        let path = check::locate(asked)?;
+        let flags = options.flags;
+        // The loader answers a path that it has loaded without looking at the file.
+        let earlier = history::stamp(&path).filter(|_| system::is_still_loaded(&path));
+        if let Some(stamp) = earlier
+            .clone()
+            .filter(|_| options.trial.is_none() || options.task.is_none())
+        {
+            // SAFETY: the caller trusts the library.
+            return unsafe { Self::reopen(asked, path, stamp, flags) };
+        }
+
+        let mut tree = check::walk(asked, path.clone())?;
+        let mut trial_reply = None;
+        if let Some(trial) = options.trial.as_ref().filter(|_| !trial::is_worker()) {
+            match trial.try_tree(&tree, flags, options.task.clone())? {
+                Verdict::Passed(reply) => trial_reply = options.task.is_some().then_some(reply),
+                // This program may export symbols that the trial program does not.
+                Verdict::Refused(loader_message) => {
+                    tree.warnings.push(Warning::NotTried { loader_message })
+                }
+            }
+        }
         // SAFETY: the caller trusts the library.
-        let handle = unsafe { Handle::open(&absolute, options.flags) }
-            .map_err(|message| fail(Cause::Refused).with_loader_message(&message))?;
+        let handle = unsafe { Handle::open(&path, flags) }
+            .map_err(|message| explain::explain(&tree, &message))?;
+        let Tree {
+            mut nodes,
+            mut warnings,
+            ..
+        } = tree;
+        warnings.extend(
+            earlier
+                .as_ref()
+                .and_then(|stamp| changed_on_disk(&path, stamp)),
+        );
+        history::record(&path, earlier.unwrap_or(nodes.swap_remove(0).stamp), flags);
         Ok(Self(Arc::new(Loaded {
             handle,
-            path: absolute,
-            warnings: Vec::new(),
+            path,
+            warnings,
+            trial_reply,
         })))
+    }
+
+    /// Takes another handle to a library that is loaded, whatever has become of its file.
+    ///
+    /// # Safety
+    /// As for [`open_with`](Self::open_with).
+    unsafe fn reopen(
+        asked: &Path,
+        path: PathBuf,
+        stamp: Stamp,
+        flags: LoadFlags,
+    ) -> Result<Self, Error> {
+        // SAFETY: the caller trusts the library.
+        let handle = unsafe { Handle::open(&path, flags) }.map_err(|message| {
+            Error::new(Action::Load, asked, Cause::Refused).with_loader_message(&message)
+        })?;
+        let warnings = changed_on_disk(&path, &stamp).into_iter().collect();
+        history::record(&path, stamp, flags);
+        Ok(Self(Arc::new(Loaded {
+            handle,
+            path,
+            warnings,
+            trial_reply: None,
+        })))
+    }
+
+    /// Loads for a trial, whose caller has made the checks. The error is the loader's text.
+    ///
+    /// # Safety
+    /// As for [`open`](Self::open).
+    #[cfg(unix)]
+    pub(crate) unsafe fn open_unchecked(path: PathBuf, flags: LoadFlags) -> Result<Self, String> {
+        // SAFETY: the caller trusts the library.
+        let handle = unsafe { Handle::open(&path, flags - LoadFlags::UNLOAD) }?;
+        Ok(Self(Arc::new(Loaded {
+            handle,
+            path,
+            warnings: Vec::new(),
+            trial_reply: None,
+        })))
+    }
+
+    /// The reply of the [task](LoadOptions::trial_task) that ran in its trial.
+    pub fn trial_reply(&self) -> Option<&[u8]> {
+        self.0.trial_reply.as_deref()
     }
 
     /// The absolute path that it was loaded by.
@@ -77,7 +157,7 @@ impl Library {
     ///
     /// # Safety
     /// `T` must be the function's true type, or a pointer to the variable's. If the library
-    /// was loaded with [`UNLOAD`](crate::LoadFlags::UNLOAD), the value must not outlive it.
+    /// was loaded with [`UNLOAD`](LoadFlags::UNLOAD), the value must not outlive it.
     pub unsafe fn get<T: Copy>(&self, name: &str) -> Result<T, Error> {
         const {
             assert!(
@@ -100,8 +180,16 @@ impl Library {
             self.path(),
             Cause::MissingSymbol {
                 symbol: name.to_owned(),
-                near: None,
+                near: explain::near_export(name, self.path()),
             },
         )
     }
+}
+
+fn changed_on_disk(path: &Path, loaded: &Stamp) -> Option<Warning> {
+    let now = Stamp::of(path);
+    (now.as_ref() != Some(loaded)).then(|| Warning::ChangedOnDisk {
+        path: path.to_owned(),
+        in_place: now.is_some_and(|now| now.id == loaded.id),
+    })
 }

@@ -1,5 +1,7 @@
 //! How one library is loaded.
 
+use crate::Trial;
+
 bitflags::bitflags! {
     /// Departures from the default, which is `RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE`.
     ///
@@ -24,6 +26,8 @@ bitflags::bitflags! {
 #[derive(Debug, Clone, Default)]
 pub struct LoadOptions {
     pub(crate) flags: LoadFlags,
+    pub(crate) trial: Option<Trial>,
+    pub(crate) task: Option<(String, Vec<u8>)>,
 }
 
 impl LoadOptions {
@@ -36,6 +40,25 @@ impl LoadOptions {
     #[must_use]
     pub fn flags(mut self, flags: LoadFlags) -> Self {
         self.flags = flags;
+        self
+    }
+
+    /// Loads the library in a child process first, and here only if it survives that.
+    ///
+    /// Its constructors then run twice, once in each process. The child first loads the
+    /// libraries that were opened here with [`LoadFlags::GLOBAL`].
+    #[must_use]
+    pub fn trial(mut self, trial: Trial) -> Self {
+        self.trial = Some(trial);
+        self
+    }
+
+    /// Has the [trial](Self::trial), if there is one, also run this task with the library.
+    ///
+    /// The load fails if the task does. Its reply is [`Library::trial_reply`](crate::Library::trial_reply).
+    #[must_use]
+    pub fn trial_task(mut self, name: impl Into<String>, payload: impl Into<Vec<u8>>) -> Self {
+        self.task = Some((name.into(), payload.into()));
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::{Content, Platform};
+use crate::{Content, Platform, TrialError};
 
 /// Why a library cannot be used.
 ///
@@ -154,6 +154,8 @@ pub enum Cause {
         /// The address space that it needs, in bytes.
         size: u64,
     },
+    /// It did not pass its trial in a child process.
+    Trial(TrialError),
     /// The system loader refused it for a reason that only
     /// [its own text](crate::Error::loader_message) gives.
     Refused,
@@ -189,6 +191,15 @@ pub enum Place {
     Folder(PathBuf),
     /// The system library cache, `/etc/ld.so.cache`.
     Cache,
+}
+
+impl Place {
+    pub(crate) fn folder(&self) -> Option<&std::path::Path> {
+        match self {
+            Self::Folder(dir) => Some(dir),
+            Self::Cache => None,
+        }
+    }
 }
 
 /// A symbol that resembles one that is missing.

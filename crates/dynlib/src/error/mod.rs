@@ -106,6 +106,14 @@ impl Error {
             && matches!(self.cause(), Cause::NotFound | Cause::NotInstalled { .. })
     }
 
+    /// What went wrong in the trial, if that is the cause.
+    pub fn trial(&self) -> Option<&crate::TrialError> {
+        match self.cause() {
+            Cause::Trial(error) => Some(error),
+            _ => None,
+        }
+    }
+
     /// What failed and why, on one line.
     pub fn summary(&self) -> String {
         escape(&format!(

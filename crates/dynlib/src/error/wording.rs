@@ -128,6 +128,7 @@ fn predicate(cause: &Cause) -> String {
         Cause::CannotMap { size } => {
             format!("could not be mapped into memory, where it needs {size} bytes")
         }
+        Cause::Trial(error) => error.predicate(),
         Cause::Refused => "was refused by the system loader".into(),
         Cause::MissingSymbol { symbol, .. } => format!("does not export the symbol {symbol}"),
     }
@@ -163,6 +164,7 @@ pub(super) fn details(error: &Error) -> Vec<String> {
         }
         Cause::MissingSymbol { near, .. } => lines.extend(near.as_ref().map(near_detail)),
         Cause::CxxAbiMismatch { symbol, .. } => lines.push(format!("undefined symbol: {symbol}")),
+        Cause::Trial(error) => lines.extend(error.details()),
         _ => {}
     }
     lines.extend(
@@ -318,6 +320,7 @@ pub(super) fn help(error: &Error) -> String {
         Cause::CannotMap { .. } => {
             "check the memory limit (`ulimit -v`), and the SELinux or AppArmor log".into()
         }
+        Cause::Trial(error) => error.help().into(),
         Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),
         Cause::MissingSymbol { near: Some(_), .. } => {
             "declare it extern \"C\", and in Rust also #[unsafe(no_mangle)]".into()

@@ -4,6 +4,7 @@ mod dynamic;
 mod elf;
 mod foreign;
 mod source;
+mod symbols;
 
 use std::path::Path;
 

@@ -1,0 +1,57 @@
+//! The checks that need no code to be run.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Action, Error};
+use crate::search::{self, Outcome, Searcher};
+use crate::tree::{Loaded, Tree};
+use crate::{Cause, FailedSearch, Warning, explain, system};
+
+/// Checks a library and its dependencies without running any of their code.
+///
+/// An error means that a load in this process would fail or crash. Success does not promise
+/// the opposite: undefined symbols and faulty constructors show only in a load or a
+/// [`Trial`](crate::Trial). [`Library::open`](crate::Library::open) makes its own checks.
+pub fn check(path: impl AsRef<Path>) -> Result<Vec<Warning>, Error> {
+    let asked = path.as_ref();
+    let tree = walk(asked, locate(asked)?)?;
+    tree.missing()
+        .or_else(|| explain::missing_version(&tree))
+        .map_or(Ok(tree.warnings), Err)
+}
+
+/// Refuses only what the loader might not survive. It gives a clean error for the rest, and
+/// knows better than any model of it.
+pub(crate) fn walk(asked: &Path, path: PathBuf) -> Result<Tree, Error> {
+    let tree = Tree::walk(asked, path, Loaded::Reuse)?;
+    tree.broken().map_or(Ok(tree), Err)
+}
+
+/// The absolute path for a path, or for a bare name.
+pub(crate) fn locate(asked: &Path) -> Result<PathBuf, Error> {
+    let fail = |cause| Error::new(Action::Load, asked, cause);
+    if asked.is_absolute() {
+        return Ok(asked.to_owned());
+    }
+    if !matches!(asked.components().next(), Some(Component::Normal(name)) if name == asked.as_os_str())
+    {
+        return std::path::absolute(asked).map_err(|_| fail(Cause::NotFound));
+    }
+    let name = asked.as_os_str();
+    if let Some(path) = system::loaded_as(name).filter(|path| path.is_absolute()) {
+        return Ok(path);
+    }
+    let mut searcher = Searcher::default();
+    let mut search = match searcher.find(name, &search::program_route()) {
+        Outcome::Found(path, Ok(_)) => return Ok(path),
+        Outcome::Found(path, Err(cause)) => return Err(Error::new(Action::Load, &path, cause)),
+        Outcome::Missing(search) => search,
+        Outcome::Unsure => FailedSearch::default(),
+    };
+    searcher.add_leads(name, &mut search, crate::find::usual_homes());
+    let here = Path::new(".").join(name);
+    if here.exists() {
+        search.out_of_reach.insert(0, here);
+    }
+    Err(fail(Cause::NotInstalled { search }))
+}

@@ -1,0 +1,335 @@
+//! Walks a library's dependencies in the loader's order, without running any code.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Action, Error};
+use crate::file_id::Stamp;
+use crate::format::{Binary, Dynamic};
+use crate::search::{self, Outcome, Searcher};
+use crate::system::{self, SearchDir};
+use crate::{Cause, FailedSearch, FileId, Warning};
+
+/// The most dependency names, and the most run path entries, that are followed. The loader
+/// alone deals with the rest.
+const LIMIT: usize = 1024;
+
+/// A library and every dependency that loading it would map. Node 0 is the library.
+pub(crate) struct Tree {
+    /// The path as the caller gave it.
+    asked: PathBuf,
+    pub nodes: Vec<Node>,
+    pub edges: Vec<Edge>,
+    pub warnings: Vec<Warning>,
+    searcher: Searcher,
+}
+
+pub(crate) struct Node {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    /// The node that needed it first.
+    pub parent: Option<usize>,
+    pub dynamic: Dynamic,
+    rpath: Vec<SearchDir>,
+    runpath: Option<Vec<SearchDir>>,
+}
+
+/// The first request for a name. Later ones get the same answer.
+pub(crate) struct Edge {
+    pub from: usize,
+    pub name: OsString,
+    pub target: Target,
+}
+
+pub(crate) enum Target {
+    Node(usize),
+    Loaded(PathBuf),
+    Broken(PathBuf, Cause),
+    Missing(FailedSearch),
+    Unsure,
+}
+
+/// Whether libraries that this process has loaded satisfy dependencies, as they do in a load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loaded {
+    Reuse,
+    Ignore,
+}
+
+impl Tree {
+    /// Fails if the library itself is unsound. Faults in dependencies are left in the edges.
+    pub fn walk(asked: &Path, path: PathBuf, loaded: Loaded) -> Result<Self, Error> {
+        let mut tree = Self {
+            asked: asked.to_owned(),
+            nodes: Vec::new(),
+            edges: Vec::new(),
+            warnings: Vec::new(),
+            searcher: Searcher::default(),
+        };
+        Binary::open_native(&path)
+            .and_then(|binary| tree.add(path, &binary, None))
+            .map_err(|cause| Error::new(Action::Load, asked, cause))?;
+        let mut answered = HashSet::new();
+        let mut from = 0;
+        while let Some(node) = tree.nodes.get(from).filter(|_| system::SEARCH_IS_KNOWN) {
+            let required = node.dynamic.needed.iter().map(|name| (name.clone(), true));
+            let names: Vec<_> = required
+                .chain(
+                    node.dynamic
+                        .optional
+                        .iter()
+                        .map(|name| (name.clone(), false)),
+                )
+                .collect();
+            for (name, required) in names {
+                if answered.contains(&name) || answered.len() >= LIMIT {
+                    continue;
+                }
+                let target = tree.resolve(from, &name, loaded);
+                if required || !matches!(target, Target::Missing(_) | Target::Broken(..)) {
+                    answered.insert(name.clone());
+                    tree.edges.push(Edge { from, name, target });
+                }
+            }
+            from += 1;
+        }
+        Ok(tree)
+    }
+
+    fn add(
+        &mut self,
+        path: PathBuf,
+        binary: &Binary,
+        parent: Option<usize>,
+    ) -> Result<usize, Cause> {
+        let mut dynamic = Dynamic::default();
+        if let Binary::Elf(elf) = binary {
+            dynamic = elf.dynamic()?;
+            if dynamic.forbids_dlopen {
+                return Err(Cause::NotOpenable);
+            }
+            if elf.declared_size() > elf.source.size() {
+                self.warnings
+                    .push(Warning::TruncatedTail { path: path.clone() });
+            }
+            if elf.wants_executable_stack() {
+                self.warnings
+                    .push(Warning::ExecutableStack { path: path.clone() });
+            }
+        }
+        // $ORIGIN is the folder of the path as it was found, not of a link's target.
+        let split = |list: &OsString| {
+            let mut dirs = SearchDir::split(list, path.parent().unwrap_or(&path));
+            if dirs.len() > LIMIT {
+                dirs.splice(LIMIT.., [SearchDir::Unknown]);
+            }
+            dirs
+        };
+        let (rpath, runpath) = (
+            dynamic.rpath.as_ref().map(split).unwrap_or_default(),
+            dynamic.runpath.as_ref().map(split),
+        );
+        self.nodes.push(Node {
+            path,
+            stamp: binary.source().stamp.clone(),
+            parent,
+            dynamic,
+            rpath,
+            runpath,
+        });
+        Ok(self.nodes.len() - 1)
+    }
+
+    fn resolve(&mut self, from: usize, name: &OsStr, loaded: Loaded) -> Target {
+        if let Some(used) = (loaded == Loaded::Reuse)
+            .then(|| system::loaded_as(name))
+            .flatten()
+        {
+            self.warn_if_shadowed(from, name, &used);
+            return Target::Loaded(used);
+        }
+        if let Some(index) = self
+            .nodes
+            .iter()
+            .position(|node| node.dynamic.soname.as_deref() == Some(name))
+        {
+            return Target::Node(index);
+        }
+        let node = &self.nodes[from];
+        let outcome = if name.as_encoded_bytes().contains(&b'/') {
+            match SearchDir::expand(name.into(), node.path.parent().unwrap_or(&node.path)) {
+                SearchDir::Unknown => Outcome::Unsure,
+                SearchDir::Known(path) => match Binary::open_native(&path) {
+                    Err(Cause::NotFound) => Outcome::Missing(FailedSearch::default()),
+                    result => Outcome::Found(path, result),
+                },
+            }
+        } else {
+            let rpaths = lineage(&self.nodes, from).flat_map(|node| &node.rpath);
+            self.searcher.find(
+                name,
+                &search::route(
+                    rpaths,
+                    node.runpath.as_deref(),
+                    !node.dynamic.skips_system_folders,
+                ),
+            )
+        };
+        match outcome {
+            Outcome::Missing(failed) => Target::Missing(failed),
+            Outcome::Unsure => Target::Unsure,
+            Outcome::Found(path, result) => {
+                let index = result.and_then(|binary| {
+                    match self
+                        .nodes
+                        .iter()
+                        .position(|node| node.stamp.id == binary.source().stamp.id)
+                    {
+                        Some(index) => Ok(index),
+                        None => self.add(path.clone(), &binary, Some(from)),
+                    }
+                });
+                index.map_or_else(|cause| Target::Broken(path, cause), Target::Node)
+            }
+        }
+    }
+
+    /// Warns if a library's own run path has another file of a name that is already loaded.
+    fn warn_if_shadowed(&mut self, from: usize, name: &OsStr, used: &Path) {
+        let node = &self.nodes[from];
+        let inherited = lineage(&self.nodes, from)
+            .flat_map(|node| &node.rpath)
+            .filter(|_| node.runpath.is_none());
+        let mut shipped = inherited
+            .chain(node.runpath.iter().flatten())
+            .filter_map(SearchDir::known)
+            .map(|dir| dir.join(name));
+        let Some((own, ignored)) = shipped.find_map(|path| Some((Stamp::of(&path)?, path))) else {
+            return;
+        };
+        if FileId::of(used).ok() != Some(own.id) && Binary::open_native(&ignored).is_ok() {
+            self.warnings.push(Warning::SonameTaken {
+                name: name.to_string_lossy().into_owned(),
+                used: used.to_owned(),
+                ignored,
+            });
+        }
+    }
+
+    /// An error about one node.
+    pub fn blame(&self, node: usize, cause: Cause) -> Error {
+        Error::new(Action::Load, &self.asked, cause).in_dependency(self.chain(node))
+    }
+
+    /// The dependencies from the library down to a node.
+    pub fn chain(&self, node: usize) -> Vec<PathBuf> {
+        let mut chain: Vec<_> = lineage(&self.nodes, node)
+            .map(|node| node.path.clone())
+            .collect();
+        chain.pop();
+        chain.reverse();
+        chain
+    }
+
+    /// The file that answers a dependency name.
+    pub fn provider(&self, name: &OsStr) -> Option<&Path> {
+        match &self.edges.iter().find(|edge| edge.name == name)?.target {
+            Target::Node(index) => Some(&self.nodes[*index].path),
+            Target::Loaded(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The first dependency that is present but unsound. The loader may not survive it.
+    pub fn broken(&self) -> Option<Error> {
+        self.edges.iter().find_map(|edge| {
+            let Target::Broken(path, cause) = &edge.target else {
+                return None;
+            };
+            let mut chain = self.chain(edge.from);
+            chain.push(path.clone());
+            Some(self.other_libc().unwrap_or_else(|| {
+                Error::new(Action::Load, &self.asked, cause.clone()).in_dependency(chain)
+            }))
+        })
+    }
+
+    /// The first dependency that was not found.
+    pub fn missing(&self) -> Option<Error> {
+        let edge = self
+            .edges
+            .iter()
+            .find(|edge| matches!(edge.target, Target::Missing(_)))?;
+        Some(self.other_libc().unwrap_or_else(|| self.not_found(edge)))
+    }
+
+    pub fn not_found(&self, edge: &Edge) -> Error {
+        let mut search = match &edge.target {
+            Target::Missing(search) => search.clone(),
+            _ => FailedSearch::default(),
+        };
+        let homes = lineage(&self.nodes, edge.from).filter_map(|node| node.path.parent());
+        let nearby = homes
+            .flat_map(|dir| {
+                [
+                    Some(dir.to_owned()),
+                    Some(dir.join("lib")),
+                    dir.parent().map(|up| up.join("lib")),
+                ]
+            })
+            .flatten();
+        let file_name = Path::new(&edge.name).file_name().unwrap_or(&edge.name);
+        self.searcher.add_leads(
+            file_name,
+            &mut search,
+            nearby.chain(crate::find::usual_homes()),
+        );
+        self.blame(
+            edge.from,
+            Cause::MissingDependency {
+                name: edge.name.to_string_lossy().into_owned(),
+                search,
+            },
+        )
+    }
+
+    /// A failed dependency that gives away a build for another C library.
+    fn other_libc(&self) -> Option<Error> {
+        self.edges
+            .iter()
+            .filter(|edge| matches!(edge.target, Target::Missing(_) | Target::Broken(..)))
+            .find_map(|edge| {
+                let needs = edge.name.to_str()?;
+                let found = match needs {
+                    _ if needs.starts_with("libc.musl-") || needs.starts_with("ld-musl-") => {
+                        "musl (as on Alpine Linux)"
+                    }
+                    "liblog.so" | "libandroid.so"
+                        if self.nodes[edge.from]
+                            .dynamic
+                            .needed
+                            .iter()
+                            .any(|name| name == "libc.so") =>
+                    {
+                        "Android"
+                    }
+                    "libc.so" => "musl or Android",
+                    "libc.so.7" => "FreeBSD",
+                    _ => return None,
+                };
+                Some(self.blame(
+                    edge.from,
+                    Cause::WrongLibc {
+                        found,
+                        needs: needs.to_owned(),
+                    },
+                ))
+            })
+    }
+}
+
+/// A node, the one that needed it, and so on up to the library.
+fn lineage(nodes: &[Node], start: usize) -> impl Iterator<Item = &Node> {
+    std::iter::successors(nodes.get(start), |node| nodes.get(node.parent?))
+}

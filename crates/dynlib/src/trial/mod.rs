@@ -1,0 +1,251 @@
+//! Runs untested code in a child process first.
+//!
+//! Three processes take part. The caller starts the trial program as a supervisor, and that
+//! starts itself again as the worker, which runs the foreign code. The supervisor keeps the
+//! deadline, notices if the caller dies, and ends whatever the worker left running.
+
+#[cfg(unix)]
+mod caller;
+mod error;
+#[cfg(unix)]
+mod process;
+#[cfg(unix)]
+mod supervisor;
+#[cfg(unix)]
+mod wire;
+#[cfg(unix)]
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use error::{Stage, TrialError};
+
+use crate::tree::{Target, Tree};
+use crate::{Cause, Error, Library, LoadFlags, Warning, check, explain, history};
+
+/// Whether this program has called the hook, and so can be its own trial program.
+static HOOKED: AtomicBool = AtomicBool::new(false);
+/// Whether this process is the worker of a trial.
+static IS_WORKER: AtomicBool = AtomicBool::new(false);
+
+/// Lets this program serve as a trial program. Call it at the top of `main`.
+///
+/// It returns at once, unless a [`Trial`] started the process. Then it never returns.
+pub fn trial_main() {
+    trial_main_with(|_| None);
+}
+
+/// As [`trial_main`], with a handler for [tasks](Trial::run).
+///
+/// The handler returns its reply or its error, or `None` for a task that it does not know.
+/// Loads within it skip their own trials.
+pub fn trial_main_with(
+    handler: impl FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send + 'static,
+) {
+    HOOKED.store(true, Ordering::Relaxed);
+    #[cfg(unix)]
+    if std::env::var_os(wire::MARKER).is_some() {
+        match std::env::args_os().nth(1) {
+            Some(role) if role == wire::SUPERVISOR => supervisor::main(),
+            Some(role) if role == wire::WORKER => {
+                IS_WORKER.store(true, Ordering::Relaxed);
+                worker::main(Box::new(handler))
+            }
+            _ => {}
+        }
+    }
+    #[cfg(not(unix))]
+    drop(handler);
+}
+
+pub(crate) fn is_worker() -> bool {
+    IS_WORKER.load(Ordering::Relaxed)
+}
+
+/// Work for the handler of [`trial_main_with`].
+#[derive(Debug)]
+pub struct Task {
+    name: String,
+    payload: Vec<u8>,
+    library: Option<Library>,
+}
+
+impl Task {
+    /// The name that the caller gave.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The bytes that the caller gave.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The library that was loaded for it, unless it came from [`Trial::run`].
+    pub fn library(&self) -> Option<&Library> {
+        self.library.as_ref()
+    }
+}
+
+/// Tries a load or a task in a child process, where a crash, an exit or a hang does no harm.
+///
+/// No result is remembered, and every process that the child starts is ended with it. A
+/// payload and a reply may each have up to 16 MiB. Trials need Unix.
+///
+/// ```no_run
+/// use opdock_dynlib::{Library, LoadOptions, Trial};
+///
+/// fn main() -> Result<(), opdock_dynlib::Error> {
+///     opdock_dynlib::trial_main();
+///     let options = LoadOptions::new().trial(Trial::this_program());
+///     // SAFETY: the library is one of our own.
+///     let library = unsafe { Library::open_with("plugins/libfused.so", &options) }?;
+///     Ok(())
+/// }
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Trial {
+    program: Option<PathBuf>,
+    timeout: Duration,
+}
+
+/// What the worker is to do.
+#[derive(Debug, Default)]
+#[cfg_attr(not(unix), expect(dead_code, reason = "trials need Unix"))]
+struct Request {
+    /// Loaded first, to make the worker like the caller.
+    preload: Vec<(PathBuf, LoadFlags)>,
+    library: Option<(PathBuf, LoadFlags)>,
+    task: Option<(String, Vec<u8>)>,
+}
+
+/// How a trial ended, if nothing went wrong with the child.
+#[cfg_attr(not(unix), expect(dead_code, reason = "trials need Unix"))]
+pub(crate) enum Verdict {
+    Passed(Vec<u8>),
+    /// The system loader refused the library, with this text.
+    Refused(String),
+}
+
+impl Trial {
+    /// The deadline unless another is set.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+    /// Trials in a copy of this program, which must have called [`trial_main`].
+    pub fn this_program() -> Self {
+        Self {
+            program: None,
+            timeout: Self::DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Trials in another program that calls [`trial_main`], such as the `opdock` binary.
+    pub fn program(path: impl Into<PathBuf>) -> Self {
+        Self {
+            program: Some(path.into()),
+            timeout: Self::DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Sets the deadline, for the load and the task together.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Runs a task of the trial program's [handler](trial_main_with), and returns its reply.
+    pub fn run(&self, task: &str, payload: &[u8]) -> Result<Vec<u8>, TrialError> {
+        match self.send(&Request {
+            task: Some((task.to_owned(), payload.to_vec())),
+            ..Request::default()
+        })? {
+            Verdict::Passed(reply) => Ok(reply),
+            Verdict::Refused(message) => Err(TrialError::Unavailable { message }),
+        }
+    }
+
+    /// Checks a library and loads it in the child only.
+    ///
+    /// # Safety
+    /// As for [`Library::open`]: the child has the same rights, and is no sandbox.
+    #[expect(unsafe_code, reason = "loading a library runs foreign code")]
+    pub unsafe fn load(
+        &self,
+        path: impl AsRef<Path>,
+        flags: LoadFlags,
+    ) -> Result<Vec<Warning>, Error> {
+        self.load_only_there(path.as_ref(), flags, None)
+            .map(|(warnings, _)| warnings)
+    }
+
+    /// As [`load`](Self::load), and then runs a task with the library and returns its reply.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    #[expect(unsafe_code, reason = "loading a library runs foreign code")]
+    pub unsafe fn load_and_run(
+        &self,
+        path: impl AsRef<Path>,
+        flags: LoadFlags,
+        task: &str,
+        payload: &[u8],
+    ) -> Result<Vec<u8>, Error> {
+        self.load_only_there(
+            path.as_ref(),
+            flags,
+            Some((task.to_owned(), payload.to_vec())),
+        )
+        .map(|(_, reply)| reply)
+    }
+
+    fn load_only_there(
+        &self,
+        asked: &Path,
+        flags: LoadFlags,
+        task: Option<(String, Vec<u8>)>,
+    ) -> Result<(Vec<Warning>, Vec<u8>), Error> {
+        let tree = check::walk(asked, check::locate(asked)?)?;
+        match self.try_tree(&tree, flags, task)? {
+            Verdict::Passed(reply) => Ok((tree.warnings, reply)),
+            Verdict::Refused(message) => Err(explain::explain(&tree, &message)),
+        }
+    }
+
+    pub(crate) fn try_tree(
+        &self,
+        tree: &Tree,
+        flags: LoadFlags,
+        task: Option<(String, Vec<u8>)>,
+    ) -> Result<Verdict, Error> {
+        let mut preload: Vec<_> = history::globals()
+            .into_iter()
+            .map(|path| (path, LoadFlags::GLOBAL | LoadFlags::LAZY))
+            .collect();
+        preload.extend(tree.edges.iter().filter_map(|edge| match &edge.target {
+            Target::Loaded(path) => Some((path.clone(), LoadFlags::LAZY)),
+            _ => None,
+        }));
+        let request = Request {
+            preload,
+            library: Some((tree.nodes[0].path.clone(), flags)),
+            task,
+        };
+        self.send(&request)
+            .map_err(|error| tree.blame(0, Cause::Trial(error)))
+    }
+
+    #[cfg(unix)]
+    fn send(&self, request: &Request) -> Result<Verdict, TrialError> {
+        caller::send(self, request)
+    }
+
+    #[cfg(not(unix))]
+    fn send(&self, _: &Request) -> Result<Verdict, TrialError> {
+        Err(TrialError::Unavailable {
+            message: "trials need Unix".into(),
+        })
+    }
+}
