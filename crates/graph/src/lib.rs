@@ -1,1 +1,32 @@
-//! A map of compiled backend graphs, and the backend trait.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod backend;
+mod backends;
+mod compiled;
+mod error;
+#[cfg(feature = "fingerprint")]
+mod fingerprint;
+mod gate;
+mod inputs;
+mod map;
+mod outputs;
+mod program;
+mod registered;
+mod release;
+mod tensor_info;
+
+pub use opdock_tensor as tensor;
+
+pub use backend::{Backend, BackendInfo, Engine, Graph, Requirements};
+pub use backends::{Backends, Batch, Prepared};
+pub use compiled::CompiledGraph;
+pub use error::{Error, Failure, FailureKind, Refusal};
+#[cfg(feature = "fingerprint")]
+pub use fingerprint::Fingerprint;
+pub use map::{Bounds, BuildError, GraphMap, Handle, Removal, Stats, global};
+pub use outputs::Outputs;
+pub use program::Program;
+pub use registered::RegisteredBackend;
+pub use release::Target;
+pub use tensor_info::{Dim, TensorInfo};

@@ -1,0 +1,233 @@
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::{Backend, CompiledGraph, Error, Program, RegisteredBackend, Target};
+
+/// Backends by name, in the order in which they are tried.
+#[derive(Default)]
+pub struct Backends(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    backends: Vec<RegisteredBackend>,
+    /// Those of prepared batches.
+    reserved: Vec<RegisteredBackend>,
+}
+
+/// Backends to register together or not at all.
+#[derive(Debug)]
+pub struct Batch {
+    owner: String,
+    backends: Vec<RegisteredBackend>,
+    overriding: bool,
+}
+
+/// A [`Batch`] whose names are reserved. Dropping it frees them.
+#[derive(Debug)]
+#[must_use = "nothing is registered until `commit`"]
+pub struct Prepared<'a> {
+    registry: &'a Backends,
+    backends: Vec<RegisteredBackend>,
+}
+
+impl Batch {
+    /// An empty batch. Conflicts name its `owner`.
+    pub fn new(owner: impl Into<String>) -> Self {
+        Self {
+            owner: owner.into(),
+            backends: Vec::new(),
+            overriding: false,
+        }
+    }
+
+    /// Adds a backend for programs in these formats. None of its code runs until it is used.
+    #[must_use]
+    pub fn backend(
+        mut self,
+        name: impl Into<String>,
+        formats: &[impl AsRef<str>],
+        backend: impl Backend,
+    ) -> Self {
+        let formats = formats
+            .iter()
+            .map(|format| format.as_ref().to_owned())
+            .collect();
+        self.backends.push(RegisteredBackend::new(
+            name.into(),
+            self.owner.clone(),
+            formats,
+            Box::new(backend),
+        ));
+        self
+    }
+
+    /// Whether to replace backends of the same names. Graphs that they compiled go on working.
+    #[must_use]
+    pub fn overriding(mut self, overriding: bool) -> Self {
+        self.overriding = overriding;
+        self
+    }
+}
+
+impl Backends {
+    /// An empty registry.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Registers all of `batch`, or none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Conflict`], if a name is taken.
+    pub fn register(&self, batch: Batch) -> Result<(), Error> {
+        self.prepare(batch).map(Prepared::commit)
+    }
+
+    /// Reserves the names of `batch`, so that it can be committed together with other registries.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Conflict`], if a name is taken or reserved.
+    pub fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, Error> {
+        let mut state = self.state();
+        for (index, new) in batch.backends.iter().enumerate() {
+            let committed = state.backends.iter().filter(|_| !batch.overriding);
+            let mut others = committed
+                .chain(&state.reserved)
+                .chain(&batch.backends[..index]);
+            if let Some(other) = others.find(|other| other.name() == new.name()) {
+                return Err(Error::Conflict {
+                    name: new.name().to_owned(),
+                    owner: other.owner().to_owned(),
+                    new_owner: new.owner().to_owned(),
+                });
+            }
+        }
+        state.reserved.extend(batch.backends.iter().cloned());
+        Ok(Prepared {
+            registry: self,
+            backends: batch.backends,
+        })
+    }
+
+    /// Every backend, in order of registration.
+    pub fn list(&self) -> Vec<RegisteredBackend> {
+        self.state().backends.clone()
+    }
+
+    /// The backend of this name.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownBackend`], which lists the names.
+    pub fn get(&self, name: &str) -> Result<RegisteredBackend, Error> {
+        let all = self.list();
+        all.iter()
+            .find(|backend| backend.name() == name)
+            .cloned()
+            .ok_or_else(|| Error::UnknownBackend {
+                name: name.to_owned(),
+                known: all
+                    .iter()
+                    .map(|backend| backend.name().to_owned())
+                    .collect(),
+            })
+    }
+
+    /// The backends for a format, in order of registration: at least one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownFormat`], which lists the formats.
+    pub fn for_format(&self, format: &str) -> Result<Vec<RegisteredBackend>, Error> {
+        let (readers, others): (Vec<_>, Vec<_>) = self
+            .list()
+            .into_iter()
+            .partition(|backend| backend.reads(format));
+        if !readers.is_empty() {
+            return Ok(readers);
+        }
+        let mut known: Vec<_> = others
+            .iter()
+            .flat_map(RegisteredBackend::formats)
+            .cloned()
+            .collect();
+        known.sort();
+        known.dedup();
+        Err(Error::UnknownFormat {
+            format: format.to_owned(),
+            known,
+        })
+    }
+
+    /// Compiles `program` with the first backend that accepts it. The reasons of those before it
+    /// are in [`CompiledGraph::refusals`].
+    ///
+    /// # Errors
+    ///
+    /// That of [`Program::check`] or [`Self::for_format`], or [`Error::Refused`] with every reason.
+    pub fn compile(
+        &self,
+        program: &Program<'_>,
+        target: impl Into<Target>,
+    ) -> Result<CompiledGraph, Error> {
+        let target = target.into();
+        program.check()?;
+        let mut refusals = Vec::new();
+        for backend in self.for_format(program.format())? {
+            match backend.build(program, target.clone()) {
+                Ok(graph) => return Ok(graph.with_refusals(refusals)),
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        Err(Error::Refused(refusals))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Prepared<'_> {
+    /// Makes the batch's backends visible, all at once.
+    pub fn commit(self) {
+        // Declared first, so that replaced backends are dropped after the lock.
+        let mut replaced = Vec::new();
+        let mut this = self;
+        let mut state = this.registry.state();
+        for new in std::mem::take(&mut this.backends) {
+            state
+                .reserved
+                .retain(|reserved| reserved.name() != new.name());
+            match state
+                .backends
+                .iter_mut()
+                .find(|old| old.name() == new.name())
+            {
+                Some(old) => replaced.push(std::mem::replace(old, new)),
+                None => state.backends.push(new),
+            }
+        }
+    }
+}
+
+impl Drop for Prepared<'_> {
+    fn drop(&mut self) {
+        let ours = |reserved: &RegisteredBackend| {
+            self.backends
+                .iter()
+                .any(|new| new.name() == reserved.name())
+        };
+        self.registry
+            .state()
+            .reserved
+            .retain(|reserved| !ours(reserved));
+    }
+}
+
+impl fmt::Debug for Backends {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.list()).finish()
+    }
+}

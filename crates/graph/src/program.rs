@@ -1,0 +1,131 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use opdock_tensor::{TensorRef, View};
+
+use crate::Error;
+
+/// Everything that is compiled into a graph. It is borrowed only for the compilation.
+///
+/// Giving a weight, file or option again under the same name replaces it.
+#[derive(Clone)]
+pub struct Program<'a> {
+    format: String,
+    bytes: Cow<'a, [u8]>,
+    weights: BTreeMap<String, View<'a>>,
+    files: BTreeMap<String, Cow<'a, [u8]>>,
+    options: BTreeMap<String, String>,
+}
+
+impl<'a> Program<'a> {
+    /// A program in a format such as `onnx`.
+    pub fn new(format: impl Into<String>, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self {
+            format: format.into(),
+            bytes: bytes.into(),
+            weights: BTreeMap::new(),
+            files: BTreeMap::new(),
+            options: BTreeMap::new(),
+        }
+    }
+
+    /// Supplies a weight, which must be contiguous and on the CPU.
+    #[must_use]
+    pub fn with_weight(mut self, name: impl Into<String>, tensor: &'a TensorRef) -> Self {
+        self.weights.insert(name.into(), tensor.view());
+        self
+    }
+
+    /// Attaches the content of a file that the program names, such as ONNX external data.
+    #[must_use]
+    pub fn with_file(mut self, name: impl Into<String>, content: impl Into<Cow<'a, [u8]>>) -> Self {
+        self.files.insert(name.into(), content.into());
+        self
+    }
+
+    /// Sets an option of the backend.
+    #[must_use]
+    pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.insert(key.into(), value.into());
+        self
+    }
+
+    /// The format's tag.
+    pub fn format(&self) -> &str {
+        &self.format
+    }
+
+    /// The program itself.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The caller's weights, sorted by name.
+    pub fn weights(&self) -> impl ExactSizeIterator<Item = (&str, &TensorRef)> {
+        self.weights
+            .iter()
+            .map(|(name, view)| (name.as_str(), &**view))
+    }
+
+    /// The attached files, sorted by name.
+    pub fn files(&self) -> impl ExactSizeIterator<Item = (&str, &[u8])> {
+        self.files
+            .iter()
+            .map(|(name, content)| (name.as_str(), &**content))
+    }
+
+    /// The options, sorted by key.
+    pub fn options(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.options
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Refuses what no backend could compile. Compiling does this first.
+    ///
+    /// # Errors
+    ///
+    /// The program is empty, it or a file is a Git LFS pointer, or a weight is not plain CPU memory.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.bytes.is_empty() {
+            return Err(Error::EmptyProgram);
+        }
+        let files = self.files().map(|(name, content)| (Some(name), content));
+        for (file, content) in [(None, self.bytes())].into_iter().chain(files) {
+            if content.starts_with(b"version https://git-lfs.github.com/spec/") {
+                return Err(Error::LfsPointer {
+                    file: file.map(str::to_owned),
+                });
+            }
+        }
+        for (name, weight) in self.weights() {
+            weight.as_bytes().map_err(|cause| Error::BadWeight {
+                name: name.to_owned(),
+                cause,
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        let weights = self.weights().map(|(_, weight)| weight.byte_len());
+        let files = self.files().map(|(_, content)| content.len());
+        weights
+            .chain(files)
+            .map(|size| size as u64)
+            .fold(self.bytes.len() as u64, u64::saturating_add)
+    }
+}
+
+impl fmt::Debug for Program<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program")
+            .field("format", &self.format)
+            .field("bytes", &self.bytes.len())
+            .field("weights", &self.weights.keys())
+            .field("files", &self.files.keys())
+            .field("options", &self.options)
+            .finish()
+    }
+}

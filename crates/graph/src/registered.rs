@@ -1,0 +1,149 @@
+use std::fmt;
+use std::sync::Arc;
+
+use opdock_once::Once;
+
+use crate::gate::Gate;
+use crate::release::Parts;
+use crate::{
+    Backend, BackendInfo, CompiledGraph, Error, Failure, FailureKind, Program, Refusal,
+    Requirements, Target,
+};
+
+/// A [`Backend`] with its name, as [`Backends`](crate::Backends) hands it out. Clones are cheap.
+#[derive(Clone)]
+pub struct RegisteredBackend(Arc<Inner>);
+
+struct Inner {
+    name: String,
+    owner: String,
+    formats: Vec<String>,
+    backend: Box<dyn Backend>,
+    info: Once<BackendInfo, Failure>,
+}
+
+impl RegisteredBackend {
+    pub(crate) fn new(
+        name: String,
+        owner: String,
+        formats: Vec<String>,
+        backend: Box<dyn Backend>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            name,
+            owner,
+            formats,
+            backend,
+            info: Once::new(),
+        }))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Who registered it.
+    pub fn owner(&self) -> &str {
+        &self.0.owner
+    }
+
+    /// The formats that it compiles.
+    pub fn formats(&self) -> &[String] {
+        &self.0.formats
+    }
+
+    /// Loads the backend unless that has been done, and describes it.
+    ///
+    /// # Errors
+    ///
+    /// Why it does not work. The next call tries again.
+    pub fn probe(&self) -> Result<&BackendInfo, Failure> {
+        self.0
+            .info
+            .get_or_try_init(|| self.0.backend.probe())
+            .map_err(Failure::from_once)
+    }
+
+    /// The files and ops that `program` refers to.
+    ///
+    /// # Errors
+    ///
+    /// The backend does not work, or cannot read the program.
+    pub fn requirements(&self, program: &Program<'_>) -> Result<Requirements, Failure> {
+        self.check_format(program)?;
+        Gate::pass(self.gate(self.probe()?.serial_builds), || {
+            self.0.backend.requirements(program)
+        })
+    }
+
+    /// Compiles `program` with exactly this backend, for exactly that device.
+    ///
+    /// # Errors
+    ///
+    /// That of [`Program::check`], or [`Error::Refused`] with this backend's reason.
+    pub fn compile(
+        &self,
+        program: &Program<'_>,
+        target: impl Into<Target>,
+    ) -> Result<CompiledGraph, Error> {
+        program.check()?;
+        Ok(self.build(program, target.into())?)
+    }
+
+    pub(crate) fn build(
+        &self,
+        program: &Program<'_>,
+        target: Target,
+    ) -> Result<CompiledGraph, Refusal> {
+        let device = target.device();
+        let build = || {
+            self.check_format(program)?;
+            let info = self.probe()?;
+            let gate = self.gate(info.serial_builds);
+            let mut parts = Parts::new(self.clone(), gate, target);
+            let interface = Gate::pass(gate, || {
+                let engine = parts.engine.insert(self.0.backend.open(device)?);
+                let graph = parts.graph.insert(engine.compile(program)?);
+                Ok(crate::compiled::Interface::of(&**graph, program))
+            })?;
+            Ok(CompiledGraph::new(
+                parts,
+                interface,
+                self.gate(info.serial_runs),
+            ))
+        };
+        build().map_err(|failure| Refusal::new(self.name(), device, failure))
+    }
+
+    pub(crate) fn reads(&self, format: &str) -> bool {
+        self.formats().iter().any(|known| known == format)
+    }
+
+    fn check_format(&self, program: &Program<'_>) -> Result<(), Failure> {
+        if self.reads(program.format()) {
+            return Ok(());
+        }
+        let message = format!(
+            "it reads {}, not `{}`",
+            self.formats().join(" and "),
+            program.format()
+        );
+        Err(Failure::new(FailureKind::Unsupported, message))
+    }
+
+    fn gate(&self, serial: bool) -> Option<&'static Gate> {
+        serial.then(|| Gate::named(self.name()))
+    }
+}
+
+impl fmt::Debug for RegisteredBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RegisteredBackend")
+            .field("name", &self.name())
+            .field("owner", &self.owner())
+            .field("formats", &self.formats())
+            .field("info", &self.0.info.get())
+            .finish()
+    }
+}

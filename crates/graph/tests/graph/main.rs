@@ -1,0 +1,9 @@
+//! The map and the backends, through the public API.
+
+mod compiling;
+#[cfg(unix)]
+mod fork;
+mod map;
+mod map_model;
+mod recorder;
+mod running;
