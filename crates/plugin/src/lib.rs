@@ -23,6 +23,7 @@
 
 mod attr;
 mod context;
+pub mod device;
 mod error;
 mod host_ops;
 mod init;
@@ -81,6 +82,7 @@ pub use {opdock_abi as abi, opdock_schema as schema, opdock_tensor as tensor, tr
 pub mod __private {
     pub use crate::attr::{attr, types as attr_types};
     pub use crate::context::{Op, kernel};
+    pub use crate::device::Table as Device;
     pub use crate::error::Outcome;
     pub use crate::init::{init, run_init};
     pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};

@@ -1,9 +1,11 @@
 //! The CPU device and the `base::` ops, as an opdock plugin.
 
+mod device;
 mod ops;
 
 opdock_plugin::plugin! {
     name: "cpu",
     description: "The CPU device and the base ops",
+    devices: [device::Cpu],
     ops: [ops::add, ops::silu, ops::softmax, ops::rms_norm],
 }

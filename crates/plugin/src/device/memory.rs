@@ -1,0 +1,182 @@
+//! The unsafe half of a device: memory, streams and events.
+#![allow(unsafe_code, reason = "declares the contract of raw device handles")]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::Place;
+use crate::{Error, Result, Status};
+
+/// A driver's own handle to memory, a stream or an event. It need not be an address.
+pub type Handle = *mut c_void;
+
+/// The memory, streams and events of one open device.
+///
+/// The host checks bounds and devices first, and never passes a size of zero. The null stream is
+/// the device's default one. A device that finishes all work before returning needs none of the
+/// provided methods. One that queues work needs [`synchronize`](Self::synchronize), on which the
+/// others fall back.
+///
+/// # Safety
+///
+/// Each method must do what it says, with the handles that kernels for [`KIND`](Self::KIND) expect.
+/// Work on different streams may touch the same memory at once, which may garble that memory but
+/// nothing else.
+pub unsafe trait Device: Send + Sync + 'static {
+    /// The kind of device, as in its [`Driver`](super::Driver).
+    const KIND: &'static str;
+
+    /// Allocates `size` bytes, aligned for any element type. Lack of memory has the status
+    /// `OUT_OF_MEMORY`.
+    fn allocate(&self, size: usize) -> Result<Handle>;
+
+    /// Frees memory, but not before all work queued so far, on any stream, has finished with it.
+    ///
+    /// # Safety
+    ///
+    /// `memory` came from [`allocate`](Self::allocate) with this `size`, and is not used again.
+    unsafe fn free(&self, memory: Handle, size: usize) -> Result<()>;
+
+    /// Copies from the host after the work on `stream`. Returns, even with an error, only when it
+    /// has finished with `from`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` and `to` are live, and `to` has room for `from`.
+    unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<()>;
+
+    /// Copies initialised bytes to the host after the work on `stream`. Returns, even with an
+    /// error, only when it has finished with `to`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` and `from` are live, and `from` has enough bytes to fill `to`.
+    unsafe fn download(&self, stream: Handle, to: &mut [u8], from: Place) -> Result<()>;
+
+    /// Queues a copy within the device.
+    ///
+    /// # Safety
+    ///
+    /// `stream`, `to` and `from` are live, and both have `size` bytes, which do not overlap.
+    unsafe fn copy(&self, stream: Handle, to: Place, from: Place, size: usize) -> Result<()>;
+
+    /// How many bytes are free and how many there are, if the driver knows.
+    fn memory_usage(&self) -> Result<Option<(u64, u64)>> {
+        Ok(None)
+    }
+
+    /// Waits for all work queued so far, on every stream.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes a stream.
+    fn create_stream(&self) -> Result<Handle> {
+        Ok(ptr::null_mut())
+    }
+
+    /// Destroys a stream. Its queued work still runs.
+    ///
+    /// # Safety
+    ///
+    /// `stream` came from [`create_stream`](Self::create_stream), is not null, and is not used again.
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        let _ = stream;
+        Ok(())
+    }
+
+    /// Waits for the work queued so far on one stream.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live.
+    unsafe fn synchronize_stream(&self, stream: Handle) -> Result<()> {
+        let _ = stream;
+        self.synchronize()
+    }
+
+    /// Makes an event that happens when the work queued so far on `stream` has finished. Null
+    /// means that it has happened already, and is never passed back.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live.
+    unsafe fn record_event(&self, stream: Handle) -> Result<Handle> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.synchronize_stream(stream) }.map(|()| ptr::null_mut())
+    }
+
+    /// Makes work that is queued on `stream` from now on wait for `event`.
+    ///
+    /// # Safety
+    ///
+    /// `stream` and `event` are live.
+    unsafe fn wait_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        let _ = stream;
+        // SAFETY: the caller says that `event` is live.
+        unsafe { self.synchronize_event(event) }
+    }
+
+    /// Whether `event` has happened.
+    ///
+    /// # Safety
+    ///
+    /// `event` is live.
+    unsafe fn query_event(&self, event: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.synchronize_event(event) }.map(|()| true)
+    }
+
+    /// Waits for `event`.
+    ///
+    /// # Safety
+    ///
+    /// `event` is live.
+    unsafe fn synchronize_event(&self, event: Handle) -> Result<()> {
+        let _ = event;
+        self.synchronize()
+    }
+
+    /// Destroys an event, whether or not it has happened.
+    ///
+    /// # Safety
+    ///
+    /// `event` is live, and is not used again.
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
+        let _ = event;
+        Ok(())
+    }
+
+    /// Runs once as the process exits, after the last other call and before the driver's own exit
+    /// handlers. A driver that works on threads of this process finishes its queue here.
+    fn at_exit(&self) {}
+}
+
+fn no_memory<T>() -> Result<T> {
+    Err(Error::new(Status::UNSUPPORTED, "the device has no memory"))
+}
+
+// SAFETY: it makes no handle and uses none.
+unsafe impl Device for () {
+    const KIND: &'static str = "";
+
+    fn allocate(&self, _: usize) -> Result<Handle> {
+        no_memory()
+    }
+
+    unsafe fn free(&self, _: Handle, _: usize) -> Result<()> {
+        no_memory()
+    }
+
+    unsafe fn upload(&self, _: Handle, _: Place, _: &[u8]) -> Result<()> {
+        no_memory()
+    }
+
+    unsafe fn download(&self, _: Handle, _: &mut [u8], _: Place) -> Result<()> {
+        no_memory()
+    }
+
+    unsafe fn copy(&self, _: Handle, _: Place, _: Place, _: usize) -> Result<()> {
+        no_memory()
+    }
+}

@@ -1,0 +1,171 @@
+//! Each driver's process-wide state, which hosts and kernels share.
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::sync::{Mutex, PoisonError};
+
+use opdock_once::Once;
+
+use super::exit::{Gate, register_exit_hook};
+use super::{Device, DeviceInfo, Driver, Unavailable};
+use crate::{Error, Init, Result, Status};
+
+/// What the host said at `init`, for [`Driver::start`]. It is empty unless the plugin's `init`
+/// calls [`configure`].
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    options: Vec<(String, String)>,
+    uses_environment: bool,
+}
+
+impl Settings {
+    /// The value that the host's user gave for this option of the plugin.
+    pub fn option(&self, key: &str) -> Option<&str> {
+        let found = self.options.iter().rfind(|(name, _)| name == key);
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// Whether the host lets the plugin read environment variables.
+    pub fn uses_environment(&self) -> bool {
+        self.uses_environment
+    }
+}
+
+/// Keeps a host's settings for the driver's start: `init: configure::<MyDriver>`.
+///
+/// A process has one of each driver, which starts with the settings of the latest host.
+pub fn configure<D: Driver>(init: &Init<'_>) -> Result<()> {
+    let options = init.options().map(|(k, v)| (k.to_owned(), v.to_owned()));
+    let settings = Settings {
+        options: options.collect(),
+        uses_environment: init.uses_environment(),
+    };
+    let state = State::<D>::get()?;
+    // A driver that has started reads them no more, and a forked child must not take the lock.
+    if state.started.get().is_none() {
+        *state
+            .settings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = settings;
+    }
+    Ok(())
+}
+
+/// Lends a kernel its device, which is opened first if need be.
+///
+/// It fails in a forked child whose parent started the driver, and once the process is exiting. An
+/// exit waits for `body` to return.
+pub fn with<D: Driver, R>(ordinal: u32, body: impl FnOnce(&D::Device) -> Result<R>) -> Result<R> {
+    let state = State::<D>::get()?;
+    let _inside = state.gate.enter()?;
+    body(state.open(ordinal).map_err(|reason| reason.error)?)
+}
+
+pub(super) struct State<D: Driver> {
+    pub(super) gate: Gate,
+    settings: Mutex<Settings>,
+    started: Once<Started<D>, Unavailable>,
+}
+
+pub(super) struct Started<D: Driver> {
+    driver: D,
+    pub(super) devices: Vec<(DeviceInfo, Once<D::Device, Unavailable>)>,
+}
+
+/// A list of the states, as a `static` cannot be generic.
+static FIRST: Once<Node, Infallible> = Once::new();
+
+struct Node {
+    state: &'static dyn AnyState,
+    next: Box<Once<Node, Infallible>>,
+}
+
+pub(super) trait AnyState: Any + Send + Sync {
+    fn shut_down(&self);
+}
+
+pub(super) fn all() -> impl Iterator<Item = &'static dyn AnyState> {
+    std::iter::successors(FIRST.get(), |node| node.next.get()).map(|node| node.state)
+}
+
+impl<D: Driver> AnyState for State<D> {
+    fn shut_down(&self) {
+        if self.gate.close()
+            && let Some(started) = self.started.get_uninherited()
+        {
+            let open = started.devices.iter().filter_map(|(_, cell)| cell.get());
+            open.for_each(Device::at_exit);
+        }
+    }
+}
+
+impl<D: Driver> State<D> {
+    pub(super) fn get() -> Result<&'static Self> {
+        let new = || {
+            let state = Self {
+                gate: Gate::new(),
+                settings: Mutex::default(),
+                started: Once::new(),
+            };
+            Ok(Node {
+                state: Box::leak(Box::new(state)),
+                next: Box::default(),
+            })
+        };
+        let mut cell = &FIRST;
+        loop {
+            let node = cell.get_or_try_init(new)?;
+            if let Some(state) = (node.state as &dyn Any).downcast_ref() {
+                return Ok(state);
+            }
+            cell = &node.next;
+        }
+    }
+
+    pub(super) fn start(&self) -> Result<&Started<D>, Unavailable> {
+        if let Some(started) = self.started.get_uninherited() {
+            return Ok(started);
+        }
+        if self.started.is_inherited() && D::KIND != "cpu" {
+            return Err(Unavailable::forked());
+        }
+        let started = self.started.get_or_try_init(|| {
+            self.gate.arm();
+            let settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
+            let copy = settings.clone();
+            drop(settings);
+            let (driver, listed) = D::start(&copy)?;
+            if listed.is_empty() {
+                return Err(Unavailable::no_devices());
+            }
+            register_exit_hook();
+            let devices = listed.into_iter().map(|info| (info, Once::new())).collect();
+            Ok(Started { driver, devices })
+        });
+        started.map_err(flatten)
+    }
+
+    pub(super) fn open(&'static self, ordinal: u32) -> Result<&'static D::Device, Unavailable> {
+        let started = self.start()?;
+        let Some((_, cell)) = started.devices.get(ordinal as usize) else {
+            let message = format!("there is no {}:{ordinal}", D::KIND);
+            return Err(Error::new(Status::NOT_FOUND, message).into());
+        };
+        let open = || {
+            started
+                .driver
+                .open(ordinal)
+                .inspect(|_| register_exit_hook())
+        };
+        cell.get_or_try_init(open).map_err(flatten)
+    }
+}
+
+fn flatten(error: opdock_once::Error<Unavailable>) -> Unavailable {
+    match error {
+        opdock_once::Error::Failed(reason) => reason,
+        opdock_once::Error::Forked => Unavailable::forked(),
+        opdock_once::Error::Panicked(message) => Error::new(Status::PANICKED, message).into(),
+        other => other.to_string().into(),
+    }
+}
