@@ -42,6 +42,8 @@ mod unavailable;
 pub use exit::register_exit_hook;
 pub use memory::{Device, Handle};
 pub use opdock_abi::OpdockPlace as Place;
+/// For what a device makes on first use, such as its kernels: it retries, and survives a panic.
+pub use opdock_once::Once;
 pub use state::{Settings, configure, with};
 #[doc(hidden)]
 pub use table::Table;

@@ -1,0 +1,179 @@
+//! One open GPU: memory, streams and events.
+
+use std::ptr;
+
+use opdock_plugin::device::{Device, Handle, Once, Place};
+use opdock_plugin::{Error, Result, tracing};
+
+use crate::kernels::Functions;
+use crate::{Code, Gpu, Vendor};
+
+/// `CU_STREAM_NON_BLOCKING` and `hipStreamNonBlocking`.
+const NON_BLOCKING: u32 = 1;
+/// `CU_EVENT_DISABLE_TIMING` and `hipEventDisableTiming`.
+const DISABLE_TIMING: u32 = 2;
+
+/// An open GPU.
+pub struct GpuDevice<V: Vendor> {
+    pub(crate) gpu: &'static Gpu<V>,
+    pub(crate) ordinal: u32,
+    context: V::Context,
+    pub(crate) functions: Once<Functions, Error>,
+}
+
+/// Calls a shared function, and names it in the error.
+macro_rules! call {
+    ($device:expr, $function:ident($($arg:expr),*)) => {{
+        let gpu = $device.gpu;
+        gpu.vendor.check(V::NAMES.$function, (gpu.api.$function)($($arg),*))
+    }};
+}
+pub(crate) use call;
+
+impl<V: Vendor> GpuDevice<V> {
+    pub(crate) fn new(gpu: &'static Gpu<V>, ordinal: u32, context: V::Context) -> Self {
+        Self {
+            gpu,
+            ordinal,
+            context,
+            functions: Once::new(),
+        }
+    }
+
+    /// Runs `body` with this device current, and then restores the calling thread's.
+    #[inline]
+    pub(crate) fn enter<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let vendor = &self.gpu.vendor;
+        // Each step gets a second try, as a failure here would leak what `body` was to free, or
+        // leave the caller on the wrong device.
+        let switch = |to| vendor.make_current(to).or_else(|_| vendor.make_current(to));
+        let callers = vendor.current().or_else(|_| vendor.current())?;
+        if callers == self.context {
+            return body();
+        }
+        switch(self.context)?;
+        let result = body();
+        // Not an error, which would lose a handle that `body` has made.
+        if let Err(error) = switch(callers) {
+            tracing::error!("cannot restore the thread's {} device: {error}", V::KIND);
+        }
+        result
+    }
+}
+
+fn address(place: Place) -> Handle {
+    place.memory.wrapping_byte_add(place.offset)
+}
+
+// SAFETY: each method is the driver's function of the same meaning, on device pointers and the
+// driver's streams. `free` waits for the device, and a copy with the host waits for its stream.
+unsafe impl<V: Vendor> Device for GpuDevice<V> {
+    const KIND: &'static str = V::KIND;
+
+    fn allocate(&self, size: usize) -> Result<Handle> {
+        let mut memory = ptr::null_mut();
+        // SAFETY: it writes one handle.
+        self.enter(|| unsafe { call!(self, allocate(&mut memory, size)) })?;
+        Ok(memory)
+    }
+
+    unsafe fn free(&self, memory: Handle, _: usize) -> Result<()> {
+        // SAFETY: the caller gives the memory up, and no work is left to use it: a wait fails only
+        // when a fault has ended the device's work.
+        self.enter(|| unsafe { call!(self, synchronize()).and(call!(self, free(memory))) })
+    }
+
+    unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<()> {
+        let (source, size) = (from.as_ptr().cast(), from.len());
+        // SAFETY: the caller vouches for `stream` and `to`, and `from` is borrowed until the wait ends.
+        self.enter(|| unsafe {
+            call!(self, upload(address(to), source, size, stream))?;
+            call!(self, synchronize_stream(stream))
+        })
+    }
+
+    unsafe fn download(&self, stream: Handle, to: &mut [u8], from: Place) -> Result<()> {
+        let (target, size) = (to.as_mut_ptr().cast(), to.len());
+        // SAFETY: the caller vouches for `stream` and `from`, and `to` is borrowed until the wait ends.
+        self.enter(|| unsafe {
+            call!(self, download(target, address(from), size, stream))?;
+            call!(self, synchronize_stream(stream))
+        })
+    }
+
+    unsafe fn copy(&self, stream: Handle, to: Place, from: Place, size: usize) -> Result<()> {
+        // SAFETY: the caller vouches for all four.
+        self.enter(|| unsafe { call!(self, copy(address(to), address(from), size, stream)) })
+    }
+
+    fn memory_usage(&self) -> Result<Option<(u64, u64)>> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        self.enter(|| unsafe { call!(self, memory_info(&mut free, &mut total)) })?;
+        Ok(Some((free as u64, total as u64)))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: it has no arguments.
+        self.enter(|| unsafe { call!(self, synchronize()) })
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = ptr::null_mut();
+        // SAFETY: it writes one handle.
+        self.enter(|| unsafe { call!(self, create_stream(&mut stream, NON_BLOCKING)) })?;
+        Ok(stream)
+    }
+
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller gives the stream up.
+        self.enter(|| unsafe { call!(self, destroy_stream(stream)) })
+    }
+
+    unsafe fn synchronize_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller says that the stream is live.
+        self.enter(|| unsafe { call!(self, synchronize_stream(stream)) })
+    }
+
+    unsafe fn record_event(&self, stream: Handle) -> Result<Handle> {
+        let mut event = ptr::null_mut();
+        // SAFETY: the caller says that the stream is live, and the event is new.
+        self.enter(|| unsafe {
+            call!(self, create_event(&mut event, DISABLE_TIMING))?;
+            call!(self, record_event(event, stream)).inspect_err(|_| {
+                let _ = call!(self, destroy_event(event));
+            })
+        })?;
+        Ok(event)
+    }
+
+    unsafe fn wait_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller says that both are live.
+        self.enter(|| unsafe { call!(self, wait_event(stream, event, 0)) })
+    }
+
+    unsafe fn query_event(&self, event: Handle) -> Result<bool> {
+        let Gpu { vendor, api } = self.gpu;
+        // SAFETY: the caller says that the event is live.
+        self.enter(|| match unsafe { (api.query_event)(event) } {
+            Code::NOT_READY => Ok(false),
+            code => vendor.check(V::NAMES.query_event, code).map(|()| true),
+        })
+    }
+
+    unsafe fn synchronize_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the caller says that the event is live.
+        self.enter(|| unsafe { call!(self, synchronize_event(event)) })
+    }
+
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the caller gives the event up.
+        self.enter(|| unsafe { call!(self, destroy_event(event)) })
+    }
+}
+
+impl<V: Vendor> std::fmt::Debug for GpuDevice<V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "GpuDevice({}:{})", V::KIND, self.ordinal)
+    }
+}

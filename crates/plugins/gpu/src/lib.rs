@@ -1,0 +1,15 @@
+//! What opdock's CUDA and HIP plugins share. It serves only those two, and has no stable API.
+//!
+//! The two vendors' functions for memory, streams, events and launches differ only in name, so
+//! [`Api`] binds them from a table of [`Names`]. What really differs is behind [`Vendor`]: starting
+//! the driver, choosing the current device, and getting machine code for the kernels.
+#![allow(unsafe_code, reason = "every module calls the driver")]
+
+mod api;
+mod device;
+mod driver;
+pub mod kernels;
+
+pub use api::{Api, Code, Names, symbol, text};
+pub use device::GpuDevice;
+pub use driver::{Gpu, Vendor};

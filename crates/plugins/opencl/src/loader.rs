@@ -1,0 +1,56 @@
+//! Loading the OpenCL library before `opencl3` does.
+//!
+//! `opencl3` opens the library by a fixed name, says nothing of why it could not, and never tries
+//! again. Once the right file is loaded, the system's loader gives it that one.
+
+use std::ffi::c_void;
+
+use opdock_dynlib::{Finder, Library, LoadOptions};
+use opdock_plugin::device::{Settings, Unavailable};
+
+const NAME: &str = if cfg!(windows) {
+    "OpenCL.dll"
+} else {
+    "libOpenCL.so.1"
+};
+const PROBE: &str = "clGetPlatformIDs";
+
+pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
+    let mut finder = Finder::new("OpenCL")
+        .versions(["1"])
+        .environment(settings.uses_environment());
+    if let Some(path) = settings.option("library") {
+        finder = finder.exact(path);
+    } else if settings.uses_environment() {
+        finder = finder.override_var("OPDOCK_OPENCL_LIBRARY");
+    }
+    // SAFETY: the search is for the system's OpenCL library, or for the one that the user named.
+    let library = unsafe { finder.find().open(&LoadOptions::new()) }.map_err(|error| {
+        if error.is_not_installed() {
+            Unavailable::not_installed(error.summary())
+        } else {
+            format!("{}; {}", error.summary(), error.help()).into()
+        }
+    })?;
+
+    let path = library.path().display();
+    if std::env::var_os("OPENCL_DYLIB_PATH").is_some() {
+        let advice = "unset it, and use OPDOCK_OPENCL_LIBRARY";
+        return Err(format!("OPENCL_DYLIB_PATH would replace {path}; {advice}").into());
+    }
+    // SAFETY: the address is only compared.
+    let ours = unsafe { library.get::<*const c_void>(PROBE) }.map_err(|error| error.summary())?;
+    // SAFETY: `opencl3` would load the same name, and the address is only compared.
+    let theirs = unsafe {
+        let by_name = libloading::Library::new(NAME);
+        by_name.and_then(|by_name| by_name.get::<*const c_void>(PROBE).map(|symbol| *symbol))
+    };
+    if theirs.ok() != Some(ours) {
+        return Err(format!(
+            "the name {NAME} does not lead to {path}; it must be an OpenCL loader with that \
+             soname, and the first in the process"
+        )
+        .into());
+    }
+    Ok(library)
+}
