@@ -1,1 +1,52 @@
-//! Load native ML extensions at run time.
+//! Loads native ML extensions at run time: op libraries, devices and graph backends.
+//!
+//! ```
+//! use opdock::{Runtime, View};
+//!
+//! # let folder = opdock_fixtures::Folder::new();
+//! # folder.copy(opdock_fixtures::c_sample(), "libsample.so");
+//! # let plugins = folder.path();
+//! let runtime = Runtime::new()?;
+//! // SAFETY: the folder holds only plugins that we trust.
+//! unsafe { runtime.add_dir(plugins) }?;
+//! let x = View::new(&[-1.0f32, 0.5, 3.0], &[3])?;
+//! let y = runtime.call("cdemo::clamp")?.input(&x).attr("high", 2.0).run_one()?;
+//! assert_eq!(y.as_slice::<f32>()?, [0.0, 0.5, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Runtime`] is a thin layer over five crates, each of which is useful alone: [`dynlib`],
+//! [`registry`], [`device`], [`graph`] and [`fallback`].
+//!
+//! Adding a plugin reads its manifest and runs none of its code; the first use loads it. Adding is
+//! `unsafe` because a plugin runs with the process's full rights: opdock guards against accidents,
+//! and is no sandbox. Everything after that is safe.
+
+mod add;
+mod add_options;
+mod builder;
+mod catalog;
+mod error;
+mod module;
+mod runtime;
+mod trial;
+
+pub use add::Outcome;
+pub use add_options::AddOptions;
+pub use builder::Builder;
+pub use catalog::{Failed, Shadowed};
+pub use error::{AddError, Conflict};
+pub use module::Module;
+pub use opdock_abi::LinkedPlugin;
+pub use opdock_dynlib::{LoadFlags, Trial};
+pub use opdock_host::{Origin, State};
+pub use opdock_registry::{Attr, Call, Op};
+pub use opdock_schema::{Manifest, Signature};
+pub use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef, View, ViewMut};
+pub use runtime::Runtime;
+pub use trial::{answer_trial, trial_main};
+pub use {
+    opdock_device as device, opdock_dynlib as dynlib, opdock_fallback as fallback,
+    opdock_graph as graph, opdock_host as host, opdock_registry as registry,
+    opdock_schema as schema, opdock_tensor as tensor,
+};

@@ -147,8 +147,8 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
             #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".opdock"))]
             static __MANIFEST: [u8; #private::manifest_len(__LINES)] = #private::manifest(__LINES);
 
-            fn __init(init: &::opdock_plugin::Init<'_>) -> ::opdock_plugin::Result<()> {
-                #private::run_init(init, #init)
+            fn __init(__args: &::opdock_plugin::Init<'_>) -> ::opdock_plugin::Result<()> {
+                #private::run_init(__args, #init)
             }
 
             unsafe extern "C" fn __c_init(init: *const #abi::OpdockInit, error: #abi::OpdockSink) -> #abi::OpdockStatus {

@@ -1,0 +1,182 @@
+//! One library, known by its manifest.
+#![allow(unsafe_code, reason = "where a library becomes trusted")]
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use opdock_abi::{LinkedPlugin, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, OPDOCK_INIT_LINKED};
+use opdock_dynlib::{FileId, Library, LoadOptions, cpu, escape, read_section};
+use opdock_schema::{MAX_MANIFEST_BYTES, Manifest, ManifestError};
+
+use crate::loaded::{self, Loaded};
+use crate::{Cause, Error, Settings, trial};
+
+/// Where a plugin comes from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A shared library, by the path that was given.
+    File(PathBuf),
+    /// A plugin in this program, by its name.
+    Linked(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => f.write_str(&escape(&path.to_string_lossy())),
+            Self::Linked(name) => write!(f, "the built-in plugin {name}"),
+        }
+    }
+}
+
+/// One trusted build of a plugin. None of its code has run.
+#[derive(Debug, Clone)]
+pub struct Build {
+    origin: Origin,
+    source: Source,
+    manifest: std::sync::Arc<Manifest>,
+    settings: Settings,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    /// The path is absolute, because the working directory may change before the first use.
+    File(PathBuf, FileId),
+    Linked(LinkedPlugin),
+}
+
+impl Build {
+    /// Reads the manifest of a shared library, without running it.
+    ///
+    /// # Safety
+    ///
+    /// This is the decision to trust the file at `path`, which safe calls will load later. Its
+    /// constructors, and those of its dependencies, are sound to run, and it follows the plugin ABI.
+    pub unsafe fn read(path: impl AsRef<Path>, settings: Settings) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let origin = Origin::File(path.to_owned());
+        let read = || {
+            let section =
+                read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64).map_err(Cause::Library)?;
+            let manifest = parse(&section.ok_or(Cause::NotAPlugin)?)?;
+            let id = FileId::of(path).map_err(Cause::Library)?;
+            // It fails only without a working directory, and then the load reports the file missing.
+            let absolute = std::path::absolute(path).unwrap_or_else(|_| Path::new(".").join(path));
+            Ok((Source::File(absolute, id), manifest.into()))
+        };
+        let (source, manifest) = read().map_err(|cause| Error::new(&origin, cause))?;
+        Ok(Self {
+            origin,
+            source,
+            manifest,
+            settings,
+        })
+    }
+
+    /// A plugin that is linked into this program. Of `settings`, the flags and the trial do not apply.
+    pub fn linked(plugin: LinkedPlugin, settings: Settings) -> Result<Self, Error> {
+        // SAFETY: a `LinkedPlugin` follows the ABI.
+        let text = unsafe { loaded::descriptor(plugin.descriptor()) }.map(|(_, text)| text);
+        let manifest = text
+            .and_then(parse)
+            .map_err(|cause| Error::new(&Origin::Linked("?".into()), cause))?;
+        let origin = Origin::Linked(manifest.name().to_owned());
+        Ok(Self {
+            origin,
+            source: Source::Linked(plugin),
+            manifest: manifest.into(),
+            settings,
+        })
+    }
+
+    /// Where it comes from.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// What it says about itself.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// Whether this CPU has the features that the manifest asks for.
+    pub fn check_cpu(&self) -> Result<(), Error> {
+        let needs = self.manifest.cpu_features().iter();
+        let missing: Vec<_> = needs
+            .filter(|name| cpu::supports(name) != Some(true))
+            .cloned()
+            .collect();
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(&self.origin, Cause::Cpu { missing }))
+        }
+    }
+
+    /// Equal for builds of one plugin: the manifest without its CPU features and its prose.
+    pub fn identity(&self) -> String {
+        let lines = self.manifest.text().lines().map(str::trim).filter(|line| {
+            let key = line.split([':', '[']).next().unwrap_or_default().trim_end();
+            !line.starts_with('#') && !matches!(key, "" | "cpu" | "description" | "doc")
+        });
+        lines.flat_map(|line| [line, "\n"]).collect()
+    }
+
+    /// Whether the two are one file by any path or link, one path at two times, or one linked plugin.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (&self.source, &other.source) {
+            (Source::File(path, id), Source::File(other_path, other_id)) => {
+                id == other_id || path == other_path
+            }
+            (Source::Linked(plugin), Source::Linked(other)) => {
+                plugin.descriptor() == other.descriptor()
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn rank(&self) -> u32 {
+        cpu::rank(self.manifest.cpu_features())
+    }
+
+    /// Loads the library, validates its tables and runs its `init`.
+    pub(crate) fn load(&self) -> Result<Loaded, Error> {
+        self.check_cpu()?;
+        let Self {
+            manifest, settings, ..
+        } = self;
+        let loaded = match &self.source {
+            // SAFETY: a `LinkedPlugin` follows the ABI.
+            Source::Linked(plugin) => unsafe {
+                Loaded::start(plugin.descriptor(), manifest, settings, OPDOCK_INIT_LINKED)
+            },
+            Source::File(path, _) => {
+                let mut options = LoadOptions::new()
+                    .flags(settings.flags.difference(opdock_dynlib::LoadFlags::UNLOAD));
+                if let Some(child) = &settings.trial {
+                    options = options
+                        .trial(child.clone())
+                        .trial_task(trial::TASK, trial::payload(manifest, settings));
+                }
+                // SAFETY: `read` was told to trust this file. Without `UNLOAD` it stays loaded.
+                unsafe {
+                    let library = Library::open_with(path, &options).map_err(Cause::Library);
+                    library.and_then(|library| Loaded::from_library(&library, manifest, settings))
+                }
+            }
+        };
+        loaded.map_err(|cause| Error::new(&self.origin, cause))
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Manifest, Cause> {
+    let manifest = Manifest::parse(bytes).map_err(|error| match error {
+        ManifestError::NewerAbi { major, minor } => Cause::Abi { major, minor },
+        error => Cause::Manifest(error),
+    })?;
+    match manifest.abi() {
+        (OPDOCK_ABI_MAJOR, 0..=OPDOCK_ABI_MINOR) => Ok(manifest),
+        (major, minor) => Err(Cause::Abi { major, minor }),
+    }
+}

@@ -1,0 +1,119 @@
+//! Statuses and messages, across the boundary in both directions.
+#![allow(unsafe_code, reason = "lends sinks to plugins, and writes to theirs")]
+
+use std::ffi::c_void;
+use std::fmt;
+
+use opdock_abi::{OpdockSink, OpdockStatus, OpdockStr};
+use opdock_dynlib::escape;
+
+/// The most text that is kept from one call of a plugin. It holds the longest signature.
+const MAX_TEXT: usize = 1 << 20;
+
+/// An error that a plugin's function returned.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    status: OpdockStatus,
+    message: String,
+}
+
+impl Failure {
+    #[cold]
+    pub(crate) fn new(status: OpdockStatus, message: impl fmt::Display) -> Self {
+        Self {
+            status,
+            message: message.to_string(),
+        }
+    }
+
+    /// The plugin's status code.
+    pub fn status(&self) -> OpdockStatus {
+        self.status
+    }
+
+    /// The plugin's message, as it wrote it. It may be empty.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.status == OpdockStatus::PANICKED {
+            f.write_str("the plugin panicked: ")?;
+        }
+        if self.message.trim().is_empty() {
+            return write!(f, "status {}, with no message", self.status.0);
+        }
+        f.write_str(
+            &self
+                .message
+                .lines()
+                .map(escape)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Calls a plugin's fallible function, with a sink for its message. Success allocates nothing.
+#[inline(always)]
+pub(crate) fn ask(call: impl FnOnce(OpdockSink) -> OpdockStatus) -> Result<(), Failure> {
+    let mut bytes = Vec::new();
+    match call(sink(&mut bytes)) {
+        OpdockStatus::OK => Ok(()),
+        status => Err(Failure::new(status, String::from_utf8_lossy(&bytes))),
+    }
+}
+
+/// A sink that appends to `bytes`, which must not move or be used until the plugin returns.
+#[inline(always)]
+pub(crate) fn sink(bytes: &mut Vec<u8>) -> OpdockSink {
+    unsafe extern "C" fn append(context: *mut c_void, text: OpdockStr) {
+        // SAFETY: `context` is the vector that was lent, and the writer lends `text` for this call.
+        let (bytes, text) = unsafe { (&mut *context.cast::<Vec<u8>>(), text.as_bytes()) };
+        bytes.extend_from_slice(&text[..text.len().min(MAX_TEXT.saturating_sub(bytes.len()))]);
+    }
+    OpdockSink {
+        context: std::ptr::from_mut(bytes).cast(),
+        write: Some(append),
+    }
+}
+
+/// The body of every function that a plugin calls: nothing unwinds out of it.
+///
+/// # Safety
+///
+/// `error` is the sink that the plugin passed to the current function.
+pub(crate) unsafe fn answer(
+    error: OpdockSink,
+    body: impl FnOnce() -> Result<(), Failure>,
+) -> OpdockStatus {
+    let failure = match opdock_once::catch_panic(body) {
+        Ok(Ok(())) => return OpdockStatus::OK,
+        Ok(Err(failure)) => failure,
+        Err(message) => Failure::new(
+            OpdockStatus::FAILED,
+            format_args!("the host panicked: {message}"),
+        ),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { error.append(&failure.message) };
+    failure.status
+}
+
+/// A plugin's mistake in calling the host.
+pub(crate) fn invalid(message: impl fmt::Display) -> Failure {
+    Failure::new(OpdockStatus::INVALID_ARGUMENT, message)
+}
+
+/// # Safety
+///
+/// The plugin lends `text` for `'a`.
+pub(crate) unsafe fn utf8<'a>(text: OpdockStr) -> Result<&'a str, Failure> {
+    // SAFETY: the caller's promise.
+    str::from_utf8(unsafe { text.as_bytes() })
+        .map_err(|_| invalid("the plugin passed text that is not UTF-8"))
+}

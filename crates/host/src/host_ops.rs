@@ -1,0 +1,184 @@
+//! Lets a plugin find and call the registry's ops.
+#![allow(unsafe_code, reason = "functions that plugins call")]
+
+use opdock_abi::{
+    DLTensor, OpdockContext, OpdockOpRequest, OpdockPayload, OpdockSink, OpdockStatus, OpdockStr,
+    OpdockValue, OpdockValueType, borrow_slice, read_sized,
+};
+use opdock_registry::{Error, Registry};
+use opdock_schema::{MAX_ATTRS, MAX_TENSORS, Value};
+use opdock_tensor::{DeviceId, DeviceKind, RawParts, StreamRef, View};
+
+use crate::Failure;
+use crate::failure::{answer, invalid, utf8};
+
+/// `OpdockHost::find_op`.
+pub(crate) unsafe extern "C" fn find_op(
+    context: *const OpdockContext,
+    op: OpdockStr,
+    device: OpdockStr,
+    signature: OpdockSink,
+    error: OpdockSink,
+) -> OpdockStatus {
+    let body = || {
+        // SAFETY: the plugin passes a live context, and lends both texts.
+        let (registry, name, kind) = unsafe { (registry(context)?, utf8(op)?, kind(device)?) };
+        let op = registry.op(name).map_err(refused)?;
+        op.load(kind).map_err(refused)?;
+        let text = op.kernel(kind).map_err(refused)?.signature().to_string();
+        // SAFETY: the plugin's sink, during this call.
+        unsafe { signature.append(&text) };
+        Ok(())
+    };
+    // SAFETY: `error` is the plugin's sink.
+    unsafe { answer(error, body) }
+}
+
+/// `OpdockHost::call_op`.
+pub(crate) unsafe extern "C" fn call_op(
+    context: *const OpdockContext,
+    request: *const OpdockOpRequest,
+    error: OpdockSink,
+) -> OpdockStatus {
+    if request.is_null() {
+        // SAFETY: `error` is the plugin's sink.
+        return unsafe { answer(error, || Err(invalid("the request is null"))) };
+    }
+    // SAFETY: the plugin passes a live context, a request as the ABI describes it, and its sink.
+    unsafe { answer(error, || serve(registry(context)?, &read_sized(request))) }
+}
+
+/// # Safety
+///
+/// All that `request` points at is as the ABI describes it, for the length of this call.
+unsafe fn serve(registry: &Registry, request: &OpdockOpRequest) -> Result<(), Failure> {
+    if request.input_count > MAX_TENSORS || request.attr_count > MAX_ATTRS {
+        return Err(invalid(
+            "the request has more inputs or attributes than any op",
+        ));
+    }
+    // SAFETY: the caller's promise.
+    let (name, kind, inputs, attrs) = unsafe {
+        let inputs = borrow_slice(request.inputs, request.input_count);
+        (
+            utf8(request.op)?,
+            kind(request.device)?,
+            inputs,
+            borrow_slice(request.attrs, request.attr_count),
+        )
+    };
+    let op = registry.op(name).map_err(refused)?;
+    let outputs = op.signature().outputs().len();
+    if request.output_count != outputs || request.outputs.is_null() && outputs != 0 {
+        return Err(invalid(format_args!(
+            "{name} has {outputs} outputs, and the request has no room for exactly those"
+        )));
+    }
+    // SAFETY: each is null or a tensor that the plugin lends.
+    let inputs = inputs
+        .iter()
+        .map(|&input| unsafe { view(input, kind) })
+        .collect::<Result<Vec<_>, _>>()?;
+    // SAFETY: the plugin lends each name and value.
+    let attrs = attrs
+        .iter()
+        .map(|attr| unsafe { Ok((utf8(attr.name)?, owned(&attr.value)?)) });
+    let attrs = attrs.collect::<Result<Vec<_>, Failure>>()?;
+
+    let device = DeviceId::new(kind, request.ordinal);
+    let mut call = op.call();
+    call.device(device);
+    if !request.stream.is_null() {
+        // SAFETY: the plugin lends a stream of this device.
+        call.stream(unsafe { StreamRef::from_raw(device, request.stream) });
+    }
+    for input in &inputs {
+        call.optional_input(input.as_deref());
+    }
+    for (name, value) in &attrs {
+        call.attr(name, value);
+    }
+    for (index, tensor) in call.run().map_err(refused)?.into_iter().enumerate() {
+        // SAFETY: there is room for each of the op's outputs, as checked above.
+        unsafe {
+            request
+                .outputs
+                .add(index)
+                .write(tensor.into_dlpack().as_ptr())
+        };
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// `context` is null or came from [`context`](crate::host_table::context), and is valid for `'a`.
+unsafe fn registry<'a>(context: *const OpdockContext) -> Result<&'a Registry, Failure> {
+    // SAFETY: the caller's promise.
+    unsafe { context.cast::<Registry>().as_ref() }.ok_or_else(|| invalid("the context is null"))
+}
+
+/// # Safety
+///
+/// The plugin lends `name` for this call.
+unsafe fn kind(name: OpdockStr) -> Result<DeviceKind, Failure> {
+    // SAFETY: the caller's promise.
+    unsafe { utf8(name) }?.parse().map_err(invalid)
+}
+
+/// # Safety
+///
+/// `tensor` is null, or valid and unwritten during `'a`.
+unsafe fn view<'a>(tensor: *const DLTensor, kind: DeviceKind) -> Result<Option<View<'a>>, Failure> {
+    // SAFETY: the caller's promise.
+    let view = unsafe {
+        tensor
+            .as_ref()
+            .map(|tensor| View::from_raw(RawParts::from_dlpack(tensor, Some(kind))?))
+    };
+    view.transpose().map_err(invalid)
+}
+
+/// # Safety
+///
+/// `value` holds what its tag says.
+unsafe fn owned(value: &OpdockValue) -> Result<Value, Failure> {
+    unsafe fn items<T>(payload: &OpdockPayload) -> &[T] {
+        // SAFETY: it is called only where the tag says that this is a list of `T`.
+        unsafe { borrow_slice(payload.list.items.cast(), payload.list.count) }
+    }
+    let payload = &value.value;
+    // SAFETY: each arm reads the member that its tag names.
+    Ok(unsafe {
+        match value.tag {
+            OpdockValueType::INT => Value::Int(payload.integer),
+            OpdockValueType::FLOAT => Value::Float(payload.real),
+            OpdockValueType::BOOL => Value::Bool(payload.integer != 0),
+            OpdockValueType::STRING => Value::String(utf8(payload.text)?.to_owned()),
+            OpdockValueType::INTS => Value::Ints(items(payload).to_vec()),
+            OpdockValueType::FLOATS => Value::Floats(items(payload).to_vec()),
+            OpdockValueType::BOOLS => {
+                Value::Bools(items::<u8>(payload).iter().map(|&byte| byte != 0).collect())
+            }
+            OpdockValueType::STRINGS => {
+                let texts = items::<OpdockStr>(payload)
+                    .iter()
+                    .map(|&text| Ok(utf8(text)?.to_owned()));
+                Value::Strings(texts.collect::<Result<_, Failure>>()?)
+            }
+            OpdockValueType(tag) => {
+                return Err(invalid(format_args!("attribute type {tag} is unknown")));
+            }
+        }
+    })
+}
+
+fn refused(error: Error) -> Failure {
+    let status = match error {
+        Error::UnknownOp { .. } => OpdockStatus::NOT_FOUND,
+        Error::NoKernel { .. } => OpdockStatus::UNSUPPORTED,
+        Error::Argument { .. } => OpdockStatus::INVALID_ARGUMENT,
+        _ => OpdockStatus::FAILED,
+    };
+    Failure::new(status, error)
+}

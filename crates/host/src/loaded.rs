@@ -1,0 +1,129 @@
+//! From an entry symbol to validated tables and a finished `init`.
+#![allow(unsafe_code, reason = "reads a plugin's descriptor and calls its init")]
+
+use std::ffi::CStr;
+use std::mem::offset_of;
+
+use opdock_abi::{
+    OPDOCK_ABI_MAJOR, OPDOCK_INIT_USE_ENVIRONMENT, OpdockInit, OpdockKernel, OpdockOption,
+    OpdockPlugin, OpdockStr, read_sized,
+};
+use opdock_dynlib::{Library, Warning};
+use opdock_schema::Manifest;
+
+use crate::failure::ask;
+use crate::host_table::HOST;
+use crate::tables::{Tables, invalid};
+use crate::{Cause, Settings};
+
+/// A plugin that is ready for calls.
+pub(crate) struct Loaded {
+    pub(crate) kernels: Tables<OpdockKernel>,
+    pub(crate) warnings: Vec<Warning>,
+}
+
+impl Loaded {
+    /// # Safety
+    ///
+    /// `library` follows the plugin ABI, and is never unloaded.
+    pub(crate) unsafe fn from_library(
+        library: &Library,
+        manifest: &Manifest,
+        settings: &Settings,
+    ) -> Result<Self, Cause> {
+        let symbol = format!("opdock_plugin_{}", manifest.name().replace('-', "_"));
+        // SAFETY: the ABI gives this symbol this type.
+        let entry =
+            unsafe { library.get::<unsafe extern "C" fn() -> *const OpdockPlugin>(&symbol) };
+        let entry = entry.map_err(|_| Cause::NoEntry { symbol })?;
+        // SAFETY: the caller's promise.
+        let loaded = unsafe { Self::start(entry(), manifest, settings, 0) }?;
+        Ok(Self {
+            warnings: library.warnings().to_vec(),
+            ..loaded
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is what a trusted plugin's entry symbol returned.
+    pub(crate) unsafe fn start(
+        raw: *const OpdockPlugin,
+        manifest: &Manifest,
+        settings: &Settings,
+        flags: u64,
+    ) -> Result<Self, Cause> {
+        // SAFETY: the caller's promise.
+        let (descriptor, text) = unsafe { descriptor(raw) }?;
+        // Calls are checked against the manifest that was read, so it must be this code's own.
+        if text != manifest.text().as_bytes()
+            && Manifest::parse(text).ok().as_ref() != Some(manifest)
+        {
+            return Err(Cause::ManifestChanged);
+        }
+        // SAFETY: the descriptor is a trusted plugin's, and so are its tables.
+        let loaded = unsafe {
+            Self {
+                kernels: Tables::read(descriptor.kernels, manifest)?,
+                warnings: Vec::new(),
+            }
+        };
+        if let Some(init) = descriptor.init {
+            let option = |(key, value): &(String, String)| OpdockOption {
+                key: OpdockStr::new(key),
+                value: OpdockStr::new(value),
+            };
+            let options: Vec<_> = settings.options.iter().map(option).collect();
+            let args = OpdockInit {
+                host: &HOST,
+                options: options.as_ptr(),
+                option_count: options.len(),
+                flags: flags
+                    | if settings.environment {
+                        OPDOCK_INIT_USE_ENVIRONMENT
+                    } else {
+                        0
+                    },
+                ..OpdockInit::EMPTY
+            };
+            // SAFETY: the host table is static, and the rest outlives the call.
+            ask(|error| unsafe { init(&args, error) }).map_err(Cause::Init)?;
+        }
+        Ok(loaded)
+    }
+}
+
+/// A copy of the descriptor, and the text of its manifest.
+///
+/// # Safety
+///
+/// `raw` is what a trusted plugin's entry symbol returned.
+pub(crate) unsafe fn descriptor(
+    raw: *const OpdockPlugin,
+) -> Result<(OpdockPlugin, &'static [u8]), Cause> {
+    if raw.is_null() {
+        return Err(invalid("its entry function returned null"));
+    }
+    // SAFETY: a descriptor is readable for its declared size.
+    let descriptor = unsafe { read_sized(raw) };
+    if descriptor.size < offset_of!(OpdockPlugin, init) {
+        return Err(invalid(format_args!(
+            "its descriptor's `size` is {}; set it to sizeof(OpdockPlugin)",
+            descriptor.size
+        )));
+    }
+    if descriptor.abi_major != OPDOCK_ABI_MAJOR {
+        return Err(Cause::Abi {
+            major: descriptor.abi_major,
+            minor: descriptor.abi_minor,
+        });
+    }
+    if descriptor.manifest.is_null() {
+        return Err(invalid("its descriptor's `manifest` is null"));
+    }
+    // SAFETY: the manifest is a NUL-terminated constant in a library that stays loaded.
+    Ok((
+        descriptor,
+        unsafe { CStr::from_ptr(descriptor.manifest) }.to_bytes(),
+    ))
+}

@@ -1,0 +1,67 @@
+//! Running a plugin's `init` in a trial's child process.
+#![allow(unsafe_code, reason = "starts the library that the parent trusts")]
+
+use opdock_dynlib::Task;
+use opdock_schema::Manifest;
+
+use crate::Settings;
+use crate::loaded::Loaded;
+
+/// The child may be an `opdock` binary of another release, so a new payload needs a new name.
+pub(crate) const TASK: &str = "opdock-init-1";
+
+/// Texts, each behind its length: the manifest, "1" or "0" for the environment, then keys and values.
+pub(crate) fn payload(manifest: &Manifest, settings: &Settings) -> Vec<u8> {
+    let head = [
+        manifest.text(),
+        if settings.environment { "1" } else { "0" },
+    ];
+    let options = settings
+        .options
+        .iter()
+        .flat_map(|(key, value)| [key.as_str(), value]);
+    head.into_iter()
+        .chain(options)
+        .flat_map(|text| {
+            (text.len() as u64)
+                .to_le_bytes()
+                .into_iter()
+                .chain(text.bytes())
+        })
+        .collect()
+}
+
+fn parse(mut payload: &[u8]) -> Option<(Manifest, Settings)> {
+    let mut next = || {
+        let (len, rest) = payload.split_first_chunk()?;
+        let (text, rest) = rest.split_at_checked(u64::from_le_bytes(*len).try_into().ok()?)?;
+        payload = rest;
+        String::from_utf8(text.to_vec()).ok()
+    };
+    let manifest = next()?.parse().ok()?;
+    let environment = next()? == "1";
+    let options = std::iter::from_fn(|| Some((next()?, next()?))).collect();
+    Some((
+        manifest,
+        Settings {
+            environment,
+            options,
+            ..Settings::new()
+        },
+    ))
+}
+
+/// The child's half of a plugin's trial, for `opdock_dynlib::trial_main_with`. It returns `None`
+/// for tasks that are not this crate's.
+pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
+    let library = task.library().filter(|_| task.name() == TASK)?;
+    let Some((manifest, settings)) = parse(task.payload()) else {
+        return Some(Err(
+            "the request for a plugin's trial is malformed".to_owned()
+        ));
+    };
+    // An orderly failure passes: the parent survives it too, and then has it as a typed error.
+    // SAFETY: a task has a library only if the parent trusted it, and the child never unloads it.
+    let _ = unsafe { Loaded::from_library(library, &manifest, &settings) };
+    Some(Ok(Vec::new()))
+}

@@ -1,0 +1,75 @@
+//! How to add plugins.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::sync::Arc;
+
+use opdock_dynlib::LoadFlags;
+use opdock_host::Settings;
+
+/// Options for [`Runtime::add_with`](crate::Runtime::add_with) and its relatives.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct AddOptions {
+    pub(crate) load_now: bool,
+    pub(crate) overriding: bool,
+    pub(crate) settings: Settings,
+    pub(crate) filter: Option<Arc<Filter>>,
+}
+
+type Filter = dyn Fn(&str) -> bool + Send + Sync;
+
+impl AddOptions {
+    /// The defaults: load on first use, with local symbols, and refuse names that are taken.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Loads each plugin at once. One that fails to load is not registered.
+    pub fn load_now(mut self, load_now: bool) -> Self {
+        self.load_now = load_now;
+        self
+    }
+
+    /// Lets the plugin take names that are taken, even from a plugin with the same manifest.
+    /// Handles that exist keep using what they had.
+    pub fn overriding(mut self, overriding: bool) -> Self {
+        self.overriding = overriding;
+        self
+    }
+
+    /// Sets global, lazy or deep binding for this load. A plugin is never unloaded.
+    pub fn flags(mut self, flags: LoadFlags) -> Self {
+        self.settings.flags = flags;
+        self
+    }
+
+    /// Passes a setting to the plugin's `init`.
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.options.push((key.into(), value.into()));
+        self
+    }
+
+    /// In a folder, takes only libraries whose file name passes, such as
+    /// `|name| name.starts_with("libtfkernel")`.
+    pub fn filter(mut self, filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.filter = Some(Arc::new(filter));
+        self
+    }
+
+    pub(crate) fn takes(&self, file_name: &OsStr) -> bool {
+        self.filter
+            .as_ref()
+            .is_none_or(|filter| filter(&file_name.to_string_lossy()))
+    }
+}
+
+impl fmt::Debug for AddOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AddOptions")
+            .field("load_now", &self.load_now)
+            .field("overriding", &self.overriding)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

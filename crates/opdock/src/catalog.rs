@@ -1,0 +1,213 @@
+//! Which plugins a runtime has, and which it turned away.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use opdock_host::{Build, Offer, Origin, Plugin, State};
+use opdock_once::Once;
+
+use crate::{AddError, AddOptions, Module, Runtime};
+
+/// A plugin that could not be added, or whose last load failed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Failed {
+    /// The file or folder, or the built-in plugin.
+    pub origin: Origin,
+    /// Why.
+    pub error: AddError,
+}
+
+/// A plugin that is not used, because another with the same manifest came first or overrode it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shadowed {
+    /// The one that is not used.
+    pub origin: Origin,
+    /// The one that is.
+    pub by: Origin,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Catalog(Mutex<Lists>);
+
+#[derive(Debug, Default)]
+struct Lists {
+    /// By [`Build::identity`]. Threads that add one plugin meet in its cell.
+    cells: HashMap<String, Arc<Once<Module, AddError>>>,
+    modules: Vec<Module>,
+    refused: BTreeMap<String, Failed>,
+    shadowed: Vec<Shadowed>,
+}
+
+impl Catalog {
+    fn lock(&self) -> MutexGuard<'_, Lists> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Runtime {
+    /// The registered plugins, loaded or not, in the order in which they were added.
+    pub fn modules(&self) -> Vec<Module> {
+        self.catalog.lock().modules.clone()
+    }
+
+    /// The plugins that are loaded.
+    pub fn loaded(&self) -> Vec<Module> {
+        self.modules()
+            .into_iter()
+            .filter(|module| matches!(module.state(), State::Loaded))
+            .collect()
+    }
+
+    /// What could not be added, and the registered plugins whose last load failed. Adding or loading
+    /// one again retries it, and success takes it off this list.
+    pub fn failed(&self) -> Vec<Failed> {
+        let mut failed: Vec<_> = self.catalog.lock().refused.values().cloned().collect();
+        for module in self.modules() {
+            if let State::Failed(error) = module.state() {
+                failed.push(Failed {
+                    origin: module.origin(),
+                    error: error.into(),
+                });
+            }
+        }
+        failed
+    }
+
+    /// The duplicates that were passed over.
+    pub fn shadowed(&self) -> Vec<Shadowed> {
+        self.catalog.lock().shadowed.clone()
+    }
+
+    /// Gives the module for `builds`, which have one identity, registering it if it is new.
+    pub(crate) fn admit(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
+        let admitted = self.find_or_register(builds, options);
+        for build in builds {
+            self.record(build.origin(), admitted.as_ref().err());
+        }
+        let module = admitted?;
+        for build in builds {
+            if let Offer::Shadowed(by) = module.plugin.offer(build.clone()) {
+                self.shadow(build.origin().clone(), by);
+            }
+        }
+        // For a plugin that was registered earlier, to load on first use.
+        if options.load_now {
+            module.load()?;
+        }
+        Ok(module)
+    }
+
+    fn find_or_register(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
+        let identity = builds[0].identity();
+        let cell = Arc::clone(
+            self.catalog
+                .lock()
+                .cells
+                .entry(identity.clone())
+                .or_default(),
+        );
+        let module = self.fill(&cell, builds, options)?;
+        let is_duplicate = || matches!(module.plugin.offer(builds[0].clone()), Offer::Shadowed(_));
+        if !(options.overriding && is_duplicate()) {
+            return Ok(module);
+        }
+
+        let successor = Arc::new(Once::new());
+        let winner = self.fill(&successor, builds, options)?;
+        let mut lists = self.catalog.lock();
+        lists.cells.insert(identity, successor);
+        lists.modules.retain(|known| *known != module);
+        drop(lists);
+        self.shadow(module.origin(), winner.origin());
+        Ok(winner)
+    }
+
+    fn fill(
+        &self,
+        cell: &Once<Module, AddError>,
+        builds: &[Build],
+        options: &AddOptions,
+    ) -> Result<Module, AddError> {
+        loop {
+            let mut ran = false;
+            let result = cell.get_or_try_init(|| {
+                ran = true;
+                self.create(builds, options)
+            });
+            let is_ours = |error: &AddError| {
+                builds.iter().any(|build| matches!(build.origin(), Origin::File(path) if error.path() == Some(path)))
+            };
+            return match result {
+                Ok(module) => Ok(module.clone()),
+                // Another thread failed with another file, which says nothing about this one.
+                Err(opdock_once::Error::Failed(error)) if !ran && !is_ours(&error) => continue,
+                Err(opdock_once::Error::Failed(error)) => Err(error),
+                Err(other) => Err(AddError::Interrupted {
+                    origin: builds[0].origin().clone(),
+                    reason: other.to_string(),
+                }),
+            };
+        }
+    }
+
+    fn create(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
+        let plugin = Plugin::new(builds[0].clone());
+        for build in &builds[1..] {
+            plugin.offer(build.clone());
+        }
+        // This CPU can run none of them.
+        if let State::Failed(error) = plugin.state() {
+            return Err(error.into());
+        }
+        self.register(&plugin, options)?;
+        let module = Module {
+            plugin,
+            registry: self.registry.clone(),
+        };
+        self.catalog.lock().modules.push(module.clone());
+        Ok(module)
+    }
+
+    fn shadow(&self, origin: Origin, by: Origin) {
+        let shadowed = Shadowed { origin, by };
+        let mut lists = self.catalog.lock();
+        if !lists.shadowed.contains(&shadowed) {
+            lists
+                .shadowed
+                .retain(|earlier| earlier.origin != shadowed.by);
+            lists.shadowed.push(shadowed.clone());
+            drop(lists);
+            tracing::info!(
+                "{} is shadowed by {}, which has the same manifest",
+                shadowed.origin,
+                shadowed.by
+            );
+        }
+    }
+
+    /// Keeps the outcome of adding something, for [`Self::failed`] and for unknown-op errors.
+    pub(crate) fn record(&self, origin: &Origin, error: Option<&AddError>) {
+        let name = origin.to_string();
+        let reason = error.map(reason);
+        let mut lists = self.catalog.lock();
+        self.registry.set_skipped(&name, reason.as_deref());
+        match error {
+            Some(error) => lists.refused.insert(
+                name,
+                Failed {
+                    origin: origin.clone(),
+                    error: error.clone(),
+                },
+            ),
+            None => lists.refused.remove(&name),
+        };
+    }
+}
+
+/// The cause, without the heading that names the file and without the remedy.
+fn reason(error: &AddError) -> String {
+    let text = error.to_string();
+    text.lines().nth(1).unwrap_or(&text).trim().to_owned()
+}
