@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
 
-use object::read::{ReadCache, ReadCacheRange};
+use object::read::{NameOrOrdinal, ReadCache, ReadCacheRange};
 use object::{Object, ObjectSection, ObjectSegment, ReadRef};
 
 use super::source::TABLE_LIMIT;
+use super::symbols::NAMES_LIMIT;
 use super::{Source, malformed};
 use crate::platform::UNKNOWN;
 use crate::{Cause, Content, Format, Platform};
@@ -16,6 +17,14 @@ use crate::{Cause, Content, Format, Platform};
 pub(crate) struct Foreign {
     pub(super) source: Source,
     pub(super) header: Header,
+}
+
+/// The names by which a file links to others.
+#[derive(Default)]
+pub(crate) struct Linkage {
+    pub libraries: Vec<String>,
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
 }
 
 /// What the first bytes say. They are enough to name the platform of a damaged file.
@@ -166,7 +175,48 @@ impl Foreign {
         Ok(range.map(|(offset, size)| (offset.saturating_add(self.header.image.0), size)))
     }
 
-    pub(super) fn with_file<T>(
+    pub fn linkage(&self) -> Result<Linkage, Cause> {
+        let mut total = 0;
+        let linkage = self.with_file(|file| {
+            let mut linkage = Linkage::default();
+            // A small export trie can spell very many names.
+            let mut keep = |list: &mut Vec<String>, name: NameOrOrdinal<&[u8]>| {
+                let name = match name {
+                    NameOrOrdinal::Name(name) => String::from_utf8_lossy(name).into_owned(),
+                    NameOrOrdinal::Ordinal(ordinal) => format!("#{ordinal}"),
+                };
+                total += (name.len() + 4 * size_of::<String>()) as u64;
+                list.push(name);
+                total <= NAMES_LIMIT
+            };
+            for library in file.import_libraries()? {
+                if !keep(&mut linkage.libraries, NameOrOrdinal::Name(library?.name())) {
+                    break;
+                }
+            }
+            for import in file.imports()? {
+                if !keep(&mut linkage.imports, import?.name()) {
+                    break;
+                }
+            }
+            for export in file.exports()? {
+                if !keep(&mut linkage.exports, export?.name()) {
+                    break;
+                }
+            }
+            Ok(linkage)
+        })?;
+        if total > NAMES_LIMIT {
+            return Err(Cause::TooLarge {
+                what: "symbol names".into(),
+                size: total,
+                limit: NAMES_LIMIT,
+            });
+        }
+        Ok(linkage)
+    }
+
+    fn with_file<T>(
         &self,
         read: impl for<'a> FnOnce(&object::File<'a, Metered<'a>>) -> object::Result<T>,
     ) -> Result<T, Cause> {
@@ -219,7 +269,7 @@ impl Meter {
 
 /// Reads on demand, up to [`METER_LIMIT`].
 #[derive(Clone, Copy)]
-pub(super) struct Metered<'a> {
+struct Metered<'a> {
     data: ReadCacheRange<'a, &'a File>,
     meter: &'a Meter,
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 
 pub(crate) use dynamic::Dynamic;
 pub(crate) use elf::Elf;
+pub(crate) use foreign::Linkage;
 pub(crate) use source::{Source, why_unreadable};
 
 use crate::error::{Action, Error};

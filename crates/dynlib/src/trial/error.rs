@@ -155,7 +155,8 @@ impl TrialError {
             .collect()
     }
 
-    pub(crate) fn help(&self) -> &'static str {
+    /// What to do about it, on one line.
+    pub fn help(&self) -> &'static str {
         match self {
             Self::Crashed { .. } if self.exception().is_some() => {
                 "deal with what the exception says; start-up code must not let one escape"
