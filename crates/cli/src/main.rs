@@ -4,6 +4,7 @@ mod commands;
 mod location;
 mod logging;
 mod options;
+mod runtime;
 mod tensors;
 mod terminal;
 mod wording;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use crate::options::UsageError;
 
 fn main() -> ExitCode {
+    opdock::trial_main();
     let (command, shared) = match options::parse() {
         Ok(parsed) => parsed,
         Err(error) => return terminal::report_usage(&error),

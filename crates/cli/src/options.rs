@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use clap_lex::OsStrExt;
-use opdock_tensor::DeviceId;
+use opdock::tensor::DeviceId;
 
 use crate::commands::Command;
 

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-pub use opdock_dynlib::escape;
+pub use opdock::dynlib::escape;
 
 /// Prints a result and a newline to stdout. Newlines in `text` stay, so pass a name that must
 /// keep to one line through [`escape`] first.

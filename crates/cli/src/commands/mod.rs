@@ -1,5 +1,8 @@
 //! One module for each command.
 
+mod call;
+mod ops;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,10 +10,18 @@ use anyhow::Result;
 use crate::options::Shared;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List signatures, and which devices have kernels
+    Ops(ops::Args),
+    /// Call one op
+    Call(call::Args),
+}
 
 impl Command {
     pub fn run(self, shared: &Shared) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Ops(args) => ops::run(&args, shared),
+            Self::Call(args) => call::run(&args, shared),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::io::{Read, SeekFrom};
 
 use anyhow::{Context, Result, bail};
 use clap_lex::OsStrExt;
-use opdock_tensor::{DType, Tensor};
+use opdock::tensor::{DType, Tensor};
 
 use super::{npy, safetensors};
 use crate::location::{self, Source};

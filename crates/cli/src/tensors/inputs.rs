@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use opdock_schema::nearest;
-use opdock_tensor::{DType, Tensor};
+use opdock::schema::nearest;
+use opdock::tensor::{DType, Tensor};
 
 use super::file;
 use super::literal::Literal;

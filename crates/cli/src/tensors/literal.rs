@@ -1,8 +1,8 @@
 //! Tensors that are written out on the command line, such as `[[1, 2], [3, 4]]` or `f64:0.5`.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use opdock_schema::{AttrType, Value};
-use opdock_tensor::{DType, MAX_RANK, Tensor};
+use opdock::schema::{AttrType, Value};
+use opdock::tensor::{DType, MAX_RANK, Tensor};
 
 use super::scalar::Scalar;
 

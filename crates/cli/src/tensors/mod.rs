@@ -14,7 +14,7 @@ pub use inputs::{Declared, InputOptions};
 pub use outputs::OutputOptions;
 
 /// A type and a shape, as a signature writes them: `f32[2, 3]`.
-fn describe(dtype: opdock_tensor::DType, shape: &[usize]) -> String {
+fn describe(dtype: opdock::tensor::DType, shape: &[usize]) -> String {
     format!("{dtype}{shape:?}")
 }
 

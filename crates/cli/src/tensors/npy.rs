@@ -7,7 +7,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use opdock_tensor::{DType, Tensor, TensorRef};
+use opdock::tensor::{DType, Tensor, TensorRef};
 use py_literal::Value;
 
 use super::describe;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use opdock_tensor::Tensor;
+use opdock::tensor::Tensor;
 use tempfile::TempPath;
 
 use super::{npy, safetensors};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use opdock_tensor::{DType, Tensor};
+use opdock::tensor::{DType, Tensor};
 use serde_json::{Value, json};
 
 use super::scalar::{Scalar, shortest};

@@ -3,8 +3,8 @@
 use std::io::{SeekFrom, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use opdock_schema::nearest;
-use opdock_tensor::{DType, Tensor, TensorRef};
+use opdock::schema::nearest;
+use opdock::tensor::{DType, Tensor, TensorRef};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 

@@ -1,7 +1,7 @@
 //! One element of any type, and its bytes.
 
 use half::{bf16, f16};
-use opdock_tensor::DType;
+use opdock::tensor::DType;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scalar {
@@ -95,13 +95,12 @@ pub fn round(value: f64, dtype: DType) -> Option<f64> {
 
 /// The `f64` that prints as the shortest decimal that reads back as `value` in `dtype`.
 pub fn shortest(value: f64, dtype: DType) -> f64 {
-    let parse = |text: String| text.parse().unwrap_or(value);
-    match dtype {
-        DType::F64 => value,
-        DType::F32 => parse(format!("{:e}", value as f32)),
-        _ => (0..5)
-            .map(|digits| parse(format!("{value:.digits$e}")))
-            .find(|&short| round(short, dtype) == Some(value))
-            .unwrap_or(value),
+    if dtype == DType::F64 {
+        return value;
     }
+    // Not `{:e}` alone: it knows no 16-bit floats, and breaks a tie upwards where NumPy goes to even.
+    (0..9)
+        .filter_map(|digits| format!("{value:.digits$e}").parse().ok())
+        .find(|&short| round(short, dtype) == Some(value))
+        .unwrap_or(value)
 }

@@ -1,7 +1,7 @@
 //! A tensor as NumPy's `print` shows it.
 
 use anyhow::Result;
-use opdock_tensor::{DType, TensorRef};
+use opdock::tensor::{DType, TensorRef};
 
 use super::scalar::{Scalar, round, shortest};
 

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use opdock_tensor::{DType, Tensor};
+use opdock::tensor::{DType, Tensor};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;

@@ -1,5 +1,6 @@
 //! Runs the `opdock` binary.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 /// The binary, with none of the developer's own opdock settings.
@@ -13,6 +14,11 @@ pub fn opdock() -> Command {
     command
 }
 
+/// A plugin whose `echo::copy` gives its input `x` back as `y`, whatever its type.
+pub fn echo() -> PathBuf {
+    opdock_fixtures::Cc::new("c/echo.c").library("echo")
+}
+
 pub struct Printed {
     pub stdout: String,
     pub stderr: String,
@@ -20,7 +26,8 @@ pub struct Printed {
 
 impl Printed {
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
     }
 }
 
@@ -43,10 +50,14 @@ impl Run for Command {
     #[track_caller]
     fn exits(&mut self, status: i32) -> Printed {
         let output = self.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         let all = format!("{stdout}{stderr}");
         assert_eq!(output.status.code(), Some(status), "{self:?}\n{all}");
-        assert!(!all.contains(|c: char| c.is_control() && c != '\n'), "{all:?}");
+        assert!(
+            !all.contains(|c: char| c.is_control() && c != '\n'),
+            "{all:?}"
+        );
         Printed { stdout, stderr }
     }
 }

@@ -1,3 +1,5 @@
 //! The `opdock` binary, as a user runs it.
 
+mod call;
 mod driver;
+mod ops;

@@ -1,0 +1,93 @@
+//! `opdock ops`: signatures, and which devices have kernels.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use opdock::Op;
+use opdock::registry::KernelInfo;
+use opdock::schema::nearest;
+use serde_json::{Value, json};
+
+use crate::options::Shared;
+use crate::runtime;
+use crate::terminal::{self, escape};
+use crate::wording::did_you_mean;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List only ops whose name contains this, in any case
+    filter: Option<String>,
+}
+
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    let device = runtime::exact_device(shared)?;
+    let all = runtime::open(shared)?.ops();
+    let filter = args.filter.as_deref().unwrap_or_default();
+    let ops: Vec<_> = all
+        .iter()
+        .filter(|op| op.name().to_lowercase().contains(&filter.to_lowercase()))
+        .filter(|op| device.is_none_or(|device| op.kernel(device.kind()).is_ok()))
+        .collect();
+    if ops.is_empty() {
+        let matching = if filter.is_empty() {
+            String::new()
+        } else {
+            format!(" matches `{filter}`")
+        };
+        terminal::note(match device {
+            Some(device) if filter.is_empty() => {
+                format!("no op has a kernel for {}", device.kind())
+            }
+            Some(device) => format!("no op with a kernel for {}{matching}", device.kind()),
+            None => format!(
+                "no op{matching}{}",
+                did_you_mean(&nearest(filter, all.iter().map(Op::name)))
+            ),
+        });
+    }
+    if shared.json {
+        let ops: Vec<_> = ops.into_iter().map(to_json).collect();
+        terminal::print_json(&json!({ "ops": ops }))?;
+    } else {
+        terminal::print(ops.into_iter().map(to_text).collect::<Result<String>>()?)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn to_text(op: &Op) -> Result<String> {
+    let mut text = format!("{}\n", op.signature());
+    for line in op.doc().lines() {
+        writeln!(text, "{}", format!("    {line}").trim_end())?;
+    }
+    for kernel in op.kernels() {
+        write!(text, "    on {}", kernel.device())?;
+        if kernel.signature() != op.signature() {
+            let choices: Vec<_> = kernel
+                .signature()
+                .type_vars()
+                .iter()
+                .map(ToString::to_string)
+                .collect();
+            write!(text, " with {}", choices.join(", "))?;
+        }
+        writeln!(text, ", from {}", escape(kernel.owner()))?;
+    }
+    Ok(text)
+}
+
+fn to_json(op: &Op) -> Value {
+    let kernel = |kernel: &KernelInfo| {
+        json!({
+            "device": kernel.device().to_string(),
+            "signature": kernel.signature().to_string(),
+            "owner": kernel.owner(),
+        })
+    };
+    json!({
+        "name": op.name(),
+        "signature": op.signature().to_string(),
+        "doc": op.doc(),
+        "kernels": op.kernels().map(kernel).collect::<Vec<_>>(),
+    })
+}
