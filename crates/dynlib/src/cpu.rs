@@ -92,6 +92,10 @@ pub fn rank(needs: impl IntoIterator<Item = impl AsRef<str>>) -> u32 {
                 .map(|feature| (feature.tier, feature.name)),
         );
     }
+    // AVX2 and AVX share a level, but one implies the other.
+    if implied.contains(&(3, "avx2")) {
+        implied.insert((3, "avx"));
+    }
     implied
         .last()
         .map_or(0, |&(tier, _)| tier * 1000 + implied.len() as u32)

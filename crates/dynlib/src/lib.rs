@@ -1,4 +1,4 @@
-//! Finds, inspects, loads and diagnoses shared libraries.
+#![doc = include_str!("../README.md")]
 
 mod check;
 mod content;

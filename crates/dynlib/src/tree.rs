@@ -146,8 +146,21 @@ impl Tree {
             .then(|| system::loaded_as(name))
             .flatten()
         {
-            self.warn_if_shadowed(from, name, &used);
-            return Target::Loaded(used);
+            let Some(ignored) = self.shipped_instead(from, name, &used) else {
+                return Target::Loaded(used);
+            };
+            // The namesake may belong to another thread's load that is about to fail.
+            if system::is_surely_loaded(name) {
+                if Binary::open_native(&ignored).is_ok() {
+                    let name = name.to_string_lossy().into_owned();
+                    self.warnings.push(Warning::SonameTaken {
+                        name,
+                        used: used.clone(),
+                        ignored,
+                    });
+                }
+                return Target::Loaded(used);
+            }
         }
         if let Some(index) = self
             .nodes
@@ -195,8 +208,8 @@ impl Tree {
         }
     }
 
-    /// Warns if a library's own run path has another file of a name that is already loaded.
-    fn warn_if_shadowed(&mut self, from: usize, name: &OsStr, used: &Path) {
+    /// The file that a library's own run path has for a name, unless it is the one in use.
+    fn shipped_instead(&self, from: usize, name: &OsStr, used: &Path) -> Option<PathBuf> {
         let node = &self.nodes[from];
         let inherited = lineage(&self.nodes, from)
             .flat_map(|node| &node.rpath)
@@ -205,16 +218,8 @@ impl Tree {
             .chain(node.runpath.iter().flatten())
             .filter_map(SearchDir::known)
             .map(|dir| dir.join(name));
-        let Some((own, ignored)) = shipped.find_map(|path| Some((Stamp::of(&path)?, path))) else {
-            return;
-        };
-        if FileId::of(used).ok() != Some(own.id) && Binary::open_native(&ignored).is_ok() {
-            self.warnings.push(Warning::SonameTaken {
-                name: name.to_string_lossy().into_owned(),
-                used: used.to_owned(),
-                ignored,
-            });
-        }
+        let (own, path) = shipped.find_map(|path| Some((Stamp::of(&path)?, path)))?;
+        (FileId::of(used).ok() != Some(own.id)).then_some(path)
     }
 
     /// An error about one node.
@@ -261,10 +266,13 @@ impl Tree {
             .edges
             .iter()
             .find(|edge| matches!(edge.target, Target::Missing(_)))?;
-        Some(self.other_libc().unwrap_or_else(|| self.not_found(edge)))
+        Some(self.not_found(edge))
     }
 
     pub fn not_found(&self, edge: &Edge) -> Error {
+        if let Some(error) = self.other_libc() {
+            return error;
+        }
         let mut search = match &edge.target {
             Target::Missing(search) => search.clone(),
             _ => FailedSearch::default(),

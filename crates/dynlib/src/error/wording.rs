@@ -332,7 +332,13 @@ pub(super) fn help(error: &Error) -> String {
 }
 
 fn search_help(name: &str, search: &FailedSearch) -> String {
-    if let Some(other) = search.other_versions.first() {
+    if name.starts_with("libcuda.so") {
+        "install the NVIDIA driver; in a container, also give it access to the GPU".into()
+    } else if name.starts_with("libpython") {
+        format!(
+            "it expects to be inside a Python process; import it from Python, or install {name}"
+        )
+    } else if let Some(other) = search.other_versions.first() {
         format!(
             "install {name}, or use a build made for {}",
             file_name(other)

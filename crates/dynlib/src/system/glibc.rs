@@ -114,11 +114,12 @@ pub(crate) fn loaded_as(name: &OsStr) -> Option<PathBuf> {
         ControlFlow::Continue(())
     });
     // A library also answers to each name that it was asked for by, which only the loader knows.
-    certain.or_else(|| {
-        possible.filter(|_| {
-            CString::new(name.as_bytes()).is_ok_and(|name| with_loaded(&name, |_| ()).is_some())
-        })
-    })
+    certain.or_else(|| possible.filter(|_| is_surely_loaded(name)))
+}
+
+/// Asks the loader itself, which waits for loads in progress. On a miss it searches the disk.
+pub(crate) fn is_surely_loaded(name: &OsStr) -> bool {
+    CString::new(name.as_bytes()).is_ok_and(|name| with_loaded(&name, |_| ()).is_some())
 }
 
 /// Runs `query` on the handle of a library, if it is already loaded.
@@ -145,10 +146,7 @@ pub(crate) fn is_still_loaded(path: &Path) -> bool {
         }
     });
     // A file that was first loaded by another path is listed under that one.
-    found
-        || (path.is_file()
-            && CString::new(path.as_os_str().as_bytes())
-                .is_ok_and(|path| with_loaded(&path, |_| ()).is_some()))
+    found || (path.is_file() && is_surely_loaded(path.as_os_str()))
 }
 
 /// The paths of the loaded libraries.

@@ -48,6 +48,10 @@ pub(crate) fn is_still_loaded(_path: &Path) -> bool {
     false
 }
 
+pub(crate) fn is_surely_loaded(_name: &OsStr) -> bool {
+    false
+}
+
 pub(crate) fn loaded_paths() -> Vec<PathBuf> {
     Vec::new()
 }

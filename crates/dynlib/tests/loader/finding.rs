@@ -1,0 +1,172 @@
+//! Finding a vendor's library by its stem.
+
+use std::path::PathBuf;
+
+use opdock_dynlib::{Cause, Error, Finder, Library, LoadOptions, Origin, Place, Search};
+
+use crate::harness::{Shop, in_own_process};
+
+fn open(search: &mut Search) -> Result<Library, Error> {
+    // SAFETY: only the tests' own libraries have these stems.
+    unsafe { search.open(&LoadOptions::new()) }
+}
+
+fn names(search: &Search) -> Vec<&str> {
+    search
+        .candidates()
+        .iter()
+        .map(|path| path.file_name().unwrap().to_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn the_newest_version_comes_first_unless_versions_are_asked_for() {
+    let shop = Shop::new();
+    for name in [
+        "libvend.so",
+        "libvend.so.9",
+        "libvend.so.12.4.1",
+        "libvend.so.1",
+        "libvendor.so.13",
+        "libvend.so.14.bak",
+    ] {
+        shop.link(name, "ballast.c");
+    }
+    shop.symlink("libvend.so.12", "libvend.so.12.4.1");
+    let finder = Finder::new("vend").dir(shop.dir());
+    assert_eq!(
+        names(&finder.find()),
+        [
+            "libvend.so.12",
+            "libvend.so.9",
+            "libvend.so.1",
+            "libvend.so"
+        ]
+    );
+    assert_eq!(
+        names(&finder.versions(["1", "9"]).find()),
+        ["libvend.so.1", "libvend.so.9", "libvend.so"]
+    );
+}
+
+#[test]
+fn a_system_library_is_found_through_the_loader() {
+    let mut search = Finder::new("m").find();
+    assert!(open(&mut search).unwrap().has_symbol("cos"));
+    assert!(
+        search
+            .trace()
+            .iter()
+            .any(|step| step.origin == Origin::Loader && !step.found.is_empty())
+    );
+}
+
+#[test]
+fn an_absent_library_is_not_installed_and_the_error_says_what_was_there() {
+    let shop = Shop::new();
+    shop.link("libvend.so.13", "ballast.c");
+    shop.link("libvend.so.12", "ballast.c");
+    shop.retarget("libvend.so.12");
+    let error = open(&mut Finder::new("vend").versions(["12"]).dir(shop.dir()).find()).unwrap_err();
+    assert!(error.is_not_installed());
+    let Cause::NotInstalled { search, .. } = error.cause() else {
+        panic!("{error}")
+    };
+    assert_eq!(search.other_versions, [shop.path("libvend.so.13")]);
+    assert_eq!(search.passed_over[0].0, shop.path("libvend.so.12"));
+    assert!(search.searched.contains(&Place::Cache));
+}
+
+#[test]
+fn a_candidate_that_fails_gives_way_to_the_next_and_stays_in_the_trace() {
+    let shop = Shop::new();
+    shop.write("libvend.so.3", "");
+    shop.link("libvend.so.2", "function.c -DNAME=run -DCALLS=nowhere");
+    let finder = Finder::new("vend").dir(shop.dir());
+    assert!(matches!(
+        open(&mut finder.find()).unwrap_err().cause(),
+        Cause::UndefinedSymbol { .. }
+    ));
+
+    let oldest = shop.link("libvend.so.1", "ballast.c");
+    let mut search = finder.find();
+    assert_eq!(open(&mut search).unwrap().path(), oldest);
+    let line = search.trace()[0].to_string();
+    assert!(
+        ["found libvend.so.1", "is empty", "undefined symbol nowhere"]
+            .iter()
+            .all(|part| line.contains(part)),
+        "{line}"
+    );
+}
+
+#[test]
+fn an_override_is_exact_and_never_falls_back() {
+    in_own_process(
+        &[("VEND_LIBRARY", "@/absent.so"), ("UNSET_LIBRARY", "")],
+        |shop| {
+            drop((
+                shop.link("libvend.so", "ballast.c"),
+                shop.link("any-name", "ballast.c"),
+            ))
+        },
+        |shop| {
+            let finder = Finder::new("vend").dir(shop.path("."));
+            assert_eq!(
+                names(&finder.clone().override_var("UNSET_LIBRARY").find()),
+                ["libvend.so"]
+            );
+            let finder = finder.override_var("VEND_LIBRARY");
+            assert_eq!(
+                open(&mut finder.find()).unwrap_err().path(),
+                shop.path("absent.so")
+            );
+            assert_eq!(
+                finder.exact("any-name").find().candidates(),
+                [shop.path("any-name")]
+            );
+        },
+    );
+}
+
+#[test]
+fn toolkits_and_python_environments_are_searched_only_when_asked() {
+    let in_order = [
+        "path/libvend.so.1",
+        "cuda/lib64/libvend.so.1",
+        "rocm/lib/libvend.so.1",
+        "conda/targets/x86_64-linux/lib/libvend.so",
+        "venv/lib/python3.12/site-packages/nvidia/cu13/lib/libvend.so.13",
+        "venv/lib/python3.12/site-packages/vend/capi/libvend.so.1.32.0",
+    ];
+    let variables = [
+        ("LD_LIBRARY_PATH", ".:@/path"),
+        ("CUDA_HOME", "@/cuda"),
+        ("CUDA_PATH", "."),
+        ("ROCM_PATH", "@/rocm"),
+        ("CONDA_PREFIX", "@/conda"),
+        ("VIRTUAL_ENV", "@/venv"),
+    ];
+    let never = [
+        "libvend.so.1",
+        "lib/libvend.so.1",
+        "cuda/lib64/stubs/libvend.so",
+    ];
+    in_own_process(
+        &variables,
+        |shop| {
+            in_order
+                .iter()
+                .chain(&never)
+                .for_each(|name| drop(shop.link(name, "ballast.c")))
+        },
+        |shop| {
+            let expected: Vec<PathBuf> = in_order.iter().map(|name| shop.path(name)).collect();
+            assert_eq!(Finder::new("vend").find().candidates(), &expected[..1]);
+            assert_eq!(
+                Finder::new("vend").environment(true).find().candidates(),
+                expected
+            );
+        },
+    );
+}

@@ -1,0 +1,17 @@
+//! The loader, through its public API, on real libraries.
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+#![allow(
+    unsafe_code,
+    reason = "the tests load libraries that they have built themselves"
+)]
+
+mod cpu;
+mod damage;
+mod faults;
+mod finding;
+mod harness;
+mod loading;
+mod reading;
+mod search_order;
+mod system_libraries;
+mod trials;
