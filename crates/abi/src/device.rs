@@ -80,8 +80,8 @@ pub struct OpdockDriver {
             error: OpdockSink,
         ) -> OpdockStatus,
     >,
-    /// Copies to the host after the work on `stream`. Returns, even when it fails, only once it has
-    /// finished with `to`.
+    /// Copies to initialised host memory after the work on `stream`. Returns, even when it fails,
+    /// only once it has finished with `to`.
     pub download: Option<
         unsafe extern "C" fn(
             device: *mut c_void,

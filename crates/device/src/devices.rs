@@ -43,6 +43,13 @@ impl Devices {
         self.0.find(kind).map(|(_, owner)| owner)
     }
 
+    /// Whether the kind's driver has been started, here or in the parent of this forked process.
+    /// If so, the child of a `fork` cannot use its devices.
+    pub fn is_started(&self, kind: DeviceKind) -> bool {
+        let found = self.0.find(kind);
+        found.is_some_and(|(kind, _)| kind.backend.is_started())
+    }
+
     /// A handle to a device, or to the first of a kind. Whether it exists is found on first use.
     pub fn device(&self, id: impl Into<DeviceId>) -> Result<Device, Error> {
         let id = id.into();

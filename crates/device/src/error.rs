@@ -80,6 +80,15 @@ pub enum Error {
         /// The buffer's length.
         available: usize,
     },
+    /// Two tensors differ in element type or in shape.
+    #[error("cannot copy {from} into {to}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// A description of the target.
+        to: String,
+        /// A description of the source.
+        from: String,
+    },
     /// A tensor on a device has gaps, or is not in row-major order.
     #[error("cannot copy a tensor on {device} that is not contiguous; copy the whole of its base")]
     #[non_exhaustive]
@@ -208,21 +217,6 @@ impl Unavailable {
     pub fn failed(cause: impl fmt::Display) -> Self {
         Self::Failed {
             message: cause.to_string(),
-        }
-    }
-
-    /// A stable name for the variant, such as `no-devices`, for logs and machine-readable output.
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::NotInstalled { .. } => "not-installed",
-            Self::Stub { .. } => "stub",
-            Self::TooOld { .. } => "too-old",
-            Self::NoDevices => "no-devices",
-            Self::Hidden { .. } => "hidden",
-            Self::Failed { .. } => "failed",
-            Self::Crashed { .. } => "crashed",
-            Self::Forked => "forked",
-            Self::Reentered => "reentered",
         }
     }
 }

@@ -140,6 +140,10 @@ impl Backend {
             .compare_exchange(NOT_STARTED, now, order, order);
     }
 
+    pub(crate) fn is_started(&self) -> bool {
+        self.started_in.load(Ordering::SeqCst) != NOT_STARTED
+    }
+
     fn is_inherited(&self) -> bool {
         let started_in = self.started_in.load(Ordering::SeqCst);
         self.needs_init && started_in != NOT_STARTED && started_in != fork::generation()

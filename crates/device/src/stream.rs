@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use opdock_tensor::{DType, DeviceId, RawParts, StreamRef, Tensor, TensorRef};
+use opdock_tensor::{DType, DeviceId, RawParts, StreamRef, Tensor, TensorRef, Writable};
 
 use crate::lazy::Open;
 use crate::{Buffer, Error, Event, Handle, Place};
@@ -140,28 +140,37 @@ impl Stream {
 
     /// A copy on this stream's device of a tensor that is on the CPU or on the same device.
     pub fn upload(&self, from: &TensorRef) -> Result<Tensor, Error> {
-        let on_cpu = from.device() == DeviceId::CPU;
-        if on_cpu && (self.device() == DeviceId::CPU || !from.is_contiguous()) {
-            let packed = from.to_contiguous()?;
-            return match self.device() {
-                DeviceId::CPU => Ok(packed),
-                _ => self.upload(&packed),
-            };
-        }
-        let source = if on_cpu {
-            None
-        } else {
-            Some(self.place_of(from)?)
-        };
-        let copy = allocate_tensor(&self.open, from.dtype(), from.shape())?;
-        let to = self.place_of(&copy)?;
-        match source {
-            // SAFETY: `copy` is new memory on this device, with as many bytes as `from`.
-            None => unsafe { self.write_raw(to, from.as_bytes()?) }?,
-            // SAFETY: as above, and `place_of` checked `from`.
-            Some(source) => unsafe { self.copy_raw(to, source, from.byte_len()) }?,
-        }
+        let mut copy = allocate_tensor(&self.open, from.dtype(), from.shape())?;
+        self.assign(&mut copy, from)?;
         Ok(copy)
+    }
+
+    /// Overwrites a contiguous tensor on this stream's device with one of the same type and shape,
+    /// which is on the CPU or on the same device.
+    pub fn assign(&self, to: &mut impl Writable, from: &TensorRef) -> Result<(), Error> {
+        if (to.dtype(), to.shape()) != (from.dtype(), from.shape()) {
+            let (to, from) = (format!("{:?}", **to), format!("{from:?}"));
+            return Err(Error::Mismatch { to, from });
+        }
+        if to.is_read_only() {
+            return Err(opdock_tensor::Error::ReadOnly.into());
+        }
+        let target = self.place_of(to)?;
+        if from.device() != DeviceId::CPU {
+            let source = self.place_of(from)?;
+            // SAFETY: both are on this device and of one size, and `&mut` keeps them apart.
+            return unsafe { self.copy_raw(target, source, from.byte_len()) };
+        }
+        if !from.is_contiguous() {
+            let packed = from.to_contiguous()?;
+            return self.assign(to, &packed);
+        }
+        if from.dtype() == DType::Bool {
+            // `to` may borrow a `[bool]`, which must never hold another byte than 0 or 1.
+            from.as_slice::<bool>()?;
+        }
+        // SAFETY: `to` is borrowed exclusively, is on this device, and is as large as `from`.
+        unsafe { self.write_raw(target, from.as_bytes()?) }
     }
 
     /// A copy on the CPU of a tensor on this stream's device, after the work queued so far.

@@ -17,7 +17,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backend;
+mod backend_args;
 mod build;
+mod device;
 mod error;
 mod failure;
 mod host_ops;

@@ -19,6 +19,8 @@ use crate::{Cause, Settings};
 /// A plugin that is ready for calls.
 pub(crate) struct Loaded {
     pub(crate) kernels: Tables<OpdockKernel>,
+    pub(crate) drivers: Tables<opdock_abi::OpdockDriver>,
+    pub(crate) backends: Tables<opdock_abi::OpdockBackend>,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -65,6 +67,8 @@ impl Loaded {
         let loaded = unsafe {
             Self {
                 kernels: Tables::read(descriptor.kernels, manifest)?,
+                drivers: Tables::read(descriptor.devices, manifest)?,
+                backends: Tables::read(descriptor.backends, manifest)?,
                 warnings: Vec::new(),
             }
         };

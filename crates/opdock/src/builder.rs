@@ -14,6 +14,14 @@ use crate::{AddError, AddOptions, Runtime};
 const BUILT_IN: &[LinkedPlugin] = &[
     #[cfg(feature = "cpu")]
     opdock_plugin_cpu::PLUGIN,
+    #[cfg(feature = "rten")]
+    opdock_plugin_rten::PLUGIN,
+    #[cfg(feature = "cuda")]
+    opdock_plugin_cuda::PLUGIN,
+    #[cfg(feature = "hip")]
+    opdock_plugin_hip::PLUGIN,
+    #[cfg(feature = "opencl")]
+    opdock_plugin_opencl::PLUGIN,
 ];
 
 /// The settings of a [`Runtime`].
@@ -22,6 +30,7 @@ const BUILT_IN: &[LinkedPlugin] = &[
 pub struct Builder {
     no_built_ins: bool,
     defaults: Settings,
+    pub(crate) model_limits: crate::models::Limits,
     /// By the name of the built-in plugin.
     options: Vec<(String, AddOptions)>,
 }
@@ -66,6 +75,8 @@ impl Builder {
         let runtime = Runtime {
             registry: Registry::with_allocator(Arc::new(devices.clone())),
             devices,
+            device_sources: Default::default(),
+            models: crate::models::Models::new(self.model_limits),
             catalog: Default::default(),
             defaults: self.defaults,
         };

@@ -13,8 +13,10 @@ use crate::{AddError, AddOptions, Builder, Conflict};
 /// Handles that it gives out keep what they need alive, so it may be dropped before them, or never.
 #[derive(Debug)]
 pub struct Runtime {
+    pub(crate) models: crate::models::Models,
     pub(crate) registry: Registry,
     pub(crate) devices: Devices,
+    pub(crate) device_sources: crate::devices::Sources,
     pub(crate) catalog: Catalog,
     /// The trial and the environment switch, which apply to every plugin.
     pub(crate) defaults: Settings,
@@ -61,10 +63,23 @@ impl Runtime {
             .registry
             .prepare(kernels)
             .map_err(|cause| Conflict::of(&origin, cause))?;
+        let mut drivers = plugin.drivers();
+        drivers.overriding(options.overriding);
+        let drivers = self
+            .devices
+            .prepare(drivers)
+            .map_err(|cause| Conflict::of(&origin, cause))?;
+        let mut backends = plugin.backends(&self.registry);
+        backends.overriding(options.overriding);
+        let backends = self.models.backends.prepare(backends);
+        let backends = backends.map_err(|cause| Conflict::of(&origin, cause))?;
         // After the names are reserved, so that a plugin that conflicts never runs.
         if options.load_now {
             plugin.load()?;
         }
+        self.device_sources.record(plugin, &options.settings);
+        drivers.commit();
+        backends.commit();
         // Ops last: whoever sees them also sees the devices that they run on.
         kernels.commit();
         Ok(())

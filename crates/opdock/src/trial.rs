@@ -12,5 +12,5 @@ pub fn trial_main() {
 /// opdock's trial tasks, for a program that passes tasks of its own to
 /// [`trial_main_with`](opdock_dynlib::trial_main_with). It returns `None` for any other task.
 pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
-    opdock_host::answer_trial(task)
+    opdock_host::answer_trial(task).or_else(|| crate::devices::answer_trial(task))
 }

@@ -1,6 +1,6 @@
 #![allow(unsafe_code, reason = "lends handles as a framework would")]
 
-use opdock_device::tensor::{DType, Tensor, View};
+use opdock_device::tensor::{DType, Tensor, View, ViewMut};
 use opdock_device::{
     Buffer, Context, Device, DeviceId, DeviceInfo, DeviceKind, Devices, Driver, Error, Stream,
     Unavailable,
@@ -84,6 +84,30 @@ fn a_view_into_a_device_tensor_is_copied_from_its_offset_or_refused_if_it_has_ga
     let gaps = View::strided(&tensor, 0, &[2], &[2]).unwrap();
     let error = devices.copy(&gaps, DeviceId::CPU).unwrap_err();
     assert!(matches!(error, Error::Strided { .. }));
+}
+
+#[test]
+fn a_tensor_is_overwritten_only_by_valid_values_of_its_own_type_and_shape() {
+    let (devices, [cpu, gpu, _]) = with_cpu();
+    let stream = devices.device(gpu).unwrap().default_stream().unwrap();
+    let new = Tensor::new(vec![1u8, 2], &[2]).unwrap();
+    let mut target = stream
+        .upload(&Tensor::zeros(DType::U8, &[2]).unwrap())
+        .unwrap();
+    let error = stream.assign(&mut target, &new.reshaped(&[1, 2]).unwrap());
+    assert_eq!(
+        error.unwrap_err().to_string(),
+        "cannot copy u8[1, 2] on cpu into u8[2] on queued:0"
+    );
+    stream.assign(&mut target, &new).unwrap();
+    assert_eq!(stream.download(&target).unwrap().to_vec(), Ok(vec![1u8, 2]));
+
+    let stream = devices.device(cpu).unwrap().default_stream().unwrap();
+    let invalid = Tensor::from_bytes(&[2], DType::Bool, &[1]).unwrap();
+    let mut flags = [false];
+    let mut view = ViewMut::new(&mut flags, &[1]).unwrap();
+    assert!(stream.assign(&mut view, &invalid).is_err());
+    assert_eq!(flags, [false]);
 }
 
 #[test]

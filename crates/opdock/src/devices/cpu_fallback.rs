@@ -1,0 +1,176 @@
+//! Running an op on the CPU, with copies, for tensors on a device that has no kernel for it.
+
+use opdock_registry::{Attr, Op};
+use opdock_tensor::{DeviceId, Tensor, TensorRef};
+
+use crate::Runtime;
+
+/// A call that may run on the CPU instead of on its tensors' device. See [`Runtime::with_cpu_fallback`].
+#[derive(Debug)]
+#[must_use]
+pub struct CpuFallbackCall<'a> {
+    runtime: &'a Runtime,
+    op: &'a Op,
+    inputs: Vec<Input<'a>>,
+    attrs: Vec<(&'a str, Attr<'a>)>,
+}
+
+#[derive(Debug)]
+enum Input<'a> {
+    Read(Option<&'a TensorRef>),
+    Written(&'a mut Tensor),
+}
+
+impl Input<'_> {
+    fn tensor(&self) -> Option<&TensorRef> {
+        match self {
+            Self::Read(tensor) => *tensor,
+            Self::Written(tensor) => Some(tensor),
+        }
+    }
+}
+
+/// The result of a [`CpuFallbackCall`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CpuFallbackOutputs {
+    /// The op's outputs, on the inputs' device either way.
+    pub tensors: Vec<Tensor>,
+    /// Whether the tensors were copied to the CPU and back.
+    pub fell_back: bool,
+}
+
+/// Why a [`CpuFallbackCall`] failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CpuFallbackError {
+    /// The call failed, on whichever device it ran.
+    #[error(transparent)]
+    Call(#[from] opdock_registry::Error),
+    /// A tensor could not be copied to the CPU or back.
+    #[error("cannot copy a tensor for the CPU fallback: {0}")]
+    Copy(#[from] opdock_device::Error),
+}
+
+impl Runtime {
+    /// Starts a call that runs on the CPU, with copies, if its tensors' device has no kernel for
+    /// their element types and the CPU has one.
+    ///
+    /// That is decided before any work starts: a kernel that fails is an error. Falling back waits
+    /// for all of the device's work, is reported in the result, and is logged once for each op.
+    pub fn with_cpu_fallback<'a>(&'a self, op: &'a Op) -> CpuFallbackCall<'a> {
+        CpuFallbackCall {
+            runtime: self,
+            op,
+            inputs: Vec::new(),
+            attrs: Vec::new(),
+        }
+    }
+}
+
+impl<'a> CpuFallbackCall<'a> {
+    /// Gives the next input.
+    pub fn input(self, tensor: &'a TensorRef) -> Self {
+        self.optional_input(Some(tensor))
+    }
+
+    /// Gives the next input, or leaves out an optional one.
+    pub fn optional_input(mut self, tensor: Option<&'a TensorRef>) -> Self {
+        self.inputs.push(Input::Read(tensor));
+        self
+    }
+
+    /// Gives the next input, which the op may change in place.
+    pub fn input_mut(mut self, tensor: &'a mut Tensor) -> Self {
+        self.inputs.push(Input::Written(tensor));
+        self
+    }
+
+    /// Sets an attribute.
+    pub fn attr(mut self, name: &'a str, value: impl Into<Attr<'a>>) -> Self {
+        self.attrs.push((name, value.into()));
+        self
+    }
+
+    /// Runs the op, and allocates its outputs.
+    pub fn run(mut self) -> Result<CpuFallbackOutputs, CpuFallbackError> {
+        let Some(device) = self.device_without_kernel() else {
+            return Ok(CpuFallbackOutputs {
+                tensors: call(self.op, &mut self.inputs, &self.attrs)?,
+                fell_back: false,
+            });
+        };
+        self.runtime.device_sources.warn_once(format!(
+            "running {} on the CPU with copies, as {} has no kernel for its inputs",
+            self.op.name(),
+            device.kind()
+        ));
+
+        let devices = self.runtime.devices();
+        let mut copies = Vec::new();
+        for input in &self.inputs {
+            let copy = input.tensor().map(|t| devices.copy(t, DeviceId::CPU));
+            copies.push(copy.transpose()?);
+        }
+        let on_cpu = self.inputs.iter().zip(&mut copies);
+        let mut on_cpu: Vec<_> = on_cpu
+            .map(|(input, copy)| match (input, copy) {
+                (Input::Written(_), Some(copy)) => Input::Written(copy),
+                (_, copy) => Input::Read(copy.as_deref()),
+            })
+            .collect();
+        let outputs = call(self.op, &mut on_cpu, &self.attrs)?;
+
+        // The outputs first, so that running out of memory leaves the inputs as they were.
+        let tensors = outputs.iter().map(|output| devices.copy(output, device));
+        let tensors = tensors.collect::<Result<_, _>>()?;
+        let stream = devices.device(device)?.default_stream()?;
+        for (input, copy) in self.inputs.iter_mut().zip(&copies) {
+            if let (Input::Written(tensor), Some(copy)) = (input, copy) {
+                stream.assign(&mut **tensor, copy)?;
+            }
+        }
+        Ok(CpuFallbackOutputs {
+            tensors,
+            fell_back: true,
+        })
+    }
+
+    /// The one device of all the inputs, if only the CPU has a kernel for them.
+    fn device_without_kernel(&self) -> Option<DeviceId> {
+        let mut devices = self
+            .inputs
+            .iter()
+            .filter_map(|input| Some(input.tensor()?.device()));
+        let device = devices.next()?;
+        let types = self
+            .inputs
+            .iter()
+            .map(|input| input.tensor().map(TensorRef::dtype));
+        let types: Vec<_> = types.collect();
+        let takes = |device: DeviceId| {
+            let kernel = self.op.kernel(device.kind());
+            kernel.is_ok_and(|kernel| kernel.accepts(&types))
+        };
+        let agreed = devices.all(|other| other == device);
+        (agreed && !takes(device) && takes(DeviceId::CPU)).then_some(device)
+    }
+}
+
+fn call(
+    op: &Op,
+    inputs: &mut [Input<'_>],
+    attrs: &[(&str, Attr<'_>)],
+) -> Result<Vec<Tensor>, opdock_registry::Error> {
+    let mut call = op.call();
+    for input in inputs {
+        match input {
+            Input::Read(tensor) => call.optional_input(*tensor),
+            Input::Written(tensor) => call.input_mut(&mut **tensor),
+        };
+    }
+    for &(name, value) in attrs {
+        call.attr(name, value);
+    }
+    call.run()
+}

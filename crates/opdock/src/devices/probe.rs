@@ -1,0 +1,103 @@
+//! Finding out whether a kind of device works.
+
+use opdock_device::{DeviceInfo, Devices, Error, Unavailable};
+use opdock_dynlib::Trial;
+use opdock_fallback::Reason;
+use opdock_host::Cause;
+use opdock_tensor::{DeviceId, DeviceKind};
+
+use super::child;
+use crate::Runtime;
+
+/// What a probe found out about a kind.
+#[derive(Debug, Clone)]
+pub(super) struct Probe {
+    /// Empty if the driver did not start.
+    pub(super) devices: Vec<DeviceInfo>,
+    /// The device that was initialised.
+    pub(super) ordinal: Result<u32, Reason>,
+}
+
+impl Probe {
+    pub(super) fn failed(reason: impl Into<Reason>) -> Self {
+        Self {
+            devices: Vec::new(),
+            ordinal: Err(reason.into()),
+        }
+    }
+}
+
+/// Starts the driver, and initialises the wanted device or else the first that can be.
+pub(super) fn probe(
+    runtime: &Runtime,
+    kind: DeviceKind,
+    wanted: Option<u32>,
+    child: Option<&Trial>,
+) -> Probe {
+    let devices = runtime.devices();
+    let Some(owner) = devices.owner(kind) else {
+        let detail = format!("no plugin provides {kind} devices");
+        return Probe::failed(Reason::not_installed(detail));
+    };
+    let source = runtime.device_sources.get(kind, owner);
+    // A child knows nothing of a driver that this process, or its parent, has already started.
+    if let Some(trial) = child.filter(|_| kind != DeviceKind::CPU && !devices.is_started(kind)) {
+        return child::probe(
+            trial,
+            kind,
+            wanted,
+            source.as_ref(),
+            runtime.defaults.environment,
+        );
+    }
+    // Loading first keeps a loader's diagnosis as data, where the driver would make it text.
+    match source.map(|source| source.plugin.load()) {
+        Some(Err(error)) => Probe::failed(match error.cause() {
+            Cause::Library(cause) => cause.clone().into(),
+            _ => Reason::init_failed(error),
+        }),
+        _ => in_this_process(devices, kind, wanted),
+    }
+}
+
+pub(super) fn in_this_process(devices: &Devices, kind: DeviceKind, wanted: Option<u32>) -> Probe {
+    let listed = devices.list(kind).and_then(|listed| {
+        let infos = listed.iter().map(|device| device.info().cloned());
+        infos.collect::<Result<Vec<_>, _>>()
+    });
+    let infos = match listed {
+        Ok(infos) => infos,
+        Err(error) => return Probe::failed(reason(error)),
+    };
+    let init = |ordinal| {
+        let device = devices.device(DeviceId::new(kind, ordinal))?;
+        device.init().map(|()| ordinal)
+    };
+    let ordinal = init(wanted.unwrap_or(0)).or_else(|first: Error| {
+        let others = (1..infos.len() as u32).filter(|_| wanted.is_none());
+        match others.map(init).find_map(Result::ok) {
+            Some(ordinal) => {
+                tracing::warn!("using {kind}:{ordinal}, as the first device failed: {first}");
+                Ok(ordinal)
+            }
+            None => Err(reason(first)),
+        }
+    });
+    Probe {
+        devices: infos,
+        ordinal,
+    }
+}
+
+fn reason(error: Error) -> Reason {
+    match error.unavailable() {
+        Some(Unavailable::NotInstalled { detail }) => Reason::not_installed(detail),
+        Some(Unavailable::Stub { path }) => Reason::stub(path),
+        Some(Unavailable::TooOld { found, needed }) => Reason::too_old(found, needed),
+        Some(Unavailable::NoDevices) => Reason::no_devices(),
+        Some(Unavailable::Hidden { variable, value }) => Reason::hidden(variable, value),
+        Some(Unavailable::Failed { message }) => Reason::init_failed(message),
+        Some(other) => Reason::init_failed(other),
+        None => Reason::unsuitable(error),
+    }
+}
