@@ -1,0 +1,109 @@
+//! Each scenario runs alone in a new process, so that no other test's thread holds a lock at a fork.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+use std::sync::{OnceLock, mpsc};
+
+use opdock::device::Unavailable;
+use opdock::{DeviceKind, Trial};
+
+use crate::{counts, cpu_only, on, values, with_rust_hip};
+
+/// Runs the calling test again in a process of its own, in which this runs `scenario`.
+fn alone(scenario: impl FnOnce()) {
+    const MARK: &str = "OPDOCK_TEST_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return scenario();
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command
+        .args(["--exact", &test])
+        .env(MARK, "1")
+        .output()
+        .unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && stdout.contains("running 1 test"),
+        "{output:?}"
+    );
+}
+
+fn passes_in_a_fork(check: impl FnOnce()) {
+    // SAFETY: the only other thread is the harness's, which is waiting for this one.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        // With exit handlers, which must leave the parent's driver alone too.
+        std::process::exit(catch_unwind(AssertUnwindSafe(check)).is_err().into());
+    }
+    let mut status = -1;
+    // SAFETY: `status` is writable.
+    assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn a_server_chooses_in_a_child_and_then_forks_workers_that_use_the_device() {
+    alone(|| {
+        let (runtime, _, _folder) = with_rust_hip("");
+        let selector = runtime
+            .select_device()
+            .probe_in_child(Trial::this_program());
+        assert_eq!(selector.select().unwrap().id(), DeviceKind::HIP.into());
+        assert_eq!(counts(&runtime), [0, 0, 0]);
+        for _ in 0..2 {
+            passes_in_a_fork(|| {
+                assert_eq!(values::<u8>(&runtime, &on(&runtime, "hip", &[1u8])), [1])
+            });
+        }
+    });
+}
+
+#[test]
+fn a_fork_cannot_reach_its_parents_driver_by_any_way() {
+    alone(|| {
+        let (runtime, _, folder) = with_rust_hip("");
+        let held = on(&runtime, "hip", &[1u8]);
+        passes_in_a_fork(|| {
+            drop(held);
+            assert_eq!(counts(&runtime), [1, 1, 1]);
+            let touched = runtime
+                .call("standin::touch")
+                .unwrap()
+                .attr("ordinal", 0)
+                .run();
+            assert!(touched.unwrap_err().to_string().contains("forked"));
+
+            let fresh = cpu_only();
+            // SAFETY: it is our fixture.
+            unsafe { fresh.add_dir(folder.path()) }.unwrap();
+            for runtime in [&runtime, &fresh] {
+                let error = runtime.devices().list(DeviceKind::HIP).unwrap_err();
+                assert_eq!(error.unavailable(), Some(&Unavailable::Forked));
+                assert!(!runtime.select_device().select().unwrap().has_gpu_support());
+                runtime.devices().list(DeviceKind::CPU).unwrap();
+            }
+        });
+    });
+}
+
+#[test]
+fn exiting_is_clean_with_handles_leaked_in_statics_and_in_use() {
+    static HELD: OnceLock<opdock::Tensor> = OnceLock::new();
+    alone(|| {
+        let (runtime, _, folder) = with_rust_hip("");
+        HELD.get_or_init(|| on(&runtime, "hip", &[1u8]));
+        std::mem::forget(on(&runtime, "hip", &[1u8]));
+        drop(folder);
+        let device = runtime.devices().device(DeviceKind::HIP).unwrap();
+        let (busy, is_busy) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            loop {
+                drop(device.allocate(8));
+                let _ = busy.try_send(());
+            }
+        });
+        is_busy.recv().unwrap();
+        std::process::exit(0);
+    });
+}
