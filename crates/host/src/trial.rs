@@ -7,8 +7,9 @@ use opdock_schema::Manifest;
 use crate::Settings;
 use crate::loaded::Loaded;
 
-/// The child may be an `opdock` binary of another release, so a new payload needs a new name.
-pub(crate) const TASK: &str = "opdock-init-1";
+/// Messages show it. The child may be the `opdock` binary of another release, so a new form of
+/// payload needs a new name.
+pub(crate) const TASK: &str = "the plugin's init";
 
 /// Texts, each behind its length: the manifest, "1" or "0" for the environment, then keys and values.
 pub(crate) fn payload(manifest: &Manifest, settings: &Settings) -> Vec<u8> {

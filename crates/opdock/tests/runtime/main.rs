@@ -1,0 +1,8 @@
+//! The facade, with real plugins.
+#![allow(unsafe_code, reason = "adding a plugin is unsafe")]
+
+mod base_ops;
+mod calls;
+mod loading;
+mod plugins;
+mod tables;

@@ -1,0 +1,150 @@
+//! Calls on devices other than the CPU.
+#![allow(unsafe_code, reason = "makes tensors that claim to be on a device")]
+
+use std::sync::Arc;
+
+use opdock_registry::tensor::RawParts;
+use opdock_registry::{
+    Allocator, Batch, BoxError, DType, DeviceId, DeviceKind, Mismatch, Op, Registry, StreamRef,
+    Tensor,
+};
+
+use crate::{assert_refused, only_op};
+
+const GPU: DeviceId = DeviceId::new(DeviceKind::CUDA, 1);
+
+fn on(device: DeviceId, shape: &[usize]) -> Tensor {
+    let mut memory = vec![0f32; shape.iter().product()];
+    // SAFETY: the owner holds the elements, and no kernel here touches them.
+    unsafe {
+        Tensor::from_raw(
+            RawParts::new(memory.as_mut_ptr().cast(), DType::F32, device, shape),
+            memory,
+        )
+    }
+    .unwrap()
+}
+
+/// Ordinal 2 is broken, and ordinal 3 returns tensors that are too small.
+struct Gpus;
+
+impl Allocator for Gpus {
+    fn prepare(&self, device: DeviceId) -> Result<StreamRef<'_>, BoxError> {
+        if device.ordinal() == 2 {
+            Err("it fell off the bus".into())
+        } else {
+            Ok(StreamRef::null(device))
+        }
+    }
+
+    fn allocate(&self, device: DeviceId, _: DType, shape: &[usize]) -> Result<Tensor, BoxError> {
+        Ok(on(device, if device.ordinal() == 3 { &[1] } else { shape }))
+    }
+}
+
+fn op() -> Op {
+    let mut batch = Batch::new("test");
+    let signature = |types| format!("t::f<T: {types}>(a: T[n], b: T[n]) -> (y: T[n])");
+    batch
+        .kernel(&signature("f32"), DeviceKind::CUDA, |_| Ok(()))
+        .unwrap();
+    batch
+        .kernel(&signature("f32 | f64"), DeviceKind::CPU, |_| {
+            Err("ran on the CPU".into())
+        })
+        .unwrap();
+    only_op(Registry::with_allocator(Arc::new(Gpus)), batch)
+}
+
+#[test]
+fn a_call_runs_and_allocates_where_its_tensors_are() {
+    let x = on(GPU, &[4]);
+    assert_eq!(
+        op().call().input(&x).input(&x).run_one().unwrap().device(),
+        GPU
+    );
+}
+
+#[test]
+fn tensors_streams_and_the_named_device_must_agree() {
+    let (op, x, host) = (op(), on(GPU, &[4]), on(DeviceId::CPU, &[4]));
+    assert_refused(
+        op.call().input(&x).input(&host).run(),
+        Mismatch::Device,
+        "b is on cpu, but the call runs on cuda:1",
+    );
+    let result = op
+        .call()
+        .input(&host)
+        .input(&x)
+        .output(&mut on(DeviceId::CPU, &[4]))
+        .run();
+    assert_refused(
+        result,
+        Mismatch::Device,
+        "b is on cuda:1, but the call runs on cpu",
+    );
+    let result = op
+        .call()
+        .device(GPU)
+        .input(&host)
+        .input(&host)
+        .output(&mut on(DeviceId::CPU, &[4]))
+        .run();
+    assert_refused(
+        result,
+        Mismatch::Device,
+        "a is on cpu, but the call runs on cuda:1",
+    );
+    let result = op
+        .call()
+        .input(&x)
+        .input(&x)
+        .stream(StreamRef::null(DeviceKind::CUDA.into()))
+        .run();
+    assert_refused(
+        result,
+        Mismatch::Device,
+        "the stream is on cuda:0, but the call runs on cuda:1",
+    );
+}
+
+#[test]
+fn nothing_falls_back_and_the_error_lists_the_kernels() {
+    let x = on(DeviceKind::HIP.into(), &[4]);
+    let error = op().call().input(&x).input(&x).run().unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "t::f has no kernel for hip; it has kernels for cpu, cuda"
+    );
+}
+
+#[test]
+fn kernels_of_one_op_may_accept_different_types() {
+    let op = op();
+    let accepting: Vec<_> = op
+        .kernels()
+        .filter(|kernel| kernel.accepts(&[Some(DType::F64)]))
+        .map(|kernel| kernel.device())
+        .collect();
+    assert_eq!(accepting, [DeviceKind::CPU]);
+}
+
+#[test]
+fn an_unusable_device_and_a_wrong_allocation_stop_the_call() {
+    let error = |ordinal| {
+        let x = on(DeviceId::new(DeviceKind::CUDA, ordinal), &[4]);
+        op().call()
+            .input(&x)
+            .input(&x)
+            .run()
+            .unwrap_err()
+            .to_string()
+    };
+    assert_eq!(error(2), "cannot run t::f on cuda:2: it fell off the bus");
+    assert!(
+        error(3).contains("the allocator gave Tensor(f32[1] on cuda:3)"),
+        "{}",
+        error(3)
+    );
+}
