@@ -24,6 +24,18 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #endif
 
 /**
+ * A bit of `OpdockBackend.flags`: `requirements`, `open`, `compile`, `release` and `close` must
+ * not overlap each other.
+ */
+#define OPDOCK_BACKEND_SERIAL_BUILDS 1
+
+/**
+ * A bit of `OpdockBackend.flags`: no two calls of `run` may overlap, even on different graphs.
+ * With both bits, no two calls of the functions that they name overlap.
+ */
+#define OPDOCK_BACKEND_SERIAL_RUNS 2
+
+/**
  * The DLPack major version of these layouts.
  */
 #define OPDOCK_DLPACK_MAJOR 1
@@ -102,6 +114,11 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
  * A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
  */
 #define OPDOCK_INIT_USE_ENVIRONMENT 1
+
+/**
+ * A bit of `OpdockInit.flags`: the plugin is linked into the host, and shares its language runtime.
+ */
+#define OPDOCK_INIT_LINKED 2
 
 /**
  * Stands for one registry of ops. It may be passed only to the host table that came with it.
@@ -908,8 +925,8 @@ typedef struct OpdockDriver {
                          size_t size,
                          struct OpdockSink error);
   /**
-   * Copies to the host after the work on `stream`. Returns, even when it fails, only once it has
-   * finished with `to`.
+   * Copies to initialised host memory after the work on `stream`. Returns, even when it fails,
+   * only once it has finished with `to`.
    */
   OpdockStatus (*download)(void *device,
                            void *stream,
@@ -971,6 +988,291 @@ typedef struct OpdockDriver {
    */
   OpdockHandleFunction destroy_event;
 } OpdockDriver;
+
+/**
+ * A tensor that the caller supplies for a name in the program.
+ */
+typedef struct OpdockWeight {
+  /**
+   * Its name.
+   */
+  struct OpdockStr name;
+  /**
+   * On the CPU, in row-major order without gaps, and perhaps not aligned.
+   */
+  const struct OpdockDLTensor *tensor;
+} OpdockWeight;
+
+/**
+ * The content of a file that a program names.
+ */
+typedef struct OpdockProgramFile {
+  /**
+   * Its name, as the program gives it.
+   */
+  struct OpdockStr name;
+  /**
+   * All of it, with no particular alignment.
+   */
+  const uint8_t *bytes;
+  /**
+   * The length of `bytes`.
+   */
+  size_t byte_count;
+} OpdockProgramFile;
+
+/**
+ * Everything that is compiled into a graph.
+ */
+typedef struct OpdockProgram {
+  /**
+   * `sizeof(OpdockProgram)`.
+   */
+  size_t size;
+  /**
+   * One of the formats in the backend's manifest.
+   */
+  struct OpdockStr format;
+  /**
+   * The program, with no particular alignment.
+   */
+  const uint8_t *bytes;
+  /**
+   * The length of `bytes`.
+   */
+  size_t byte_count;
+  /**
+   * The caller's weights.
+   */
+  const struct OpdockWeight *weights;
+  /**
+   * The length of `weights`.
+   */
+  size_t weight_count;
+  /**
+   * The files that `requirements` asked for. A backend opens no file that a program names.
+   */
+  const struct OpdockProgramFile *files;
+  /**
+   * The length of `files`.
+   */
+  size_t file_count;
+  /**
+   * The caller's settings. A backend refuses one that it does not know.
+   */
+  const struct OpdockOption *options;
+  /**
+   * The length of `options`.
+   */
+  size_t option_count;
+} OpdockProgram;
+
+/**
+ * Receives what a program refers to. Every function is set, and copies its arguments. One thread
+ * at a time may call them.
+ */
+typedef struct OpdockRequirements {
+  /**
+   * `sizeof(OpdockRequirements)`.
+   */
+  size_t size;
+  /**
+   * Passed to each function.
+   */
+  void *context;
+  /**
+   * Asks for a file, by its path relative to the program's folder.
+   */
+  void (*file)(void *context, struct OpdockStr name);
+  /**
+   * Names an op that the backend may ask the host for.
+   */
+  void (*op)(void *context, struct OpdockStr name);
+} OpdockRequirements;
+
+/**
+ * Where an engine's graph will run, and how it reaches the host's ops.
+ */
+typedef struct OpdockTarget {
+  /**
+   * `sizeof(OpdockTarget)`.
+   */
+  size_t size;
+  /**
+   * The kind of device, such as `cuda`.
+   */
+  struct OpdockStr device;
+  /**
+   * Which device of that kind.
+   */
+  uint32_t ordinal;
+  /**
+   * The host that opens the engine. The plugin may keep this pointer.
+   */
+  const struct OpdockHost *host;
+  /**
+   * For `host->find_op` and `host->call_op`, from any thread, until `close` returns.
+   */
+  const struct OpdockContext *context;
+} OpdockTarget;
+
+/**
+ * A graph's input, output or weight.
+ */
+typedef struct OpdockTensorInfo {
+  /**
+   * `sizeof(OpdockTensorInfo)`.
+   */
+  size_t size;
+  /**
+   * Its name.
+   */
+  struct OpdockStr name;
+  /**
+   * Its element type.
+   */
+  struct OpdockDLDataType dtype;
+  /**
+   * The number of dimensions, or -1 if that may vary.
+   */
+  int32_t rank;
+  /**
+   * `rank` sizes, each -1 if it may vary.
+   */
+  const int64_t *shape;
+  /**
+   * Null, or `rank` labels for the sizes that may vary, each empty if it has none.
+   */
+  const struct OpdockStr *labels;
+} OpdockTensorInfo;
+
+/**
+ * Receives the description of a compiled graph. Every function is set, and copies its arguments.
+ * One thread at a time may call them.
+ */
+typedef struct OpdockGraphReport {
+  /**
+   * `sizeof(OpdockGraphReport)`.
+   */
+  size_t size;
+  /**
+   * Passed to each function.
+   */
+  void *context;
+  /**
+   * Declares the next input.
+   */
+  void (*input)(void *context, const struct OpdockTensorInfo *info);
+  /**
+   * Declares the next output.
+   */
+  void (*output)(void *context, const struct OpdockTensorInfo *info);
+  /**
+   * Describes a weight that came with the program's bytes or files.
+   */
+  void (*weight)(void *context, const struct OpdockTensorInfo *info);
+  /**
+   * Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
+   */
+  void (*memory)(void *context, uint64_t bytes);
+} OpdockGraphReport;
+
+/**
+ * The arguments of one run, which the host has checked against the graph's declared inputs.
+ */
+typedef struct OpdockRun {
+  /**
+   * `sizeof(OpdockRun)`.
+   */
+  size_t size;
+  /**
+   * The inputs in order, to be read only. Each is in row-major order without gaps, and is on
+   * the CPU (aligned, with a `byte_offset` of 0) or on the graph's device.
+   */
+  const struct OpdockDLTensor *const *inputs;
+  /**
+   * The length of `inputs`.
+   */
+  size_t input_count;
+  /**
+   * Starts as nulls, and receives the outputs in order. The host owns whatever is stored here,
+   * even if the run fails. An output is valid until its deleter is called, perhaps after `close`,
+   * and shares its memory with nothing else.
+   */
+  struct OpdockDLManagedTensorVersioned **outputs;
+  /**
+   * The length of `outputs`.
+   */
+  size_t output_count;
+} OpdockRun;
+
+/**
+ * A graph backend. The manifest gives the formats that it reads.
+ *
+ * The host opens an engine for each graph, and in the end calls `release` and then `close`, once
+ * for each success of `compile` and of `open`. Any thread may make any call, and calls overlap
+ * unless `flags` says otherwise. A forked child neither runs nor releases its parent's graphs.
+ */
+typedef struct OpdockBackend {
+  /**
+   * `sizeof(OpdockBackend)`.
+   */
+  size_t size;
+  /**
+   * The backend's name, as in the manifest.
+   */
+  const char *name;
+  /**
+   * Bits such as `OPDOCK_BACKEND_SERIAL_RUNS`.
+   */
+  uint64_t flags;
+  /**
+   * Passed to `probe`, `requirements` and `open`.
+   */
+  const void *data;
+  /**
+   * Optional. Loads what the backend needs, and writes the version of that to `version`. Each
+   * host calls it before the other functions, and again after a failure.
+   */
+  OpdockStatus (*probe)(const void *data, struct OpdockSink version, struct OpdockSink error);
+  /**
+   * Optional. Reports what `program`, which has no files yet, refers to beyond itself.
+   */
+  OpdockStatus (*requirements)(const void *data,
+                               const struct OpdockProgram *program,
+                               const struct OpdockRequirements *report,
+                               struct OpdockSink error);
+  /**
+   * Prepares for exactly the target's device, or returns `UNSUPPORTED`. What it stores in
+   * `*engine`, which may be null, is passed to `compile` and `close`.
+   */
+  OpdockStatus (*open)(const void *data,
+                       const struct OpdockTarget *target,
+                       void **engine,
+                       struct OpdockSink error);
+  /**
+   * Compiles `program`, copying what it needs, and describes the result to `report`. What it
+   * stores in `*graph` is passed to `run` and `release`. Returns `INVALID_DATA` for a damaged
+   * program, and `UNSUPPORTED` for a valid one that this backend cannot run exactly.
+   */
+  OpdockStatus (*compile)(void *engine,
+                          const struct OpdockProgram *program,
+                          const struct OpdockGraphReport *report,
+                          void **graph,
+                          struct OpdockSink error);
+  /**
+   * Runs a graph, and returns when its outputs are complete.
+   */
+  OpdockStatus (*run)(void *graph, const struct OpdockRun *run, struct OpdockSink error);
+  /**
+   * Optional. Frees a graph. The host logs a failure and does not try again.
+   */
+  OpdockStatus (*release)(void *graph, struct OpdockSink error);
+  /**
+   * Optional. Frees an engine. The host logs a failure and does not try again.
+   */
+  OpdockStatus (*close)(void *engine, struct OpdockSink error);
+} OpdockBackend;
 
 #endif  /* OPDOCK_H */
 

@@ -35,6 +35,7 @@ compile_error!("opdock's plugin ABI is defined for 64-bit targets only");
 #[macro_use]
 mod sized;
 
+mod backend;
 mod device;
 mod dlpack;
 mod host;
@@ -44,6 +45,7 @@ mod status;
 mod text;
 mod value;
 
+pub use backend::*;
 pub use device::*;
 pub use dlpack::*;
 pub use host::*;

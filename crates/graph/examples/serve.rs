@@ -2,8 +2,8 @@
 
 use opdock_graph::tensor::{DType, DeviceId, Tensor, TensorRef};
 use opdock_graph::{
-    Backend, BackendInfo, Backends, Batch, Engine, Failure, FailureKind, Fingerprint, Graph,
-    GraphMap, Program, TensorInfo,
+    Backend, BackendInfo, Backends, Engine, Failure, FailureKind, Fingerprint, Graph, GraphMap,
+    Program, TensorInfo,
 };
 
 /// Evaluates polynomials, whose program is their coefficients from the highest power down.
@@ -61,7 +61,7 @@ type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 fn main() -> Result<(), AnyError> {
     let backends = Backends::new();
-    backends.register(Batch::new("this example").backend("horner", &["polynomial"], Horner))?;
+    backends.register("horner", &["polynomial"], Horner)?;
     let horner = backends.get("horner")?;
 
     let graphs: GraphMap<Fingerprint> = GraphMap::bounded(16);

@@ -41,13 +41,12 @@ impl Batch {
     }
 
     /// Adds a backend for programs in these formats. None of its code runs until it is used.
-    #[must_use]
     pub fn backend(
-        mut self,
+        &mut self,
         name: impl Into<String>,
         formats: &[impl AsRef<str>],
         backend: impl Backend,
-    ) -> Self {
+    ) -> &mut Self {
         let formats = formats
             .iter()
             .map(|format| format.as_ref().to_owned())
@@ -62,8 +61,7 @@ impl Batch {
     }
 
     /// Whether to replace backends of the same names. Graphs that they compiled go on working.
-    #[must_use]
-    pub fn overriding(mut self, overriding: bool) -> Self {
+    pub fn overriding(&mut self, overriding: bool) -> &mut Self {
         self.overriding = overriding;
         self
     }
@@ -75,12 +73,19 @@ impl Backends {
         Self::default()
     }
 
-    /// Registers all of `batch`, or none.
+    /// Registers one backend, with its name as its owner.
     ///
     /// # Errors
     ///
     /// [`Error::Conflict`], if a name is taken.
-    pub fn register(&self, batch: Batch) -> Result<(), Error> {
+    pub fn register(
+        &self,
+        name: &str,
+        formats: &[&str],
+        backend: impl Backend,
+    ) -> Result<(), Error> {
+        let mut batch = Batch::new(name);
+        batch.backend(name, formats, backend);
         self.prepare(batch).map(Prepared::commit)
     }
 

@@ -72,6 +72,9 @@ impl RegisteredBackend {
     /// The backend does not work, or cannot read the program.
     pub fn requirements(&self, program: &Program<'_>) -> Result<Requirements, Failure> {
         self.check_format(program)?;
+        program
+            .check()
+            .map_err(|error| Failure::new(FailureKind::InvalidArgument, error.to_string()))?;
         Gate::pass(self.gate(self.probe()?.serial_builds), || {
             self.0.backend.requirements(program)
         })

@@ -9,8 +9,8 @@ use std::thread;
 
 use opdock_graph::tensor::{DType, DeviceId, Tensor, TensorRef};
 use opdock_graph::{
-    Backend, BackendInfo, Backends, Batch, Engine, Failure, FailureKind, Graph, GraphMap, Program,
-    Stats, Target, TensorInfo,
+    Backend, BackendInfo, Backends, Engine, Failure, FailureKind, Graph, GraphMap, Program, Stats,
+    Target, TensorInfo,
 };
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -144,9 +144,7 @@ impl Graph for FlakyGraph {
 /// Returns the map's counters, and the most bytes that were in use and how many at the end.
 fn stress(requests_per_thread: usize) -> (Stats, usize, usize) {
     let backends = Backends::new();
-    backends
-        .register(Batch::new("test").backend("flaky", &["flaky"], Flaky))
-        .unwrap();
+    backends.register("flaky", &["flaky"], Flaky).unwrap();
     let map: GraphMap<u8> = GraphMap::bounded(8);
     let before = LIVE_BYTES.load(SeqCst);
     PEAK_BYTES.store(before, SeqCst);

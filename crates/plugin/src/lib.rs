@@ -22,6 +22,7 @@
 //! reach the host's log.
 
 mod attr;
+pub mod backend;
 mod context;
 pub mod device;
 mod error;
@@ -81,6 +82,7 @@ pub use {opdock_abi as abi, opdock_schema as schema, opdock_tensor as tensor, tr
 #[doc(hidden)]
 pub mod __private {
     pub use crate::attr::{attr, types as attr_types};
+    pub use crate::backend::Table as Backend;
     pub use crate::context::{Op, kernel};
     pub use crate::device::Table as Device;
     pub use crate::error::Outcome;

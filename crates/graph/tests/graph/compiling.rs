@@ -126,11 +126,12 @@ fn the_process_wide_map_is_shared() {
 #[test]
 fn the_first_backend_that_accepts_wins_and_the_refusals_are_kept() {
     let (backends, unused) = (Backends::new(), Recorder::new());
-    let refusing = Batch::new("test")
+    let mut refusing = Batch::new("test");
+    refusing
         .backend("absent", &["test"], Recorder::failing_at("probe"))
         .backend("other-format", &["other"], unused.clone())
         .backend("picky", &["test"], Recorder::failing_at("compile"));
-    backends.register(refusing).unwrap();
+    backends.prepare(refusing).unwrap().commit();
     assert_eq!(
         backends
             .compile(&program(), DeviceId::CPU)
@@ -142,10 +143,10 @@ fn the_first_backend_that_accepts_wins_and_the_refusals_are_kept() {
         )
     );
 
-    let more = Batch::new("test")
-        .backend("good", &["test"], Recorder::new())
+    let mut more = Batch::new("test");
+    more.backend("good", &["test"], Recorder::new())
         .backend("late", &["test"], unused.clone());
-    backends.register(more).unwrap();
+    backends.prepare(more).unwrap().commit();
     let graph = backends.compile(&program(), DeviceId::CPU).unwrap();
     assert_eq!(graph.backend().name(), "good");
     assert_eq!(
@@ -162,9 +163,7 @@ fn the_first_backend_that_accepts_wins_and_the_refusals_are_kept() {
 #[test]
 fn unknown_backends_and_formats_list_the_known_ones() {
     let backends = Backends::new();
-    backends
-        .register(Batch::new("test").backend("r", &["test"], Recorder::new()))
-        .unwrap();
+    backends.register("r", &["test"], Recorder::new()).unwrap();
     assert_eq!(
         backends.get("x").unwrap_err().to_string(),
         "there is no backend `x`; the backends are: r"
@@ -187,16 +186,19 @@ fn unknown_backends_and_formats_list_the_known_ones() {
 
 #[test]
 fn registration_is_all_or_nothing_and_a_conflict_names_both_owners() {
-    let batch = |owner: &str, names: &[&str]| {
-        names.iter().fold(Batch::new(owner), |batch, name| {
-            batch.backend(*name, &["test"], Recorder::new())
-        })
-    };
     let backends = Backends::new();
-    let prepared = backends.prepare(batch("first", &["a"])).unwrap();
+    let prepare = |owner: &str, names: &[&str], overriding| {
+        let mut batch = Batch::new(owner);
+        for &name in names {
+            batch
+                .backend(name, &["test"], Recorder::new())
+                .overriding(overriding);
+        }
+        backends.prepare(batch)
+    };
+    let prepared = prepare("first", &["a"], false).unwrap();
     assert!(backends.list().is_empty());
-    let error = backends
-        .register(batch("second", &["b", "a"]).overriding(true))
+    let error = prepare("second", &["b", "a"], true)
         .unwrap_err()
         .to_string();
     assert!(
@@ -205,12 +207,10 @@ fn registration_is_all_or_nothing_and_a_conflict_names_both_owners() {
     );
     drop(prepared);
 
-    backends.register(batch("second", &["b", "a"])).unwrap();
-    assert!(backends.register(batch("third", &["c", "a"])).is_err());
-    assert!(backends.register(batch("third", &["c", "c"])).is_err());
-    backends
-        .register(batch("third", &["b"]).overriding(true))
-        .unwrap();
+    prepare("second", &["b", "a"], false).unwrap().commit();
+    assert!(prepare("third", &["c", "a"], false).is_err());
+    assert!(prepare("third", &["c", "c"], false).is_err());
+    prepare("third", &["b"], true).unwrap().commit();
     let listed: Vec<_> = backends
         .list()
         .iter()

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use opdock_graph::tensor::{DType, DeviceId, Tensor, TensorRef};
 use opdock_graph::{
-    Backend, BackendInfo, Backends, Batch, Dim, Engine, Failure, FailureKind, Graph, Program,
+    Backend, BackendInfo, Backends, Dim, Engine, Failure, FailureKind, Graph, Program,
     RegisteredBackend, Target, TensorInfo,
 };
 
@@ -50,9 +50,7 @@ impl Recorder {
 
     pub fn register(&self, name: &str) -> RegisteredBackend {
         let backends = Backends::new();
-        backends
-            .register(Batch::new("test").backend(name, &["test"], self.clone()))
-            .unwrap();
+        backends.register(name, &["test"], self.clone()).unwrap();
         backends.get(name).unwrap()
     }
 

@@ -1,0 +1,231 @@
+//! Graph backends: engines that compile a model and run it.
+
+use core::ffi::{c_char, c_void};
+
+use crate::{
+    DLDataType, DLManagedTensorVersioned, DLTensor, OpdockContext, OpdockHost, OpdockOption,
+    OpdockSink, OpdockStatus, OpdockStr,
+};
+
+/// A bit of `OpdockBackend.flags`: `requirements`, `open`, `compile`, `release` and `close` must
+/// not overlap each other.
+pub const OPDOCK_BACKEND_SERIAL_BUILDS: u64 = 1;
+/// A bit of `OpdockBackend.flags`: no two calls of `run` may overlap, even on different graphs.
+/// With both bits, no two calls of the functions that they name overlap.
+pub const OPDOCK_BACKEND_SERIAL_RUNS: u64 = 2;
+
+/// A graph backend. The manifest gives the formats that it reads.
+///
+/// The host opens an engine for each graph, and in the end calls `release` and then `close`, once
+/// for each success of `compile` and of `open`. Any thread may make any call, and calls overlap
+/// unless `flags` says otherwise. A forked child neither runs nor releases its parent's graphs.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockBackend {
+    /// `sizeof(OpdockBackend)`.
+    pub size: usize,
+    /// The backend's name, as in the manifest.
+    pub name: *const c_char,
+    /// Bits such as `OPDOCK_BACKEND_SERIAL_RUNS`.
+    pub flags: u64,
+    /// Passed to `probe`, `requirements` and `open`.
+    pub data: *const c_void,
+    /// Optional. Loads what the backend needs, and writes the version of that to `version`. Each
+    /// host calls it before the other functions, and again after a failure.
+    pub probe: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            version: OpdockSink,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional. Reports what `program`, which has no files yet, refers to beyond itself.
+    pub requirements: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            program: *const OpdockProgram,
+            report: *const OpdockRequirements,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Prepares for exactly the target's device, or returns `UNSUPPORTED`. What it stores in
+    /// `*engine`, which may be null, is passed to `compile` and `close`.
+    pub open: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            target: *const OpdockTarget,
+            engine: *mut *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Compiles `program`, copying what it needs, and describes the result to `report`. What it
+    /// stores in `*graph` is passed to `run` and `release`. Returns `INVALID_DATA` for a damaged
+    /// program, and `UNSUPPORTED` for a valid one that this backend cannot run exactly.
+    pub compile: Option<
+        unsafe extern "C" fn(
+            engine: *mut c_void,
+            program: *const OpdockProgram,
+            report: *const OpdockGraphReport,
+            graph: *mut *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Runs a graph, and returns when its outputs are complete.
+    pub run: Option<
+        unsafe extern "C" fn(
+            graph: *mut c_void,
+            run: *const OpdockRun,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional. Frees a graph. The host logs a failure and does not try again.
+    pub release:
+        Option<unsafe extern "C" fn(graph: *mut c_void, error: OpdockSink) -> OpdockStatus>,
+    /// Optional. Frees an engine. The host logs a failure and does not try again.
+    pub close: Option<unsafe extern "C" fn(engine: *mut c_void, error: OpdockSink) -> OpdockStatus>,
+}
+
+/// Where an engine's graph will run, and how it reaches the host's ops.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockTarget {
+    /// `sizeof(OpdockTarget)`.
+    pub size: usize,
+    /// The kind of device, such as `cuda`.
+    pub device: OpdockStr,
+    /// Which device of that kind.
+    pub ordinal: u32,
+    /// The host that opens the engine. The plugin may keep this pointer.
+    pub host: *const OpdockHost,
+    /// For `host->find_op` and `host->call_op`, from any thread, until `close` returns.
+    pub context: *const OpdockContext,
+}
+
+/// Everything that is compiled into a graph.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockProgram {
+    /// `sizeof(OpdockProgram)`.
+    pub size: usize,
+    /// One of the formats in the backend's manifest.
+    pub format: OpdockStr,
+    /// The program, with no particular alignment.
+    pub bytes: *const u8,
+    /// The length of `bytes`.
+    pub byte_count: usize,
+    /// The caller's weights.
+    pub weights: *const OpdockWeight,
+    /// The length of `weights`.
+    pub weight_count: usize,
+    /// The files that `requirements` asked for. A backend opens no file that a program names.
+    pub files: *const OpdockProgramFile,
+    /// The length of `files`.
+    pub file_count: usize,
+    /// The caller's settings. A backend refuses one that it does not know.
+    pub options: *const OpdockOption,
+    /// The length of `options`.
+    pub option_count: usize,
+}
+
+/// A tensor that the caller supplies for a name in the program.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockWeight {
+    /// Its name.
+    pub name: OpdockStr,
+    /// On the CPU, in row-major order without gaps, and perhaps not aligned.
+    pub tensor: *const DLTensor,
+}
+
+/// The content of a file that a program names.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockProgramFile {
+    /// Its name, as the program gives it.
+    pub name: OpdockStr,
+    /// All of it, with no particular alignment.
+    pub bytes: *const u8,
+    /// The length of `bytes`.
+    pub byte_count: usize,
+}
+
+/// Receives what a program refers to. Every function is set, and copies its arguments. One thread
+/// at a time may call them.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockRequirements {
+    /// `sizeof(OpdockRequirements)`.
+    pub size: usize,
+    /// Passed to each function.
+    pub context: *mut c_void,
+    /// Asks for a file, by its path relative to the program's folder.
+    pub file: Option<unsafe extern "C" fn(context: *mut c_void, name: OpdockStr)>,
+    /// Names an op that the backend may ask the host for.
+    pub op: Option<unsafe extern "C" fn(context: *mut c_void, name: OpdockStr)>,
+}
+
+/// Receives the description of a compiled graph. Every function is set, and copies its arguments.
+/// One thread at a time may call them.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockGraphReport {
+    /// `sizeof(OpdockGraphReport)`.
+    pub size: usize,
+    /// Passed to each function.
+    pub context: *mut c_void,
+    /// Declares the next input.
+    pub input: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
+    /// Declares the next output.
+    pub output: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
+    /// Describes a weight that came with the program's bytes or files.
+    pub weight: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
+    /// Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
+    pub memory: Option<unsafe extern "C" fn(context: *mut c_void, bytes: u64)>,
+}
+
+/// A graph's input, output or weight.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockTensorInfo {
+    /// `sizeof(OpdockTensorInfo)`.
+    pub size: usize,
+    /// Its name.
+    pub name: OpdockStr,
+    /// Its element type.
+    pub dtype: DLDataType,
+    /// The number of dimensions, or -1 if that may vary.
+    pub rank: i32,
+    /// `rank` sizes, each -1 if it may vary.
+    pub shape: *const i64,
+    /// Null, or `rank` labels for the sizes that may vary, each empty if it has none.
+    pub labels: *const OpdockStr,
+}
+
+/// The arguments of one run, which the host has checked against the graph's declared inputs.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockRun {
+    /// `sizeof(OpdockRun)`.
+    pub size: usize,
+    /// The inputs in order, to be read only. Each is in row-major order without gaps, and is on
+    /// the CPU (aligned, with a `byte_offset` of 0) or on the graph's device.
+    pub inputs: *const *const DLTensor,
+    /// The length of `inputs`.
+    pub input_count: usize,
+    /// Starts as nulls, and receives the outputs in order. The host owns whatever is stored here,
+    /// even if the run fails. An output is valid until its deleter is called, perhaps after `close`,
+    /// and shares its memory with nothing else.
+    pub outputs: *mut *mut DLManagedTensorVersioned,
+    /// The length of `outputs`.
+    pub output_count: usize,
+}
+
+growable!(
+    OpdockBackend,
+    OpdockTarget,
+    OpdockProgram,
+    OpdockRequirements,
+    OpdockGraphReport,
+    OpdockTensorInfo,
+    OpdockRun
+);

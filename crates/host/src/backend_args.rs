@@ -1,0 +1,164 @@
+//! The C forms of a program, and of what a backend reports about one.
+#![allow(unsafe_code, reason = "functions that plugins call")]
+
+use std::ffi::c_void;
+
+use opdock_abi::{
+    OpdockGraphReport, OpdockOption, OpdockProgram, OpdockProgramFile, OpdockRequirements,
+    OpdockStr, OpdockTensorInfo, OpdockWeight, borrow_slice, read_sized,
+};
+use opdock_graph::{Dim, Program, Requirements, TensorInfo};
+use opdock_tensor::{DType, MAX_RANK};
+
+/// Lends `call` the C form of `program`.
+pub(crate) fn lend<R>(program: &Program<'_>, call: impl FnOnce(&OpdockProgram) -> R) -> R {
+    let weights = program.weights().map(|(name, tensor)| OpdockWeight {
+        name: OpdockStr::new(name),
+        tensor: tensor.as_dlpack(),
+    });
+    let files = program.files().map(|(name, bytes)| OpdockProgramFile {
+        name: OpdockStr::new(name),
+        bytes: bytes.as_ptr(),
+        byte_count: bytes.len(),
+    });
+    let options = program.options().map(|(key, value)| OpdockOption {
+        key: OpdockStr::new(key),
+        value: OpdockStr::new(value),
+    });
+    let (weights, files, options): (Vec<_>, Vec<_>, Vec<_>) =
+        (weights.collect(), files.collect(), options.collect());
+    call(&OpdockProgram {
+        format: OpdockStr::new(program.format()),
+        bytes: program.bytes().as_ptr(),
+        byte_count: program.bytes().len(),
+        weights: weights.as_ptr(),
+        weight_count: weights.len(),
+        files: files.as_ptr(),
+        file_count: files.len(),
+        options: options.as_ptr(),
+        option_count: options.len(),
+        ..OpdockProgram::EMPTY
+    })
+}
+
+/// A report that fills `found`, which must not move or be used until the plugin returns.
+pub(crate) fn requirements_report(found: &mut Requirements) -> OpdockRequirements {
+    unsafe extern "C" fn file(context: *mut c_void, name: OpdockStr) {
+        // SAFETY: `context` is `found`, and the plugin lends the name for this call.
+        unsafe { (*context.cast::<Requirements>()).files.push(text(name)) }
+    }
+    unsafe extern "C" fn op(context: *mut c_void, name: OpdockStr) {
+        // SAFETY: as in `file`.
+        unsafe { (*context.cast::<Requirements>()).ops.push(text(name)) }
+    }
+    OpdockRequirements {
+        context: std::ptr::from_mut(found).cast(),
+        file: Some(file),
+        op: Some(op),
+        ..OpdockRequirements::EMPTY
+    }
+}
+
+/// What a backend says about a graph that it has compiled.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) inputs: Vec<TensorInfo>,
+    pub(crate) outputs: Vec<TensorInfo>,
+    pub(crate) weights: Vec<TensorInfo>,
+    pub(crate) memory: Option<u64>,
+    /// The first input or output that could not be read.
+    pub(crate) fault: Option<String>,
+}
+
+impl Description {
+    /// A report that fills `self`, which must not move or be used until the plugin returns.
+    pub(crate) fn report(&mut self) -> OpdockGraphReport {
+        unsafe extern "C" fn port<const IS_INPUT: bool>(
+            context: *mut c_void,
+            info: *const OpdockTensorInfo,
+        ) {
+            // SAFETY: `context` is the description, and the plugin lends `info` for this call.
+            let (this, info) = unsafe { (&mut *context.cast::<Description>(), tensor_info(info)) };
+            match info {
+                Ok(info) if IS_INPUT => this.inputs.push(info),
+                Ok(info) => this.outputs.push(info),
+                Err(fault) => this.fault = this.fault.take().or(Some(fault)),
+            }
+        }
+        unsafe extern "C" fn weight(context: *mut c_void, info: *const OpdockTensorInfo) {
+            // SAFETY: as in `port`. A weight of a type that we lack is merely not listed.
+            unsafe {
+                (*context.cast::<Description>())
+                    .weights
+                    .extend(tensor_info(info))
+            }
+        }
+        unsafe extern "C" fn memory(context: *mut c_void, bytes: u64) {
+            // SAFETY: `context` is the description.
+            unsafe { (*context.cast::<Description>()).memory = Some(bytes) }
+        }
+        OpdockGraphReport {
+            context: std::ptr::from_mut(self).cast(),
+            input: Some(port::<true>),
+            output: Some(port::<false>),
+            weight: Some(weight),
+            memory: Some(memory),
+            ..OpdockGraphReport::EMPTY
+        }
+    }
+}
+
+/// # Safety
+///
+/// `raw` is null, or a description as the ABI has it.
+unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String> {
+    if raw.is_null() {
+        return Err("it describes a tensor with a null pointer".to_owned());
+    }
+    // SAFETY: the caller's promise.
+    let (raw, name) = unsafe {
+        let raw = read_sized(raw);
+        (raw, text(raw.name))
+    };
+    let dtype = DType::from_dlpack(raw.dtype);
+    let dtype = dtype.ok_or_else(|| {
+        format!(
+            "it gives {name:?} an element type that opdock does not have: {:?}",
+            raw.dtype
+        )
+    })?;
+    let rank = match usize::try_from(raw.rank) {
+        Err(_) => return Ok(TensorInfo::new(name, dtype)),
+        Ok(rank) if rank > MAX_RANK => {
+            return Err(format!(
+                "it gives {name:?} {rank} dimensions, and the limit is {MAX_RANK}"
+            ));
+        }
+        Ok(1..) if raw.shape.is_null() => return Err(format!("it gives {name:?} a null shape")),
+        Ok(rank) => rank,
+    };
+    // SAFETY: each is null or has `rank` items, and the plugin lends the labels' text.
+    let (sizes, labels) = unsafe {
+        let labels: Vec<_> = borrow_slice(raw.labels, rank)
+            .iter()
+            .map(|&label| text(label))
+            .collect();
+        (borrow_slice(raw.shape, rank), labels)
+    };
+    let dims = sizes.iter().enumerate().map(|(axis, &size)| {
+        match (usize::try_from(size), labels.get(axis)) {
+            (Ok(size), _) => Dim::Fixed(size),
+            (_, Some(label)) if !label.is_empty() => Dim::Named(label.clone()),
+            _ => Dim::Any,
+        }
+    });
+    Ok(TensorInfo::new(name, dtype).with_shape(dims))
+}
+
+/// # Safety
+///
+/// The plugin lends `text` for this call.
+unsafe fn text(text: OpdockStr) -> String {
+    // SAFETY: the caller's promise.
+    String::from_utf8_lossy(unsafe { text.as_bytes() }).into_owned()
+}

@@ -1,0 +1,177 @@
+//! Offers a model to each device and backend in turn.
+
+use std::cell::OnceCell;
+
+use opdock_device::Device;
+use opdock_graph::{
+    CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
+};
+use opdock_tensor::{DeviceId, DeviceKind};
+
+use super::spec::Source;
+use super::{ModelCause, ModelSpec, Progress, in_order_of_choice};
+use crate::Runtime;
+
+/// The format of a file whose extension is no backend's format.
+const DEFAULT_FORMAT: &str = "onnx";
+
+/// A model with all that it refers to, about to be offered to one backend.
+pub(super) struct Attempt<'a> {
+    /// The ops that the backend may ask for.
+    pub(super) ops: &'a [String],
+    spec: &'a ModelSpec<'a>,
+    program: &'a Program<'a>,
+    /// That of `program`, which is costly and so is shared between attempts.
+    hashed: &'a OnceCell<Fingerprint>,
+    backend: &'a RegisteredBackend,
+    target: &'a Target,
+}
+
+impl Attempt<'_> {
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint, ModelCause> {
+        let program = match self.hashed.get() {
+            Some(hashed) => *hashed,
+            None => Fingerprint::of(self.program).inspect(|hashed| _ = self.hashed.set(*hashed))?,
+        };
+        let (backend, device) = (self.backend, self.target.device());
+        let refused = |failure| Error::from(Refusal::new(backend.name(), device, failure)).into();
+        program.on(backend, device).map_err(refused)
+    }
+
+    pub(super) fn compile(&self) -> Result<CompiledGraph, ModelCause> {
+        self.spec.report(Progress::Compiling {
+            backend: self.backend.name(),
+            device: self.target.device(),
+        });
+        Ok(self.backend.compile(self.program, self.target.clone())?)
+    }
+}
+
+impl Runtime {
+    /// The result of the first `attempt` that is not a refusal, and the refusals before it.
+    pub(super) fn choose<T>(
+        &self,
+        spec: &ModelSpec<'_>,
+        attempt: impl Fn(&Attempt<'_>) -> Result<T, ModelCause>,
+    ) -> Result<(T, Vec<Refusal>), ModelCause> {
+        let (format, backends) = self.candidates(spec)?;
+        let mut program = match &spec.source {
+            Source::File(path) => Program::new(format, self.read_model(path, spec)?),
+            Source::Bytes(bytes) => Program::new(format, &**bytes),
+        };
+        program = spec.complete(program);
+        program.check()?;
+
+        let (mut hashed, mut refusals) = (OnceCell::new(), Vec::new());
+        for target in self.targets(spec)? {
+            for backend in &backends {
+                let requirements = match backend.requirements(&program) {
+                    Ok(requirements) => requirements,
+                    Err(failure) => {
+                        refusals.push(Refusal::new(backend.name(), target.device(), failure));
+                        continue;
+                    }
+                };
+                for name in &requirements.files {
+                    if program.files().all(|(known, _)| known != name) {
+                        program = program.with_file(name, self.read_beside_model(name, spec)?);
+                        hashed.take();
+                    }
+                }
+                let (ops, program, hashed, target) =
+                    (&*requirements.ops, &program, &hashed, &target);
+                match attempt(&Attempt {
+                    ops,
+                    spec,
+                    program,
+                    hashed,
+                    backend,
+                    target,
+                }) {
+                    Ok(accepted) => {
+                        refusals
+                            .iter()
+                            .for_each(|refusal| tracing::info!("passed over {refusal}"));
+                        return Ok((accepted, refusals));
+                    }
+                    Err(ModelCause::Graph(Error::Refused(more))) => refusals.extend(more),
+                    Err(other) => return Err(other),
+                }
+            }
+        }
+        Err(Error::Refused(refusals).into())
+    }
+
+    /// The model's format, and the backends to offer it to.
+    fn candidates(&self, spec: &ModelSpec<'_>) -> Result<(String, Vec<RegisteredBackend>), Error> {
+        let registry = &self.models.backends;
+        let named = spec
+            .backend
+            .as_deref()
+            .map(|name| registry.get(name))
+            .transpose()?;
+        let extension = match &spec.source {
+            Source::File(path) => path
+                .extension()
+                .map(|extension| extension.to_string_lossy().to_lowercase()),
+            Source::Bytes(_) => None,
+        };
+        let only_format = named
+            .as_ref()
+            .and_then(|backend| backend.formats().first().cloned());
+        let format = (spec.format.clone())
+            .or(extension.filter(|extension| registry.for_format(extension).is_ok()))
+            .or(only_format)
+            .unwrap_or_else(|| DEFAULT_FORMAT.to_owned());
+        let backends = match named {
+            Some(backend) => vec![backend],
+            None => in_order_of_choice(registry.for_format(&format)?),
+        };
+        Ok((format, backends))
+    }
+
+    /// The one device that was asked for; or else CUDA and HIP if they are there, and the CPU.
+    fn targets(&self, spec: &ModelSpec<'_>) -> Result<Vec<Target>, ModelCause> {
+        let Some(id) = spec
+            .device
+            .map_or_else(|| self.device_from_environment(), |id| Ok(Some(id)))?
+        else {
+            let present = |kind| {
+                self.devices
+                    .device(kind)
+                    .inspect_err(|error| tracing::debug!("{error}"))
+                    .ok()
+            };
+            let gpus = [DeviceKind::CUDA, DeviceKind::HIP]
+                .into_iter()
+                .filter_map(present);
+            return Ok(gpus.map(holding).chain([DeviceId::CPU.into()]).collect());
+        };
+        // A backend brings its own driver, so it may serve a kind that no plugin here provides.
+        if self.devices.owner(id.kind()).is_none() {
+            return Ok(vec![id.into()]);
+        }
+        Ok(vec![holding(
+            self.devices.device(id).map_err(ModelCause::Device)?,
+        )])
+    }
+
+    fn device_from_environment(&self) -> Result<Option<DeviceId>, ModelCause> {
+        let text = std::env::var_os("OPDOCK_DEVICE")
+            .filter(|text| self.defaults.environment && !text.is_empty());
+        text.map(|text| {
+            text.to_string_lossy()
+                .parse()
+                .map_err(ModelCause::DeviceVariable)
+        })
+        .transpose()
+    }
+}
+
+/// A target that keeps `device` alive until its graph is gone.
+fn holding(device: Device) -> Target {
+    Target::with_release(device.id(), move || {
+        drop(device);
+        Ok(())
+    })
+}

@@ -1,0 +1,95 @@
+use std::sync::Arc;
+use std::{fmt, io};
+
+use opdock_graph::Refusal;
+use opdock_tensor::DeviceId;
+
+/// A model that could not be loaded.
+#[derive(Debug, Clone)]
+pub struct ModelError(Box<(String, ModelCause)>);
+
+/// Why a model could not be loaded.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum ModelCause {
+    /// The model could not be read, or a `file` that it names.
+    #[error("{}{error}", file.as_ref().map(|file| format!("its file {file:?} cannot be read: ")).unwrap_or_default())]
+    #[non_exhaustive]
+    Read {
+        file: Option<String>,
+        error: Arc<io::Error>,
+    },
+    #[error(
+        "it names the file {file:?}, which is not inside its folder\n\
+         help: save the model with its external data beside it"
+    )]
+    #[non_exhaustive]
+    OutsideFolder { file: String },
+    #[error(
+        "it names the file {file:?}, but it was not loaded from a folder\n\
+         help: supply the file with `ModelSpec::external_file`"
+    )]
+    #[non_exhaustive]
+    FileNotSupplied { file: String },
+    #[error(
+        "the key {key:?} has a graph of {backend} on {device}, which is not what was asked for\n\
+         help: use another key, or remove this one first"
+    )]
+    #[non_exhaustive]
+    KeyInUse {
+        key: String,
+        backend: String,
+        device: DeviceId,
+    },
+    /// The device that was asked for is not there.
+    #[error(transparent)]
+    Device(opdock_device::Error),
+    #[error("OPDOCK_DEVICE is wrong: {0}")]
+    DeviceVariable(opdock_tensor::Error),
+    /// There is no such backend or format, the file is no model, or every backend refused it.
+    #[error(transparent)]
+    Graph(#[from] opdock_graph::Error),
+}
+
+impl ModelError {
+    pub(super) fn new(model: String, cause: ModelCause) -> Self {
+        Self(Box::new((model, cause)))
+    }
+
+    /// The cause.
+    pub fn cause(&self) -> &ModelCause {
+        &self.0.1
+    }
+
+    /// Each backend's reason, if it came to that.
+    pub fn refusals(&self) -> &[Refusal] {
+        match self.cause() {
+            ModelCause::Graph(opdock_graph::Error::Refused(refusals)) => refusals,
+            _ => &[],
+        }
+    }
+
+    /// The kind of the error, if a file could not be read.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self.cause() {
+            ModelCause::Read { error, .. } => Some(error.kind()),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot load {}", self.0.0)?;
+        self.cause().to_string().lines().try_for_each(|line| {
+            write!(
+                f,
+                "\n{}{line}",
+                if line.starts_with("help:") { "" } else { "  " }
+            )
+        })
+    }
+}
+
+impl std::error::Error for ModelError {}

@@ -1,0 +1,191 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use opdock_graph::Program;
+use opdock_tensor::{DeviceId, TensorRef};
+
+/// A model to load, and how. What it borrows is needed only during the load.
+#[derive(Clone)]
+#[must_use]
+pub struct ModelSpec<'a> {
+    pub(super) source: Source<'a>,
+    pub(super) format: Option<String>,
+    pub(super) backend: Option<String>,
+    pub(super) device: Option<DeviceId>,
+    pub(super) key: Option<String>,
+    options: Vec<(String, String)>,
+    weights: Vec<(String, &'a TensorRef)>,
+    files: Vec<(String, &'a [u8])>,
+    progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
+}
+
+#[derive(Clone)]
+pub(super) enum Source<'a> {
+    File(PathBuf),
+    Bytes(Cow<'a, [u8]>),
+}
+
+/// A step of a load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// Part of the model, or of a file that it names, has been read.
+    #[non_exhaustive]
+    Reading {
+        /// Which file.
+        file: &'a str,
+        /// The bytes so far.
+        done: u64,
+        /// The file's size.
+        total: u64,
+    },
+    /// A backend starts to compile.
+    #[non_exhaustive]
+    Compiling {
+        /// Its name.
+        backend: &'a str,
+        /// The device that it compiles for.
+        device: DeviceId,
+    },
+}
+
+impl<'a> ModelSpec<'a> {
+    /// The model in a file. The files that it names must be inside the same folder.
+    ///
+    /// Its format is its extension, if a backend reads that; or else the first format of the
+    /// [backend](Self::backend), if one is named; or else `onnx`.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self::new(Source::File(path.as_ref().to_owned()))
+    }
+
+    /// A model in memory, in a format such as `onnx`.
+    pub fn bytes(format: impl Into<String>, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self::new(Source::Bytes(bytes.into())).format(format)
+    }
+
+    fn new(source: Source<'a>) -> Self {
+        Self {
+            source,
+            format: None,
+            backend: None,
+            device: None,
+            key: None,
+            options: Vec::new(),
+            weights: Vec::new(),
+            files: Vec::new(),
+            progress: None,
+        }
+    }
+
+    /// Says what format the model is in.
+    pub fn format(mut self, format: impl Into<String>) -> Self {
+        self.format = Some(format.into());
+        self
+    }
+
+    /// Uses exactly this backend.
+    pub fn backend(mut self, name: impl Into<String>) -> Self {
+        self.backend = Some(name.into());
+        self
+    }
+
+    /// Uses exactly this device.
+    pub fn device(mut self, device: impl Into<DeviceId>) -> Self {
+        self.device = Some(device.into());
+        self
+    }
+
+    /// Files the model under this key instead of its fingerprint.
+    ///
+    /// If the map has the key, nothing is read or compared: a model that has changed needs a new
+    /// key, or the old one removed.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Sets an option of the backend. A backend refuses one that it does not know.
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.push((key.into(), value.into()));
+        self
+    }
+
+    /// Supplies a weight, contiguous and on the CPU. In ONNX, it takes the place of the initializer
+    /// or input of that name.
+    pub fn weight(mut self, name: impl Into<String>, tensor: &'a TensorRef) -> Self {
+        self.weights.push((name.into(), tensor));
+        self
+    }
+
+    /// Supplies a file that the model names, such as ONNX external data, so that it is not read.
+    pub fn external_file(mut self, name: impl Into<String>, content: &'a [u8]) -> Self {
+        self.files.push((name.into(), content));
+        self
+    }
+
+    /// Calls `report` at each step, on the loading thread.
+    pub fn progress(mut self, report: &'a (dyn Fn(Progress<'_>) + Sync)) -> Self {
+        self.progress = Some(report);
+        self
+    }
+
+    pub(super) fn report(&self, progress: Progress<'_>) {
+        self.progress.inspect(|report| report(progress));
+    }
+
+    /// What messages call the model.
+    pub(super) fn name(&self) -> String {
+        match (&self.source, &self.key) {
+            (Source::File(path), _) => opdock_dynlib::escape(&path.to_string_lossy()).into_owned(),
+            (_, Some(key)) => format!("the model {key:?}"),
+            _ => "the model".to_owned(),
+        }
+    }
+
+    /// Adds the options, weights and files.
+    pub(super) fn complete<'p>(&'p self, program: Program<'p>) -> Program<'p> {
+        let program = self.options.iter().fold(program, |program, (key, value)| {
+            program.with_option(key, value)
+        });
+        let program = self
+            .weights
+            .iter()
+            .fold(program, |program, (name, tensor)| {
+                program.with_weight(name, tensor)
+            });
+        self.files.iter().fold(program, |program, (name, content)| {
+            program.with_file(name, *content)
+        })
+    }
+}
+
+impl fmt::Debug for ModelSpec<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelSpec")
+            .field("model", &self.name())
+            .field("backend", &self.backend)
+            .field("device", &self.device)
+            .field("key", &self.key)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Progress<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Reading { file, done, total } => {
+                let (done, total) = (done as f64 / 1e6, total as f64 / 1e6);
+                write!(
+                    f,
+                    "reading {}: {done:.1} of {total:.1} MB",
+                    opdock_dynlib::escape(file)
+                )
+            }
+            Self::Compiling { backend, device } => {
+                write!(f, "compiling with {backend} on {device}")
+            }
+        }
+    }
+}

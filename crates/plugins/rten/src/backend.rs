@@ -1,0 +1,172 @@
+use std::sync::Arc;
+
+use opdock_once::Once;
+use opdock_onnx::schema::{graph, value_info};
+use opdock_onnx::{Model, describe, unsupported};
+use opdock_plugin::backend::{Backend, Graph, Program, Requirements, TensorInfo};
+use opdock_plugin::{DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
+use rten::{LoadErrorKind, ModelOptions, NodeId, RunOptions, ThreadPool};
+
+use crate::adapt::{self, Guard};
+use crate::{refusals, values};
+
+const MAX_THREADS: usize = 1024;
+
+pub(crate) struct Rten;
+
+impl Backend for Rten {
+    const NAME: &str = "rten";
+    const FORMATS: &[&str] = &["onnx"];
+
+    fn probe() -> Result<String> {
+        // The series in Cargo.toml: rten does not say its version.
+        Ok("0.28".to_owned())
+    }
+
+    fn requirements(program: &Program<'_>) -> Result<Requirements> {
+        let mut requirements = Model::requirements(program)?;
+        requirements.ops.clear();
+        Ok(requirements)
+    }
+
+    fn open(device: DeviceId) -> Result<Self> {
+        if device != DeviceId::CPU {
+            return Err(unsupported("it runs only on the CPU"));
+        }
+        // rten's shared pool cannot be restarted, and work sent to it in a child would wait forever.
+        static USED: Once<(), ()> = Once::new();
+        if USED.get_or_try_init(|| Ok(())).is_err() || USED.is_inherited() {
+            let message = "it was used before this process was forked, and its threads are gone\n\
+                           help: load models only after forking, or spawn a new process instead";
+            return Err(Error::new(Status::FORKED, message));
+        }
+        Ok(Self)
+    }
+
+    fn compile<'a>(
+        &'a self,
+        program: &Program<'_>,
+        ops: HostOps<'a>,
+    ) -> Result<Box<dyn Graph + 'a>> {
+        let threads = threads(program)?;
+        let mut model = Model::load(program)?;
+        let (inputs, outputs, weights) = (model.inputs()?, outputs(&model)?, model.weights());
+        refusals::check(&model, inputs.iter().chain(&outputs), ops)?;
+        let guards = adapt::adapt(&mut model)?;
+
+        let (bytes, files) = model.into_parts();
+        let mut options = ModelOptions::with_all_ops();
+        for (name, data) in files {
+            options.external_data(&name, data.to_vec());
+        }
+        let model = options.load(bytes).map_err(|error| match error.kind() {
+            LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType => {
+                opdock_onnx::corrupt(error)
+            }
+            _ => unsupported(error),
+        })?;
+
+        let input_ids = inputs
+            .iter()
+            .map(|input| model.node_id(input.name()))
+            .collect::<Result<_, _>>()?;
+        // By position, as rten's optimiser may replace the node that has an output's name.
+        let output_ids = model.output_ids().to_vec();
+        let pool = threads.map(|threads| Arc::new(ThreadPool::with_num_threads(threads)));
+        Ok(Box::new(Loaded {
+            model,
+            input_ids,
+            output_ids,
+            inputs,
+            outputs,
+            weights,
+            guards,
+            pool,
+        }))
+    }
+}
+
+fn threads(program: &Program<'_>) -> Result<Option<usize>> {
+    let invalid = |message| Error::new(Status::INVALID_ARGUMENT, message);
+    let mut threads = None;
+    for (key, value) in program.options() {
+        threads = match (key, value.parse()) {
+            ("threads", Ok(count @ 1..=MAX_THREADS)) => Some(count),
+            ("threads", _) => {
+                return Err(invalid(format!(
+                    "the option `threads` is {value:?}, but must be 1 to {MAX_THREADS}"
+                )));
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "it has no option {key:?}; its one option is `threads`"
+                )));
+            }
+        };
+    }
+    Ok(threads)
+}
+
+fn outputs(model: &Model<'_>) -> Result<Vec<TensorInfo>> {
+    let declared = model.graph().children(graph::OUTPUT).map(|output| {
+        describe(output, "output")?.ok_or_else(|| {
+            let name = output.text(value_info::NAME);
+            unsupported(format_args!(
+                "its output {name:?} declares no type, and rten does not keep exact ones"
+            ))
+        })
+    });
+    declared.collect()
+}
+
+struct Loaded {
+    model: rten::Model,
+    input_ids: Vec<NodeId>,
+    /// Those of `outputs`, then those of `guards`.
+    output_ids: Vec<NodeId>,
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+    weights: Vec<TensorInfo>,
+    guards: Vec<Guard>,
+    pool: Option<Arc<ThreadPool>>,
+}
+
+impl Graph for Loaded {
+    fn inputs(&self) -> Vec<TensorInfo> {
+        self.inputs.clone()
+    }
+
+    fn outputs(&self) -> Vec<TensorInfo> {
+        self.outputs.clone()
+    }
+
+    fn weights(&self) -> Vec<TensorInfo> {
+        self.weights.clone()
+    }
+
+    fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>> {
+        let given = self.input_ids.iter().zip(&self.inputs).zip(inputs);
+        let given =
+            given.map(|((&id, info), tensor)| Ok((id, values::narrow(info.name(), tensor)?)));
+        let mut options = RunOptions::default();
+        options.thread_pool.clone_from(&self.pool);
+
+        let mut results = self.model.run(
+            given.collect::<Result<_>>()?,
+            &self.output_ids,
+            Some(options),
+        )?;
+        for (guard, evidence) in self
+            .guards
+            .iter()
+            .zip(results.split_off(self.outputs.len()))
+        {
+            guard.check(evidence)?;
+        }
+        self.outputs
+            .iter()
+            .zip(results)
+            .map(|(info, value)| values::widen(info, value))
+            .collect()
+    }
+}

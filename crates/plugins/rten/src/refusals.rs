@@ -1,0 +1,172 @@
+//! Finds what rten would accept and then compute wrongly.
+
+use std::collections::HashMap;
+
+use opdock_onnx::schema::{Kind, attribute, graph, model, tensor as field, value_info};
+use opdock_onnx::{Model, Node, tensor, unsupported};
+use opdock_plugin::backend::TensorInfo;
+use opdock_plugin::{DType, DeviceKind, Error, HostOps, Result};
+
+use crate::values::TYPES;
+
+/// The attributes whose value is an element type.
+const TYPE_ATTRIBUTES: [&str; 7] = [
+    "to",
+    "dtype",
+    "output_dtype",
+    "output_datatype",
+    "precision",
+    "softmax_precision",
+    "stash_type",
+];
+
+pub(crate) fn check<'t>(
+    model: &Model<'_>,
+    interface: impl Iterator<Item = &'t TensorInfo>,
+    ops: HostOps<'_>,
+) -> Result<()> {
+    if let Some(op) = model.foreign_ops().first() {
+        return Err(match ops.find(op, DeviceKind::CPU) {
+            Ok(_) => refuse(format!(
+                "it has a node for the plugin op {op}, and rten takes no custom ops"
+            )),
+            Err(error) => unsupported(format_args!(
+                "it has a node for {}, which rten lacks: {error}",
+                op.escape_debug()
+            )),
+        });
+    }
+    for info in interface
+        .filter(|info| !TYPES.contains(&info.dtype()))
+        .take(1)
+    {
+        check_type(Some(info.dtype()), || {
+            format!("the type of {:?}", info.name())
+        })?;
+        return Err(refuse(format!(
+            "{:?} is {}, which rten does not have",
+            info.name(),
+            info.dtype()
+        )));
+    }
+    for stored in model.root().all(Kind::Tensor) {
+        check_type(tensor::dtype_of(stored), || {
+            format!("the weight {:?}", stored.text(field::NAME))
+        })?;
+    }
+    if model.root().child(model::FUNCTIONS).is_some()
+        || !model.root().all(Kind::SparseTensor).is_empty()
+    {
+        return Err(refuse(
+            "it has functions or sparse weights, which rten does not read".to_owned(),
+        ));
+    }
+    model.nodes().try_for_each(check_node)?;
+    check_wide_constants(model)
+}
+
+fn refuse(reason: String) -> Error {
+    unsupported(format_args!("{reason}\nhelp: use the onnxruntime backend"))
+}
+
+fn check_type(dtype: Option<DType>, place: impl FnOnce() -> String) -> Result<()> {
+    match dtype {
+        Some(DType::F64) => Err(refuse(format!(
+            "the model computes in f64 ({}), which rten would narrow to f32",
+            place()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_node(node: Node<'_, '_>) -> Result<()> {
+    let named = |name| node.int(name).and_then(tensor::dtype);
+    TYPE_ATTRIBUTES
+        .into_iter()
+        .try_for_each(|name| check_type(named(name), || node.to_string()))?;
+    let is_cubic = || {
+        node.attributes()
+            .any(|(name, value)| name == "mode" && value.text(attribute::S) == "cubic")
+    };
+    match node.op_type() {
+        "BitCast" if matches!(named("to"), Some(DType::I64 | DType::F16 | DType::Bool)) => {
+            Err(refuse(format!(
+                "{node} needs the bits of a type that rten holds at another width"
+            )))
+        }
+        "Resize" if is_cubic() => Err(refuse(format!(
+            "{node} is cubic, and rten would interpolate linearly"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// rten saturates an `i64` constant. That is exact only where it bounds a slice, as `x[1:]` does.
+fn check_wide_constants(model: &Model<'_>) -> Result<()> {
+    let too_wide = |value: &i64| i32::try_from(*value).is_err();
+    let stored_value = |stored| {
+        (tensor::dtype_of(stored) == Some(DType::I64))
+            .then(|| tensor::i64_values(stored).find(too_wide))?
+    };
+    let mut wide = Vec::new();
+    let graphs = model.root().all(Kind::Graph);
+    for stored in graphs
+        .iter()
+        .flat_map(|each| each.children(graph::INITIALIZER))
+    {
+        wide.extend(stored_value(stored).map(|value| (stored.text(field::NAME), value)));
+    }
+    for node in model.nodes() {
+        for (_, held) in node.attributes() {
+            let listed = held
+                .ints(attribute::I)
+                .chain(held.ints(attribute::INTS))
+                .find(too_wide);
+            let value = held
+                .child(attribute::T)
+                .and_then(stored_value)
+                .or(listed.filter(|_| node.op_type() == "Constant"));
+            wide.extend(node.outputs().next().zip(value));
+        }
+    }
+    if wide.is_empty() {
+        return Ok(());
+    }
+
+    let mut readers: HashMap<&str, Vec<_>> = HashMap::new();
+    for node in model.nodes() {
+        for (position, input) in node.inputs().enumerate() {
+            readers.entry(input).or_default().push((node, position));
+        }
+    }
+    let outputs = graphs.iter().flat_map(|each| each.children(graph::OUTPUT));
+    let outputs: Vec<_> = outputs
+        .map(|output| output.text(value_info::NAME))
+        .collect();
+    for (source, value) in wide {
+        let error = || {
+            refuse(format!(
+                "the weight {source:?} holds {value}, which does not fit the 32 bits that rten has for i64"
+            ))
+        };
+        let mut carriers = vec![source];
+        while let Some(name) = carriers.pop() {
+            if outputs.contains(&name) {
+                return Err(error());
+            }
+            for (node, position) in readers.remove(name).unwrap_or_default() {
+                match (node.op_type(), position) {
+                    ("Slice", 1 | 2 | 4) => {}
+                    ("Identity" | "Reshape" | "Squeeze" | "Unsqueeze", 0) | ("Concat", _) => {
+                        carriers.extend(node.outputs())
+                    }
+                    ("Cast", _) if node.int("to") == Some(tensor::code(DType::I64)) => {
+                        carriers.extend(node.outputs())
+                    }
+                    _ => return Err(error()),
+                }
+            }
+        }
+    }
+    Ok(())
+}
