@@ -1,7 +1,9 @@
 //! One module for each command.
 
 mod call;
+mod doctor;
 mod ops;
+mod run;
 
 use std::process::ExitCode;
 
@@ -11,17 +13,23 @@ use crate::options::Shared;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// List plugins, devices and backends; what was chosen, and why
+    Doctor,
     /// List signatures, and which devices have kernels
     Ops(ops::Args),
     /// Call one op
     Call(call::Args),
+    /// Run a model
+    Run(run::Args),
 }
 
 impl Command {
     pub fn run(self, shared: &Shared) -> Result<ExitCode> {
         match self {
+            Self::Doctor => doctor::run(shared),
             Self::Ops(args) => ops::run(&args, shared),
             Self::Call(args) => call::run(&args, shared),
+            Self::Run(args) => run::run(&args, shared),
         }
     }
 }
