@@ -24,7 +24,9 @@ pub fn check(path: impl AsRef<Path>) -> Result<Vec<Warning>, Error> {
 /// knows better than any model of it.
 pub(crate) fn walk(asked: &Path, path: PathBuf) -> Result<Tree, Error> {
     let tree = Tree::walk(asked, path, Loaded::Reuse)?;
-    tree.broken().map_or(Ok(tree), Err)
+    tree.broken()
+        .or_else(|| crate::fatal::find(&tree))
+        .map_or(Ok(tree), Err)
 }
 
 /// The absolute path for a path, or for a bare name.

@@ -7,6 +7,7 @@ mod demangle;
 mod error;
 mod escape;
 mod explain;
+mod fatal;
 mod file_id;
 mod find;
 mod format;

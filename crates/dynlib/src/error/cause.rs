@@ -102,6 +102,12 @@ pub enum Cause {
         /// Where it was looked for.
         search: FailedSearch,
     },
+    /// It needs symbol versions from a library that is not among its dependencies.
+    #[non_exhaustive]
+    RemovedDependency {
+        /// That library's name.
+        name: String,
+    },
     /// A dependency lacks a symbol version, such as `GLIBC_2.38`.
     #[non_exhaustive]
     MissingVersion {
@@ -137,6 +143,12 @@ pub enum Cause {
     NeedsPython {
         /// One of those symbols.
         symbol: String,
+    },
+    /// It was built with AddressSanitizer, and this process was not.
+    #[non_exhaustive]
+    NeedsSanitizer {
+        /// The sanitizer's library.
+        runtime: PathBuf,
     },
     /// It needs more static thread-local storage than the loader has left.
     #[non_exhaustive]

@@ -1,6 +1,7 @@
 //! The error type.
 
 mod cause;
+mod code;
 mod wording;
 
 use std::path::{Path, PathBuf};

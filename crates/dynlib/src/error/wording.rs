@@ -128,6 +128,13 @@ fn predicate(cause: &Cause) -> String {
         Cause::CannotMap { size } => {
             format!("could not be mapped into memory, where it needs {size} bytes")
         }
+        Cause::RemovedDependency { name } => {
+            format!("needs symbol versions from {name}, which is not among its dependencies")
+        }
+        Cause::NeedsSanitizer { .. } => {
+            "is built with AddressSanitizer (ASan), which exits unless the process started with it"
+                .into()
+        }
         Cause::Trial(error) => error.predicate(),
         Cause::Refused => "was refused by the system loader".into(),
         Cause::MissingSymbol { symbol, .. } => format!("does not export the symbol {symbol}"),
@@ -320,6 +327,13 @@ pub(super) fn help(error: &Error) -> String {
         Cause::CannotMap { .. } => {
             "check the memory limit (`ulimit -v`), and the SELinux or AppArmor log".into()
         }
+        Cause::RemovedDependency { name } => format!(
+            "link {culprit} again, or put the dependency back with `patchelf --add-needed {name}`"
+        ),
+        Cause::NeedsSanitizer { runtime } => format!(
+            "build {culprit} without -fsanitize=address, or run with LD_PRELOAD={}",
+            runtime.display()
+        ),
         Cause::Trial(error) => error.help().into(),
         Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),
         Cause::MissingSymbol { near: Some(_), .. } => {

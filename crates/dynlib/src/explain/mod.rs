@@ -54,7 +54,7 @@ pub(crate) fn explain(tree: &Tree, message: &str) -> Error {
         .with_loader_message(message)
 }
 
-fn open_elf(path: &Path) -> Option<Elf> {
+pub(crate) fn open_elf(path: &Path) -> Option<Elf> {
     match Binary::open(path) {
         Ok(Binary::Elf(elf)) => Some(elf),
         _ => None,

@@ -24,6 +24,11 @@ pub(crate) struct Dynamic {
     /// `None` if there is a run path too, as the loader then ignores it.
     pub rpath: Option<OsString>,
     pub runpath: Option<OsString>,
+    /// The libraries that it needs symbol versions from.
+    pub versioned: Vec<OsString>,
+    /// Those of them that are not among the needed.
+    pub unlisted: Vec<OsString>,
+    pub has_versions: bool,
     pub skips_system_folders: bool,
     pub forbids_dlopen: bool,
 }
@@ -84,6 +89,7 @@ impl Elf {
         let mut dynamic = Dynamic {
             skips_system_folders: tags.has_flag(elf::DF_1_NODEFLIB),
             forbids_dlopen: tags.has_flag(elf::DF_1_NOOPEN),
+            has_versions: tags.get(elf::DT_VERSYM).is_some(),
             ..Dynamic::default()
         };
         let mut names = Names {
@@ -103,10 +109,40 @@ impl Elf {
                 _ => {}
             }
         }
+        for offset in self.versioned_names(&tags)? {
+            let name = names.at(strings.saturating_add(offset.into()))?;
+            if !dynamic.needed.contains(&name) {
+                dynamic.unlisted.push(name.clone());
+            }
+            dynamic.versioned.push(name);
+        }
         if dynamic.runpath.is_some() {
             dynamic.rpath = None;
         }
         Ok(dynamic)
+    }
+
+    /// The string offsets of the libraries in the first 128 records of the version needs.
+    fn versioned_names(&self, tags: &Tags) -> Result<Vec<u32>, Cause> {
+        let Some(address) = tags.get(elf::DT_VERNEED) else {
+            return Ok(Vec::new());
+        };
+        // Usually the next table bounds it, and then it is within the bytes already read.
+        let length = tags
+            .get(elf::DT_RELA)
+            .and_then(|next| next.checked_sub(address))
+            .map_or(2048, |length| length.min(2048));
+        let table = self.read_mapped(address, length)?;
+        let (mut offsets, mut rest) = (Vec::new(), &*table);
+        while let Some(entry) = records::<elf::Verneed<Endianness>>(rest).first() {
+            offsets.push(entry.vn_file.get(self.endian));
+            let step = entry.vn_next.get(self.endian) as usize;
+            rest = rest
+                .get(step..)
+                .filter(|_| step >= size_of_val(entry))
+                .unwrap_or_default();
+        }
+        Ok(offsets)
     }
 
     /// The loader follows these addresses unchecked.

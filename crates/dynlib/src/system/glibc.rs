@@ -291,14 +291,19 @@ fn search_list(handle: *mut c_void) -> Vec<PathBuf> {
     }
 }
 
-fn subfolders() -> Vec<PathBuf> {
-    // SAFETY: glibc returns a static C string, such as "2.36".
+/// The 36 of glibc 2.36.
+pub(crate) fn glibc_minor() -> u32 {
+    // SAFETY: glibc returns a static C string.
     let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
-    let minor = version
+    version
         .split('.')
         .nth(1)
         .and_then(|minor| minor.parse().ok())
-        .unwrap_or(u32::MAX);
+        .unwrap_or(u32::MAX)
+}
+
+fn subfolders() -> Vec<PathBuf> {
+    let minor = glibc_minor();
     let mut subfolders = Vec::new();
     if minor >= 33 {
         subfolders

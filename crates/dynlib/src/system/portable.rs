@@ -52,6 +52,10 @@ pub(crate) fn is_surely_loaded(_name: &OsStr) -> bool {
     false
 }
 
+pub(crate) fn glibc_minor() -> u32 {
+    u32::MAX
+}
+
 pub(crate) fn loaded_paths() -> Vec<PathBuf> {
     Vec::new()
 }

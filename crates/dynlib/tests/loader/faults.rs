@@ -235,3 +235,61 @@ fn control_characters_in_names_are_escaped() {
         assert!(text.contains(r"lib\u{1b}[2J"), "{text:?}");
     }
 }
+
+#[test]
+fn a_dependency_that_has_lost_its_versions_never_trips_the_loader() {
+    let shop = Shop::new();
+    shop.write("v.map", "LOST_1 { lost; };");
+    shop.library(
+        "liblost.so",
+        "function.c -DNAME=lost -Wl,--version-script=v.map",
+    );
+    let path = shop.plugin("function.c -DNAME=run -DCALLS=lost liblost.so");
+    shop.library("liblost.so", "function.c -DNAME=lost -nostdlib");
+    let plain = Trial::this_program().run("plain dlopen", path.as_os_str().as_encoded_bytes());
+    // SAFETY: the libraries have no start-up code.
+    match unsafe { Trial::this_program().load(&path, LoadFlags::empty()) } {
+        Ok(_) => assert!(plain.is_ok()),
+        Err(error) => {
+            assert!(plain.is_err());
+            let is_explained =
+                matches!(error.cause(), Cause::MissingVersion { needed, .. } if needed == "LOST_1");
+            // Newer versions of glibc than the checks know are left to the trial.
+            assert!(is_explained || glibc_is_newer_than(36), "{error}");
+        }
+    }
+    // With any version of its own, here from libc, the loader lets it pass.
+    shop.library(
+        "liblost.so",
+        "function.c -DNAME=lost constructor.c -DBEHAVIOUR=getpid",
+    );
+    open(&path).unwrap();
+}
+
+fn glibc_is_newer_than(minor: u32) -> bool {
+    // SAFETY: glibc returns a static C string.
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+    version
+        .to_str()
+        .unwrap()
+        .split('.')
+        .nth(1)
+        .unwrap()
+        .parse::<u32>()
+        .unwrap()
+        > minor
+}
+
+#[test]
+fn the_troubleshooting_page_has_a_row_for_each_cause() {
+    let page = fs::read_to_string(opdock_fixtures::source("../docs/troubleshooting.md")).unwrap();
+    let codes: Vec<_> = include_str!("../../src/error/code.rs")
+        .split('"')
+        .skip(1)
+        .step_by(2)
+        .collect();
+    assert!(codes.len() > 30);
+    for code in codes {
+        assert!(page.contains(&format!("| `{code}` |")), "{code}");
+    }
+}
