@@ -14,7 +14,9 @@ use std::process::ExitCode;
 use crate::options::UsageError;
 
 fn main() -> ExitCode {
-    opdock::trial_main();
+    opdock::dynlib::trial_main_with(|task| {
+        opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
+    });
     let (command, shared) = match options::parse() {
         Ok(parsed) => parsed,
         Err(error) => return terminal::report_usage(&error),

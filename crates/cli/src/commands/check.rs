@@ -1,0 +1,198 @@
+//! `opdock check`: does a library load, and if not, why.
+#![allow(
+    unsafe_code,
+    reason = "passes on the user's decision to trust a library"
+)]
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use opdock::dynlib::{self, Library, Task, Warning};
+use opdock::host::{self, Build, Settings};
+use opdock::{LoadFlags, Manifest, Runtime, Trial};
+use serde_json::{Value, json};
+
+use crate::options::Shared;
+use crate::runtime;
+use crate::terminal::{self, escape};
+
+/// The trial task that starts a plugin. Its reply is empty, or the error's text.
+const TASK: &str = "the check of its plugin's init";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A shared library, which need not be an opdock plugin
+    path: PathBuf,
+    /// How long the library's start-up code may take [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .filter(|seconds| !seconds.is_zero())
+        .ok_or("give a number of seconds above zero")
+}
+
+struct Passed {
+    plugin: Option<Manifest>,
+    warnings: Vec<Warning>,
+}
+
+enum Failure {
+    Library(dynlib::Error),
+    /// The library is sound, and the plugin in it is not.
+    Plugin(String),
+}
+
+impl From<dynlib::Error> for Failure {
+    fn from(error: dynlib::Error) -> Self {
+        Self::Library(error)
+    }
+}
+
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    let trial = runtime::trial(shared)
+        .map(|trial| trial.timeout(args.timeout.unwrap_or(Trial::DEFAULT_TIMEOUT)));
+    // A bare name would be looked for on the loader's path.
+    let is_bare = args.path.parent() == Some(Path::new(""));
+    let path = if is_bare {
+        Path::new(".").join(&args.path)
+    } else {
+        args.path.clone()
+    };
+    let result = check(&path, trial.as_ref());
+
+    if shared.json {
+        terminal::print_json(&to_json(&args.path, &result))?;
+    }
+    match result {
+        Ok(passed) => {
+            for warning in &passed.warnings {
+                terminal::note(format_args!("warning: {warning}"));
+            }
+            if !shared.json {
+                let what = passed.plugin.map_or(
+                    "but it is not an opdock plugin: it has no manifest".to_owned(),
+                    |manifest| {
+                        format!(
+                            "and its plugin {} {} initialises",
+                            manifest.name(),
+                            manifest.version()
+                        )
+                    },
+                );
+                terminal::print(escape(&format!(
+                    "ok: {} loads, {what}",
+                    args.path.display()
+                )))?;
+            }
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(Failure::Library(error)) => Err(error.into()),
+        Err(Failure::Plugin(message)) => Err(anyhow::Error::msg(message)),
+    }
+}
+
+/// With a trial, none of the library's code runs in this process.
+fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
+    let plugin = read_plugin(path)?;
+    let warnings = match (trial, &plugin) {
+        // SAFETY: the user named this library so that it would run.
+        (Some(trial), None) => unsafe { trial.load(path, LoadFlags::empty()) }?,
+        (Some(trial), Some(_)) => {
+            // SAFETY: as above.
+            let reply = unsafe { trial.load_and_run(path, LoadFlags::empty(), TASK, &[]) }?;
+            if !reply.is_empty() {
+                return Err(Failure::Plugin(
+                    String::from_utf8_lossy(&reply).into_owned(),
+                ));
+            }
+            dynlib::check(path).unwrap_or_default()
+        }
+        (None, _) => {
+            // SAFETY: as above.
+            let library = unsafe { Library::open(path) }?;
+            if plugin.is_some() {
+                start_plugin(&library).map_err(Failure::Plugin)?;
+            }
+            library.warnings().to_vec()
+        }
+    };
+    Ok(Passed { plugin, warnings })
+}
+
+/// The manifest of a plugin that suits this host and CPU, or `None` for any other library.
+fn read_plugin(path: &Path) -> Result<Option<Manifest>, Failure> {
+    // SAFETY: the user named this library so that it would run.
+    let build = unsafe { Build::read(path, Settings::new()) };
+    let error = match build.and_then(|build| build.check_cpu().map(|()| build)) {
+        Ok(build) => return Ok(Some(build.manifest().clone())),
+        Err(error) => error,
+    };
+    // A library whose sections cannot be read may load all the same, but not as a plugin.
+    let has_entry = || {
+        dynlib::inspect(path).is_ok_and(|library| {
+            library
+                .exports
+                .iter()
+                .any(|symbol| symbol.name.starts_with("opdock_plugin_"))
+        })
+    };
+    match error.cause() {
+        host::Cause::NotAPlugin | host::Cause::Library(_) if !has_entry() => Ok(None),
+        host::Cause::Library(error) => Err(error.clone().into()),
+        _ => Err(Failure::Plugin(error.to_string())),
+    }
+}
+
+fn start_plugin(library: &Library) -> Result<(), String> {
+    let runtime = Runtime::builder()
+        .built_ins(false)
+        .environment(true)
+        .build();
+    // SAFETY: the library is loaded already, at the user's request.
+    runtime
+        .and_then(|runtime| unsafe { runtime.load(library.path()) })
+        .map(drop)
+        .map_err(|error| error.to_string())
+}
+
+/// The child's side of the trial.
+pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
+    let library = task.library().filter(|_| task.name() == TASK)?;
+    Some(Ok(start_plugin(library)
+        .err()
+        .unwrap_or_default()
+        .into_bytes()))
+}
+
+fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let passed = result.as_ref().ok();
+    let plugin = passed.and_then(|passed| passed.plugin.as_ref());
+    let warnings = passed.iter().flat_map(|passed| &passed.warnings);
+    json!({
+        "path": text(path),
+        "ok": passed.is_some(),
+        "plugin": plugin.map(|manifest| json!({ "name": manifest.name(), "version": manifest.version() })),
+        "warnings": warnings.map(|warning| json!({ "code": warning.code(), "message": warning.to_string() })).collect::<Vec<_>>(),
+        "error": result.as_ref().err().map(|failure| match failure {
+            Failure::Library(error) => json!({
+                "code": error.cause().code(),
+                "message": error.to_string(),
+                "help": error.help(),
+                "culprit": text(error.culprit()),
+                "chain": error.chain().iter().map(|path| text(path)).collect::<Vec<_>>(),
+                "loader_message": error.loader_message(),
+            }),
+            Failure::Plugin(message) => json!({ "code": "plugin", "message": message }),
+        }),
+    })
+}

@@ -1,0 +1,207 @@
+//! `opdock inspect`: what a library is and needs, without running it.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use opdock::Manifest;
+use opdock::dynlib::{self, Dependency, Inspection, Resolution, Symbol, demangle};
+use opdock::schema::MAX_MANIFEST_BYTES;
+use serde_json::{Value, json};
+
+use crate::options::Shared;
+use crate::terminal::{self, escape};
+
+/// How many exports are listed without `--symbols`.
+const EXPORTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An ELF, Mach-O or PE shared library, for any machine
+    path: PathBuf,
+    /// List every exported and imported symbol
+    #[arg(long)]
+    symbols: bool,
+}
+
+/// The manifest if there is one, or why it cannot be used.
+type Plugin = Result<Option<Manifest>, String>;
+
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    let library = dynlib::inspect(&args.path)?;
+    let plugin = match library.section(".opdock", MAX_MANIFEST_BYTES as u64) {
+        Ok(section) => section
+            .map(|bytes| Manifest::parse(&bytes).map_err(|error| error.to_string()))
+            .transpose(),
+        Err(error) => Err(error.cause().to_string()),
+    };
+    if shared.json {
+        terminal::print_json(&to_json(&library, &plugin))?;
+    } else {
+        let lines = to_lines(&library, &plugin, args.symbols);
+        terminal::print(
+            lines
+                .iter()
+                .map(|line| escape(line))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<String> {
+    let mut lines = vec![
+        format!("file: {} ({} bytes)", library.path.display(), library.size),
+        format!("built for: {}", library.platform),
+    ];
+    let versions = Some(library.needed_versions.join(", ")).filter(|versions| !versions.is_empty());
+    let tls = (library.tls_size > 0).then(|| format!("{} bytes", library.tls_size));
+    let stack = library.executable_stack.then(|| "executable".to_owned());
+    let optional = [
+        ("soname", &library.soname),
+        ("runpath", &library.runpath),
+        ("rpath", &library.rpath),
+        ("needs versions", &versions),
+        ("thread-local storage", &tls),
+        ("stack", &stack),
+    ];
+    lines.extend(
+        optional
+            .iter()
+            .filter_map(|(label, value)| Some(format!("{label}: {}", value.as_ref()?))),
+    );
+
+    lines.push(format!("dependencies: {}", library.dependencies.len()));
+    lines.extend(library.dependencies.iter().map(dependency_line));
+
+    let shown = if all_symbols {
+        usize::MAX
+    } else {
+        EXPORTS_SHOWN
+    };
+    lines.push(format!("exports: {}", library.exports.len()));
+    lines.extend(library.exports.iter().take(shown).map(symbol_line));
+    if library.exports.len() > shown {
+        lines.push(format!(
+            "  and {} more; --symbols lists them all",
+            library.exports.len() - shown
+        ));
+    }
+    lines.push(format!("imports: {}", library.imports.len()));
+    lines.extend(
+        library
+            .imports
+            .iter()
+            .filter(|_| all_symbols)
+            .map(symbol_line),
+    );
+
+    match plugin {
+        Ok(Some(manifest)) => {
+            lines.push(format!(
+                "opdock plugin: {} {}",
+                manifest.name(),
+                manifest.version()
+            ));
+            lines.extend(
+                manifest
+                    .text()
+                    .lines()
+                    .filter(|line| !line.trim().is_empty())
+                    .map(|line| format!("  {}", line.trim())),
+            );
+        }
+        Ok(None) => lines.push("not an opdock plugin: it has no manifest".into()),
+        Err(reason) => lines.extend(
+            format!("no usable opdock manifest: {reason}")
+                .lines()
+                .map(str::to_owned),
+        ),
+    }
+    lines
+}
+
+fn dependency_line(dependency: &Dependency) -> String {
+    let found = match &dependency.resolution {
+        Resolution::Found(path) => format!(" => {}", path.display()),
+        Resolution::Broken(path, cause) => format!(" => {}, but {cause}", path.display()),
+        Resolution::Missing => " => not found".into(),
+        _ => String::new(),
+    };
+    let user = dependency.needed_by.as_deref().and_then(Path::file_name);
+    let through = user
+        .map(|name| format!(" (through {})", name.display()))
+        .unwrap_or_default();
+    format!("  {}{found}{through}", dependency.name)
+}
+
+fn symbol_line(symbol: &Symbol) -> String {
+    let version = symbol
+        .version
+        .as_ref()
+        .map(|version| format!("@{version}"))
+        .unwrap_or_default();
+    format!("  {}{version}", demangle(&symbol.name))
+}
+
+fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
+    let symbols = |symbols: &[Symbol]| -> Vec<Value> {
+        let entry = |symbol: &Symbol| json!({ "name": symbol.name, "demangled": demangle(&symbol.name), "version": symbol.version });
+        symbols.iter().map(entry).collect()
+    };
+    json!({
+        "path": library.path.to_string_lossy(),
+        "size": library.size,
+        "format": library.platform.format.to_string(),
+        "os": library.platform.os,
+        "architecture": library.platform.architecture,
+        "bits": library.platform.bits,
+        "soname": library.soname,
+        "runpath": library.runpath,
+        "rpath": library.rpath,
+        "needed_versions": library.needed_versions,
+        "tls_size": library.tls_size,
+        "executable_stack": library.executable_stack,
+        "dependencies": library.dependencies.iter().map(dependency_json).collect::<Vec<_>>(),
+        "exports": symbols(&library.exports),
+        "imports": symbols(&library.imports),
+        "plugin": plugin.as_ref().ok().and_then(Option::as_ref).map(manifest_json),
+        "manifest_error": plugin.as_ref().err(),
+    })
+}
+
+fn dependency_json(dependency: &Dependency) -> Value {
+    let (status, path, problem) = match &dependency.resolution {
+        Resolution::Found(path) => ("found", Some(path), None),
+        Resolution::Broken(path, cause) => ("broken", Some(path), Some(cause.to_string())),
+        Resolution::Missing => ("missing", None, None),
+        _ => ("unknown", None, None),
+    };
+    json!({
+        "name": dependency.name,
+        "needed_by": dependency.needed_by.as_ref().map(|path| path.to_string_lossy()),
+        "status": status,
+        "path": path.map(|path| path.to_string_lossy()),
+        "problem": problem,
+    })
+}
+
+fn manifest_json(manifest: &Manifest) -> Value {
+    let (major, minor) = manifest.abi();
+    let ops = manifest
+        .ops()
+        .iter()
+        .map(|op| json!({ "signature": op.signature().to_string(), "devices": op.devices() }));
+    json!({
+        "name": manifest.name(),
+        "version": manifest.version(),
+        "description": manifest.description(),
+        "abi": format!("{major}.{minor}"),
+        "cpu": manifest.cpu_features(),
+        "ops": ops.collect::<Vec<_>>(),
+        "devices": manifest.devices(),
+        "backends": manifest.backends().iter().map(|backend| backend.name()).collect::<Vec<_>>(),
+        "filesystems": manifest.filesystems(),
+    })
+}

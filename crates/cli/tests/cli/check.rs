@@ -1,0 +1,128 @@
+//! `opdock check`.
+
+use opdock_fixtures::broken::{Fault, Workshop};
+use opdock_fixtures::{c_sample, c_variant};
+
+use crate::driver::{Run, opdock};
+
+#[test]
+fn a_healthy_plugin_passes_with_and_without_a_trial() {
+    for flags in [&[][..], &["--no-trial"]] {
+        let printed = opdock().arg("check").arg(c_sample()).args(flags).succeeds();
+        assert!(
+            printed.stdout.contains("loads, and its plugin sample-c"),
+            "{}",
+            printed.stdout
+        );
+    }
+}
+
+#[test]
+fn a_library_that_is_no_plugin_passes_and_its_output_stays_in_the_child() {
+    let dir = tempfile::tempdir().unwrap();
+    Workshop::new(dir.path()).link("plain.so", "constructor.c -DBEHAVIOUR=flood");
+    let printed = opdock()
+        .current_dir(&dir)
+        .args(["check", "plain.so"])
+        .succeeds();
+    assert_eq!(
+        printed.stdout,
+        "ok: plain.so loads, but it is not an opdock plugin: it has no manifest\n"
+    );
+}
+
+#[test]
+fn each_kind_of_fault_exits_with_1_and_names_its_cause() {
+    let cases = [
+        ("absent", "not_found", "no such file"),
+        ("named_pipe", "not_a_library", "named pipe"),
+        ("truncated", "truncated", "is truncated"),
+        ("windows_pe", "wrong_platform", "Windows"),
+        (
+            "missing_dependency_of_dependency",
+            "missing_dependency",
+            "libinner.so.1",
+        ),
+        (
+            "truncated_dependency",
+            "truncated",
+            "libhelper.so.1 is truncated",
+        ),
+        ("undefined_symbol", "undefined_symbol", "fused_matmul"),
+        ("constructor_exit", "exited", "status 0"),
+        ("constructor_prints_escapes", "crashed", r"\u{1b}[2J"),
+        ("constructor_throw", "crashed", "is registered twice"),
+    ];
+    for (fault, code, words) in cases {
+        let dir = tempfile::tempdir().unwrap();
+        let printed = opdock()
+            .args(["check", "--json"])
+            .arg(Fault::named(fault).build(dir.path()))
+            .fails();
+        assert_eq!(printed.json()["error"]["code"], code);
+        assert!(
+            printed.stderr.contains(words) && printed.stderr.contains("\nhelp: "),
+            "{}",
+            printed.stderr
+        );
+    }
+}
+
+#[test]
+fn a_plugins_init_and_manifest_are_checked_too() {
+    let cases = [
+        ("INIT_CRASHES", "crashed", "plugin's init"),
+        ("INIT_EXITS", "exited", "plugin's init"),
+        ("INIT_FAILS=1", "plugin", "init"),
+        ("ABI=\"9.0\"", "plugin", "9.0"),
+        ("CPU=\"avx1024\"", "plugin", "avx1024"),
+    ];
+    for (variant, code, words) in cases {
+        let printed = opdock()
+            .args(["check", "--json"])
+            .arg(c_variant(&[variant]))
+            .fails();
+        assert_eq!(printed.json()["error"]["code"], code, "{variant}");
+        assert!(printed.stderr.contains(words), "{}", printed.stderr);
+    }
+}
+
+#[test]
+fn the_timeout_is_in_seconds_and_above_zero() {
+    let hangs = c_variant(&["INIT_HANGS"]);
+    assert!(
+        opdock()
+            .args(["check", "--timeout", "0.3"])
+            .arg(&hangs)
+            .fails()
+            .stderr
+            .contains("timed out after 300ms")
+    );
+    for bad in ["0", "-1", "NaN", "inf", "2s"] {
+        opdock()
+            .arg("check")
+            .arg(format!("--timeout={bad}"))
+            .arg(&hangs)
+            .exits(2);
+    }
+}
+
+#[test]
+fn a_lost_tail_fails_a_plugin_and_is_a_warning_for_any_other_library() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    let (plugin, plain) = (shop.plugin(""), shop.link("plain.so", "ballast.c"));
+    for name in ["plugin.so", "plain.so"] {
+        shop.edit(name, |bytes| bytes.truncate(bytes.len() - 100));
+    }
+    assert!(
+        opdock()
+            .arg("check")
+            .arg(plugin)
+            .fails()
+            .stderr
+            .contains("is truncated")
+    );
+    let printed = opdock().args(["check", "--json"]).arg(plain).succeeds();
+    assert_eq!(printed.json()["warnings"][0]["code"], "truncated_tail");
+}
