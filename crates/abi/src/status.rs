@@ -66,6 +66,25 @@ impl OpdockSink {
         }
     }
 
+    /// A sink that appends to `bytes`, such as a `Vec<u8>`, and drops what goes beyond 1 MiB.
+    /// `bytes` must not move or be used until the function that receives the sink returns.
+    #[inline(always)]
+    pub fn appending_to<V: for<'a> Extend<&'a u8> + AsRef<[u8]>>(bytes: &mut V) -> Self {
+        unsafe extern "C" fn write<V: for<'a> Extend<&'a u8> + AsRef<[u8]>>(
+            context: *mut c_void,
+            text: OpdockStr,
+        ) {
+            // SAFETY: `context` is the `V` that was lent, and the writer lends `text` for this call.
+            let (bytes, text) = unsafe { (&mut *context.cast::<V>(), text.as_bytes()) };
+            let room = (1usize << 20).saturating_sub(bytes.as_ref().len());
+            bytes.extend(&text[..text.len().min(room)]);
+        }
+        Self {
+            context: core::ptr::from_mut(bytes).cast(),
+            write: Some(write::<V>),
+        }
+    }
+
     /// Appends `text`.
     ///
     /// # Safety

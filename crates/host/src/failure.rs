@@ -1,14 +1,10 @@
 //! Statuses and messages, across the boundary in both directions.
 #![allow(unsafe_code, reason = "lends sinks to plugins, and writes to theirs")]
 
-use std::ffi::c_void;
 use std::fmt;
 
 use opdock_abi::{OpdockSink, OpdockStatus, OpdockStr};
 use opdock_dynlib::escape;
-
-/// The most text that is kept from one call of a plugin. It holds the longest signature.
-const MAX_TEXT: usize = 1 << 20;
 
 /// An error that a plugin's function returned.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,15 +67,7 @@ pub(crate) fn ask(call: impl FnOnce(OpdockSink) -> OpdockStatus) -> Result<(), F
 /// A sink that appends to `bytes`, which must not move or be used until the plugin returns.
 #[inline(always)]
 pub(crate) fn sink(bytes: &mut Vec<u8>) -> OpdockSink {
-    unsafe extern "C" fn append(context: *mut c_void, text: OpdockStr) {
-        // SAFETY: `context` is the vector that was lent, and the writer lends `text` for this call.
-        let (bytes, text) = unsafe { (&mut *context.cast::<Vec<u8>>(), text.as_bytes()) };
-        bytes.extend_from_slice(&text[..text.len().min(MAX_TEXT.saturating_sub(bytes.len()))]);
-    }
-    OpdockSink {
-        context: std::ptr::from_mut(bytes).cast(),
-        write: Some(append),
-    }
+    OpdockSink::appending_to(bytes)
 }
 
 /// The body of every function that a plugin calls: nothing unwinds out of it.

@@ -32,6 +32,7 @@ pub mod models;
 mod module;
 mod runtime;
 mod trial;
+pub mod typed;
 
 pub use add::Outcome;
 pub use add_options::AddOptions;
@@ -44,7 +45,7 @@ pub use module::Module;
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
 pub use opdock_host::{Origin, State};
-pub use opdock_registry::{Attr, Call, Op};
+pub use opdock_registry::{Attr, BoundCall, Call, Op};
 pub use opdock_schema::{Manifest, Signature};
 pub use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef, View, ViewMut};
 pub use runtime::Runtime;

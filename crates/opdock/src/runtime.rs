@@ -54,6 +54,15 @@ impl Runtime {
         &self.registry
     }
 
+    /// Releases the compiled models, and then waits for the work that is queued on each device in
+    /// use. Models that are still held are released when their last holder drops them.
+    ///
+    /// It can be repeated, and the runtime stays usable. Exit is clean without it.
+    pub fn shutdown(&self) -> Result<(), opdock_device::Error> {
+        self.models().clear();
+        self.devices.synchronize()
+    }
+
     /// Registers all that `plugin` provides, or nothing.
     pub(crate) fn register(&self, plugin: &Plugin, options: &AddOptions) -> Result<(), AddError> {
         let origin = plugin.origin();

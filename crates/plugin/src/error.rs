@@ -1,11 +1,10 @@
 //! Errors, and their way across the boundary in both directions.
 #![allow(unsafe_code, reason = "writes to the caller's sink, and lends our own")]
 
-use std::ffi::c_void;
 use std::fmt;
 
+use opdock_abi::OpdockSink;
 pub use opdock_abi::OpdockStatus as Status;
-use opdock_abi::{OpdockSink, OpdockStr};
 use opdock_tensor::BoxError;
 
 /// The result of a plugin's function.
@@ -119,15 +118,8 @@ pub(crate) fn ask_host(call: impl FnOnce(OpdockSink) -> Status) -> Result<()> {
 
 /// Lends `call` a sink, and returns what was written to it.
 pub(crate) fn collect<R>(call: impl FnOnce(OpdockSink) -> R) -> (R, String) {
-    unsafe extern "C" fn append(context: *mut c_void, text: OpdockStr) {
-        // SAFETY: `context` is the vector below, and the writer lends `text` for this call.
-        unsafe { (*context.cast::<Vec<u8>>()).extend_from_slice(text.as_bytes()) }
-    }
-    let mut bytes = Vec::<u8>::new();
-    let result = call(OpdockSink {
-        context: (&raw mut bytes).cast(),
-        write: Some(append),
-    });
+    let mut bytes = Vec::new();
+    let result = call(OpdockSink::appending_to(&mut bytes));
     (result, String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -8,7 +8,7 @@ use opdock_abi::DLTensor;
 use opdock_schema::{Signature, TensorParam};
 use opdock_tensor::{BoxError, DType, DeviceId, StreamRef, Tensor, TensorRef, ViewMut, class};
 
-use crate::check::{Bound, params};
+use crate::check::{Arguments, params};
 use crate::{Attr, Error, FromAttr, KernelInfo, Registry};
 
 /// The checked arguments of a call, by their names in the signature.
@@ -128,13 +128,12 @@ impl<'a> Args<'a> {
     /// output with a `?`. Only outputs and `mut` inputs may be written.
     #[inline]
     pub fn raw_tensors(&self) -> &'a [*const DLTensor] {
-        // SAFETY: an `Option<&TensorRef>` is a nullable pointer, and a `TensorRef` is `repr(C)` and
-        // starts with its `DLTensor`.
-        unsafe { std::slice::from_raw_parts(self.tensors.as_ptr().cast(), self.tensors.len()) }
+        crate::foreign::raw(self.tensors)
     }
 
     /// For foreign kernels: [`Self::allocate`] by position among the outputs. The result is valid
     /// until the kernel returns.
+    #[doc(hidden)]
     pub fn raw_allocate(
         &mut self,
         output: usize,
@@ -155,7 +154,7 @@ impl<'a> Args<'a> {
         else {
             return Err(format!("the kernel asked for {name}, which is already allocated").into());
         };
-        let (dtype, declared) = Bound {
+        let (dtype, declared) = Arguments {
             signature,
             tensors: self.tensors,
         }
@@ -213,7 +212,8 @@ pub(crate) fn allocate(
     };
     // `Allocator` is a safe trait, and a kernel would write past a tensor that is too small.
     let checked = tensor.and_then(|tensor| {
-        let usable = tensor.class() & !class::OFF_CPU == class::of(dtype);
+        let usable = tensor.dtype() == dtype
+            && tensor.class() & (class::STRIDED | class::MISALIGNED | class::READ_ONLY) == 0;
         if usable && tensor.device() == device && tensor.shape() == shape {
             return Ok(tensor);
         }

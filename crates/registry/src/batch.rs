@@ -6,10 +6,10 @@ use std::sync::Arc;
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DeviceKind};
 
-use crate::kernel::Closure;
+use crate::kernel::{Body, Closure};
 use crate::plan::Plan;
 use crate::registry::lock;
-use crate::{Args, Error, Kernel, KernelInfo, Registry};
+use crate::{Args, Error, Foreign, Kernel, KernelInfo, Registry};
 
 /// Kernels to register together.
 #[derive(Debug)]
@@ -52,11 +52,27 @@ impl Batch {
         device: DeviceKind,
         kernel: impl Kernel,
     ) -> &mut Self {
+        self.push(signature, device, Body::Rust(Box::new(kernel)))
+    }
+
+    /// Adds a kernel with the plugin ABI's calling convention, which `find` gives on first use.
+    #[doc(hidden)]
+    pub fn add_foreign(
+        &mut self,
+        signature: Signature,
+        device: DeviceKind,
+        find: impl Fn() -> Result<Foreign, BoxError> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.push(signature, device, Body::Foreign(Box::new(find)))
+    }
+
+    fn push(&mut self, signature: Signature, device: DeviceKind, body: Body) -> &mut Self {
         self.kernels.push(KernelInfo {
             plan: (device == DeviceKind::CPU)
                 .then(|| Plan::compile(&signature))
                 .flatten(),
-            kernel: Box::new(kernel),
+            foreign: Default::default(),
+            body,
             signature,
             device,
             owner: Arc::clone(&self.owner),

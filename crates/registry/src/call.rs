@@ -5,15 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use opdock_schema::{MAX_TENSORS, Signature, TensorParam};
-use opdock_tensor::{DeviceId, DeviceKind, StreamRef, Tensor, TensorRef, Writable};
+use opdock_tensor::{DeviceId, StreamRef, Tensor, TensorRef, Writable};
 
 use crate::args::{Args, allocate};
 use crate::attr::{self, Attr, Given};
-use crate::check::Bound;
+use crate::check::Arguments;
 use crate::error::{Refusal, join, refuse};
 use crate::inline::Inline;
 use crate::op::kernel_for;
-use crate::{Error, KernelInfo, Mismatch, Registry};
+use crate::{BoundCall, Error, KernelInfo, Mismatch, Registry};
 
 type Tensors<'a> = Inline<Option<&'a TensorRef>, MAX_TENSORS>;
 
@@ -112,13 +112,44 @@ impl<'a> Call<'a> {
             && self.tensors.pushed() <= MAX_TENSORS
             && self.device.is_none_or(|device| device == DeviceId::CPU)
             && self.stream.is_none()
-            && plan.accepts(tensors, self.outputs, self.writable)
+            && plan.accepts(tensors, self.outputs, self.writable).is_some()
         {
-            return self
-                .invoke(info, tensors, &ON_CPU, &[])
-                .map(|()| Vec::new());
+            let done = match info.foreign.get() {
+                Some(foreign) if !plan.has_attrs && self.attrs.pushed() == 0 => foreign
+                    .run_plain(self.registry, tensors)
+                    .map_err(|cause| info.failed(cause)),
+                _ => self.invoke(info, tensors, &ON_CPU, &[]),
+            };
+            return done.map(|()| Vec::new());
         }
         self.run_in_general()
+    }
+
+    /// Checks the arguments and loads the kernel once, for a call that is repeated on the same
+    /// tensors. Every output must be supplied. The result takes over this call's arguments.
+    pub fn bind(&mut self) -> Result<BoundCall<'a>, Error> {
+        let mut tensors = [None; MAX_TENSORS];
+        let (info, device, writable) = self.check(&mut tensors)?;
+        let signature = &info.signature;
+        if let Some(output) = signature.outputs().get(self.outputs.count_ones() as usize) {
+            let message = format!("output {} must be supplied to bind the call", output.name());
+            return Err(Refusal::new(Mismatch::Missing, output.name(), message).of(signature));
+        }
+        let mut attrs = Inline::new();
+        attr::resolve(signature.attrs(), &self.attrs, &mut attrs)
+            .map_err(|refusal| refusal.of(signature))?;
+        let stream = self.stream_on(device, signature)?;
+        info.load()?;
+        // Otherwise this call and the bound one could both write the tensors.
+        *self = Self::new(self.registry, self.kernels);
+        Ok(BoundCall::new(
+            self.registry,
+            info,
+            &tensors[..arity(signature)],
+            writable,
+            attrs.as_slice(),
+            stream,
+        ))
     }
 
     /// [`Self::run`], for a call that returns exactly one tensor.
@@ -144,8 +175,12 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline(never)]
-    fn run_in_general(&self) -> Result<Vec<Tensor>, Error> {
+    /// Finds the kernel and checks the tensors, which it puts at their places in its signature.
+    /// Also returns the device, and the `writable` mask for those places.
+    fn check(
+        &self,
+        places: &mut [Option<&'a TensorRef>; MAX_TENSORS],
+    ) -> Result<(&'a KernelInfo, DeviceId, u32), Error> {
         let first = self
             .tensors
             .as_slice()
@@ -161,12 +196,24 @@ impl<'a> Call<'a> {
         let info = kernel_for(self.kernels, device.kind())?;
         let signature = &info.signature;
         let refused = |refusal: Refusal| refusal.of(signature);
-
-        let mut tensors = [None; MAX_TENSORS];
-        let tensors = &mut tensors[..signature.inputs().len() + signature.outputs().len()];
+        let tensors = &mut places[..arity(signature)];
         let writable = self.arrange(signature, tensors).map_err(refused)?;
-        let bound = Bound { signature, tensors };
-        bound.check(device, writable).map_err(refused)?;
+        Arguments { signature, tensors }
+            .check(device, writable)
+            .map_err(refused)?;
+        Ok((info, device, writable))
+    }
+
+    #[inline(never)]
+    fn run_in_general(&self) -> Result<Vec<Tensor>, Error> {
+        let mut tensors = [None; MAX_TENSORS];
+        let (info, device, _) = self.check(&mut tensors)?;
+        // A copy, so that it can also hold the outputs that are made here.
+        let mut tensors: [Option<&TensorRef>; MAX_TENSORS] = tensors;
+        let signature = &info.signature;
+        let refused = |refusal: Refusal| refusal.of(signature);
+        let tensors = &mut tensors[..arity(signature)];
+        let bound = Arguments { signature, tensors };
         let supplied = self.outputs.count_ones() as usize;
         if supplied == signature.outputs().len() {
             let stream = self.stream_on(device, signature)?;
@@ -261,29 +308,12 @@ impl<'a> Call<'a> {
             );
             return Err(Refusal::new(Mismatch::Device, "", message).of(signature));
         }
-        let unusable = |cause| Error::Device {
-            op: signature.name().to_owned(),
-            device,
-            cause,
-        };
-        let default = match &self.registry.0.allocator {
-            _ if device == DeviceId::CPU => ON_CPU,
-            _ if device.kind() == DeviceKind::CPU => {
-                return Err(unusable("the CPU is one device, cpu:0".into()));
-            }
-            Some(allocator) => allocator.prepare(device).map_err(unusable)?,
-            None => StreamRef::null(device),
-        };
-        if default.device() != device {
-            return Err(unusable(
-                format!("the allocator gave a stream of {}", default.device()).into(),
-            ));
-        }
+        let default = self.registry.default_stream(device, signature)?;
         Ok(self.stream.unwrap_or(default))
     }
 
     /// Runs the kernel on tensors that have passed the checks.
-    #[inline(always)]
+    #[inline(never)]
     fn invoke(
         &self,
         info: &KernelInfo,
@@ -306,8 +336,12 @@ impl<'a> Call<'a> {
             made,
             taken: 0,
         };
-        info.guard(|| info.kernel.run(&mut args))
+        info.run(&mut args)
     }
+}
+
+fn arity(signature: &Signature) -> usize {
+    signature.inputs().len() + signature.outputs().len()
 }
 
 impl fmt::Debug for Call<'_> {

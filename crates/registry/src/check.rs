@@ -11,12 +11,12 @@ use crate::error::{Refusal, refuse};
 
 /// A signature beside one tensor, or `None`, for each of its inputs and outputs.
 #[derive(Clone, Copy)]
-pub(crate) struct Bound<'a> {
+pub(crate) struct Arguments<'a> {
     pub(crate) signature: &'a Signature,
     pub(crate) tensors: &'a [Option<&'a TensorRef>],
 }
 
-impl<'a> Bound<'a> {
+impl<'a> Arguments<'a> {
     /// Checks the tensors that are present. Bit `i` of `writable` says that tensor `i` was borrowed
     /// exclusively. Allocates only to refuse.
     pub(crate) fn check(self, device: DeviceId, writable: u32) -> Result<(), Refusal> {

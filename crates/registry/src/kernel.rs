@@ -1,13 +1,13 @@
 //! Kernels, and what the registry keeps about each.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DType, DeviceKind};
 
 use crate::plan::Plan;
-use crate::{Args, Error, check};
+use crate::{Args, Error, Foreign, check};
 
 /// The implementation of an op on one kind of device. For a closure, use
 /// [`Batch::kernel`](crate::Batch::kernel).
@@ -32,10 +32,18 @@ where
     }
 }
 
+pub(crate) enum Body {
+    Rust(Box<dyn Kernel>),
+    /// Finds the function, on first use. It runs again after a failure.
+    Foreign(Box<dyn Fn() -> Result<Foreign, BoxError> + Send + Sync>),
+}
+
 /// A registered kernel.
 pub struct KernelInfo {
     pub(crate) plan: Option<Plan>,
-    pub(crate) kernel: Box<dyn Kernel>,
+    /// What `Body::Foreign` found.
+    pub(crate) foreign: OnceLock<Foreign>,
+    pub(crate) body: Body,
     pub(crate) signature: Signature,
     pub(crate) device: DeviceKind,
     pub(crate) owner: Arc<str>,
@@ -77,9 +85,32 @@ impl KernelInfo {
         }
     }
 
+    pub(crate) fn load(&self) -> Result<(), Error> {
+        self.guard(|| match &self.body {
+            Body::Rust(kernel) => kernel.load(),
+            Body::Foreign(find) => self.resolve(find).map(|_| ()),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn run(&self, args: &mut Args<'_>) -> Result<(), Error> {
+        self.guard(|| match &self.body {
+            Body::Rust(kernel) => kernel.run(args),
+            Body::Foreign(find) => self.resolve(find)?.run(args),
+        })
+    }
+
+    #[inline]
+    fn resolve(&self, find: &dyn Fn() -> Result<Foreign, BoxError>) -> Result<&Foreign, BoxError> {
+        match self.foreign.get() {
+            Some(foreign) => Ok(foreign),
+            None => find().map(|foreign| self.foreign.get_or_init(|| foreign)),
+        }
+    }
+
     /// Runs the kernel's code, and turns its error or its panic into ours.
     #[inline(always)]
-    pub(crate) fn guard(&self, code: impl FnOnce() -> Result<(), BoxError>) -> Result<(), Error> {
+    fn guard(&self, code: impl FnOnce() -> Result<(), BoxError>) -> Result<(), Error> {
         match opdock_once::catch_panic(code) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(cause)) => Err(self.failed(cause)),

@@ -3,9 +3,11 @@
 mod args;
 mod attr;
 mod batch;
+mod bound;
 mod call;
 mod check;
 mod error;
+mod foreign;
 mod inline;
 mod kernel;
 mod op;
@@ -16,8 +18,11 @@ mod table;
 pub use args::Args;
 pub use attr::{Attr, FromAttr};
 pub use batch::{Batch, Prepared};
+pub use bound::BoundCall;
 pub use call::Call;
 pub use error::{Error, Mismatch, Skipped};
+#[doc(hidden)]
+pub use foreign::Foreign;
 pub use kernel::{Kernel, KernelInfo};
 pub use op::Op;
 pub use opdock_schema::Signature;

@@ -56,8 +56,7 @@ impl Op {
 
     /// Loads the kernel for a kind of device now, so that its first call costs no more than later ones.
     pub fn load(&self, device: DeviceKind) -> Result<(), Error> {
-        let info = self.kernel(device)?;
-        info.guard(|| info.kernel.load())
+        self.kernel(device)?.load()
     }
 }
 

@@ -1,35 +1,33 @@
 //! A signature compiled into a flat check, for calls on the CPU whose outputs are supplied.
 //!
-//! It answers only "fits" or "ask [`Bound::check`](crate::check::Bound::check)", which has the
+//! It answers only "fits" or "ask [`Arguments::check`](crate::check::Arguments::check)", which has the
 //! messages and the rare cases.
 
 use opdock_schema::{Dim, Element, Signature, TensorParam};
-use opdock_tensor::{TensorRef, class};
+use opdock_tensor::{MAX_RANK, TensorRef, class};
 
 use crate::check::{choices, is_variable, params, rank};
 
 pub(crate) struct Plan {
     slots: Box<[Slot]>,
-    /// Bit `i` is set when tensor `i` is an output.
-    outputs: u32,
+    /// The number of tensors, above a bit for each that is an output.
+    form: u64,
     /// Bit `i` is set when the kernel writes tensor `i`.
     written: u32,
+    /// What the slots cannot say, each with the tensor that it is about.
+    links: Box<[(u8, Link)]>,
+    pub(crate) has_attrs: bool,
 }
 
 /// What one tensor must satisfy, given that the earlier ones fit.
 struct Slot {
     /// The bits of `TensorRef::class` that rule it out.
-    forbidden: u32,
+    forbidden: u64,
+    /// The earlier tensor whose element type it must have, or a position beyond any.
+    type_of: u8,
+    /// The earlier tensor whose whole shape it must have, or a position beyond any.
+    shape_of: u8,
     optional: bool,
-    least_rank: u8,
-    extra_rank: u8,
-    /// The earlier tensor whose element type it must have.
-    type_of: Option<u8>,
-    /// The earlier tensor whose whole shape it must have.
-    shape_of: Option<u8>,
-    /// The earlier tensors that it must not overlap.
-    apart: u32,
-    links: Box<[Link]>,
 }
 
 enum Link {
@@ -57,40 +55,97 @@ impl Plan {
                 .fold(0, |bits, index| bits | 1 << index)
         };
         let written = bits(&|index| index >= inputs || params[index].is_mut());
-        let slots =
-            (0..params.len()).map(|index| Slot::compile(signature, &params[..=index], written));
+        let mut links = Vec::new();
+        let slots = (0..params.len())
+            .map(|index| Slot::compile(signature, &params[..=index], written, &mut links));
         Some(Self {
             slots: slots.collect::<Option<_>>()?,
-            outputs: bits(&|index| index >= inputs),
+            form: form(params.len(), bits(&|index| index >= inputs)),
             written,
+            links: links.into(),
+            has_attrs: !signature.attrs().is_empty(),
         })
     }
 
     /// Whether `tensors` are every input and then every output, and fit.
+    ///
+    /// At a call site the length and both masks are usually constants, so the loops unroll.
     #[inline(always)]
     pub(crate) fn accepts(
         &self,
         tensors: &[Option<&TensorRef>],
         outputs: u32,
         writable: u32,
-    ) -> bool {
-        tensors.len() == self.slots.len()
-            && outputs == self.outputs
-            && self.written & !writable == 0
-            && self
-                .slots
-                .iter()
-                .zip(tensors)
-                .all(|(slot, tensor)| match tensor {
-                    Some(tensor) => slot.accepts(tensor, tensors).is_some(),
-                    None => slot.optional,
-                })
+    ) -> Option<()> {
+        require(self.form == form(tensors.len(), outputs) && self.written & !writable == 0)?;
+        let slots = self.slots.get(..tensors.len())?;
+        for (index, slot) in slots.iter().enumerate() {
+            let Some(tensor) = tensors[index] else {
+                require(slot.optional)?;
+                continue;
+            };
+            require(tensor.class() & slot.forbidden == 0)?;
+            for (position, other) in tensors[..index].iter().enumerate() {
+                let Some(other) = other else { continue };
+                if position == usize::from(slot.type_of) {
+                    require(tensor.dtype() == other.dtype())?;
+                }
+                if position == usize::from(slot.shape_of) {
+                    require(
+                        tensor.shape_key() == other.shape_key()
+                            && tensor.shape().len() == other.shape().len(),
+                    )?;
+                    require(other.class() & class::NO_KEY == 0)?;
+                }
+                if writable & (1 << index | 1 << position) != 0 {
+                    require(disjoint(tensor, other))?;
+                }
+            }
+        }
+        if self.links.is_empty() {
+            Some(())
+        } else {
+            self.accepts_links(tensors)
+        }
     }
+
+    #[inline(never)]
+    fn accepts_links(&self, tensors: &[Option<&TensorRef>]) -> Option<()> {
+        let shape = |position: u8| Some(tensors.get(usize::from(position))?.as_ref()?.shape());
+        for (position, link) in &self.links {
+            let Some(own) = shape(*position) else {
+                continue;
+            };
+            require(match *link {
+                Link::Fixed(axis, size) => axis.size(own)? == size,
+                Link::Size(axis, other, source) => axis.size(own)? == source.size(shape(other)?)?,
+                Link::Group(margins, other, source) => {
+                    same_sizes(margins.sizes(own)?, source.sizes(shape(other)?)?)
+                }
+            })?;
+        }
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn form(tensors: usize, outputs: u32) -> u64 {
+    (tensors as u64) << 32 | u64::from(outputs)
+}
+
+#[inline(always)]
+fn require(holds: bool) -> Option<()> {
+    holds.then_some(())
 }
 
 impl Slot {
     /// The slot of the last of `params`.
-    fn compile(signature: &Signature, params: &[&TensorParam], written: u32) -> Option<Self> {
+    fn compile(
+        signature: &Signature,
+        params: &[&TensorParam],
+        written: u32,
+        all_links: &mut Vec<(u8, Link)>,
+    ) -> Option<Self> {
         let (param, earlier) = params.split_last()?;
         let index = earlier.len();
         let is_written = written & 1 << index != 0;
@@ -145,52 +200,17 @@ impl Slot {
                 _ => return None,
             }
         }
+        all_links.extend(links.into_iter().map(|link| (index as u8, link)));
+        let ranks = least_rank..=if open { MAX_RANK } else { least_rank };
+        let allowed = ranks.fold(allowed, |bits, rank| bits | class::of_rank(rank))
+            | if is_written { 0 } else { class::READ_ONLY }
+            | if shape_of.is_some() { 0 } else { class::NO_KEY };
         Some(Self {
-            forbidden: !(allowed | if is_written { 0 } else { class::READ_ONLY }),
+            forbidden: !allowed,
+            type_of: type_of.unwrap_or(u8::MAX),
+            shape_of: shape_of.unwrap_or(u8::MAX),
             optional: param.is_optional(),
-            least_rank: least_rank as u8,
-            extra_rank: if open { u8::MAX } else { 0 },
-            type_of,
-            shape_of,
-            apart: ((1 << index) - 1) & if is_written { u32::MAX } else { written },
-            links: links.into(),
         })
-    }
-
-    #[inline(always)]
-    fn accepts(&self, tensor: &TensorRef, tensors: &[Option<&TensorRef>]) -> Option<()> {
-        let require = |holds: bool| holds.then_some(());
-        let other = |position: u8| *tensors.get(usize::from(position))?;
-        let shape = tensor.shape();
-        require(tensor.class() & self.forbidden == 0)?;
-        if let Some(position) = self.type_of {
-            require(other(position)?.dtype() == tensor.dtype())?;
-        }
-        if let Some(position) = self.shape_of {
-            require(same_sizes(shape, other(position)?.shape()))?;
-        } else {
-            require(shape.len().wrapping_sub(self.least_rank.into()) <= self.extra_rank.into())?;
-            for link in &self.links {
-                require(match *link {
-                    Link::Fixed(axis, size) => axis.size(shape)? == size,
-                    Link::Size(axis, position, source) => {
-                        axis.size(shape)? == source.size(other(position)?.shape())?
-                    }
-                    Link::Group(margins, position, source) => same_sizes(
-                        margins.sizes(shape)?,
-                        source.sizes(other(position)?.shape())?,
-                    ),
-                })?;
-            }
-        }
-        let mut apart = self.apart;
-        while apart != 0 {
-            require(
-                other(apart.trailing_zeros() as u8).is_none_or(|other| disjoint(tensor, other)),
-            )?;
-            apart &= apart - 1;
-        }
-        Some(())
     }
 }
 

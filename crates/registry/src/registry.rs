@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use opdock_schema::nearest;
-use opdock_tensor::Allocator;
+use opdock_schema::{Signature, nearest};
+use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef};
 
 use crate::batch::Reservations;
 use crate::op::Kernels;
@@ -87,6 +87,34 @@ impl Registry {
             Some(reason) => skipped.insert(source.to_owned(), reason.to_owned()),
             None => skipped.remove(source),
         };
+    }
+
+    /// Makes `device` ready for a call of the op, and returns its default stream.
+    pub(crate) fn default_stream(
+        &self,
+        device: DeviceId,
+        op: &Signature,
+    ) -> Result<StreamRef<'_>, Error> {
+        let unusable = |cause| Error::Device {
+            op: op.name().to_owned(),
+            device,
+            cause,
+        };
+        let stream = match &self.0.allocator {
+            Some(allocator) if device.kind() != DeviceKind::CPU => {
+                allocator.prepare(device).map_err(unusable)?
+            }
+            _ if device.kind() == DeviceKind::CPU && device != DeviceId::CPU => {
+                return Err(unusable("the CPU is one device, cpu:0".into()));
+            }
+            _ => StreamRef::null(device),
+        };
+        if stream.device() != device {
+            return Err(unusable(
+                format!("the allocator gave a stream of {}", stream.device()).into(),
+            ));
+        }
+        Ok(stream)
     }
 
     #[inline]

@@ -19,6 +19,8 @@
 //! ```
 
 mod allocator;
+#[doc(hidden)]
+pub mod class;
 mod device;
 mod dlpack;
 mod dtype;
@@ -34,7 +36,5 @@ pub use dtype::{DType, Element};
 pub use error::Error;
 pub use layout::MAX_RANK;
 pub use owned::Tensor;
-#[doc(hidden)]
-pub use tensor_ref::class;
 pub use tensor_ref::{RawParts, TensorRef};
 pub use view::{View, ViewMut, Writable};

@@ -6,24 +6,7 @@ use std::{fmt, ptr, slice};
 
 use opdock_abi::{DLTensor, borrow_slice};
 
-use crate::{DType, DeviceId, DeviceKind, Element, Error, Tensor, View, layout};
-
-/// Bits that sum a tensor up, so that a call checks all of them with one mask.
-pub mod class {
-    #![allow(missing_docs, reason = "shared with opdock-registry only")]
-
-    pub const STRIDED: u32 = 1 << 28;
-    pub const MISALIGNED: u32 = 1 << 29;
-    pub const READ_ONLY: u32 = 1 << 30;
-    pub const OFF_CPU: u32 = 1 << 31;
-
-    #[inline]
-    pub const fn of(dtype: crate::DType) -> u32 {
-        1 << dtype as u32
-    }
-
-    const _: () = assert!(crate::DType::ALL.len() <= 28);
-}
+use crate::{DType, DeviceId, DeviceKind, Element, Error, Tensor, View, class, layout};
 
 /// Any tensor, borrowed for reading: what [`View`], [`ViewMut`](crate::ViewMut) and [`Tensor`]
 /// dereference to.
@@ -35,7 +18,8 @@ pub mod class {
 pub struct TensorRef {
     dl: DLTensor,
     bytes: usize,
-    class: u32,
+    class: u64,
+    shape_key: u64,
     dtype: DType,
     device: DeviceId,
 }
@@ -131,8 +115,11 @@ impl TensorRef {
             }
         }
 
-        let flag = |set: bool, bit: u32| if set { bit } else { 0 };
+        let shape_key = class::shape_key(shape);
+        let flag = |set: bool, bit: u64| if set { bit } else { 0 };
         let class = class::of(dtype)
+            | class::of_rank(shape.len())
+            | flag(shape_key.is_none(), class::NO_KEY)
             | flag(strides.is_some(), class::STRIDED)
             | flag(misaligned, class::MISALIGNED)
             | flag(read_only, class::READ_ONLY)
@@ -151,6 +138,7 @@ impl TensorRef {
             dl,
             bytes,
             class,
+            shape_key: shape_key.unwrap_or_default(),
             dtype,
             device,
         })
@@ -225,8 +213,14 @@ impl TensorRef {
 
     #[doc(hidden)]
     #[inline]
-    pub fn class(&self) -> u32 {
+    pub fn class(&self) -> u64 {
         self.class
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn shape_key(&self) -> u64 {
+        self.shape_key
     }
 
     /// The tensor as DLPack describes it. Null strides mean that it is contiguous.

@@ -252,3 +252,44 @@ fn a_shared_librarys_log_reaches_the_hosts_subscriber() {
     );
     assert!(!log.contains('\x1b'));
 }
+
+#[test]
+fn a_bound_call_keeps_its_attributes_and_reports_errors() {
+    let (op, x, mut y) = (
+        runtime().op("cdemo::clamp").unwrap(),
+        floats(&[-3.0, 3.0]),
+        floats(&[0.0; 2]),
+    );
+    let mut bound = Box::new(
+        op.call()
+            .input(&x)
+            .output(&mut y)
+            .attr("high", 2)
+            .bind()
+            .unwrap(),
+    );
+    for _ in 0..2 {
+        bound
+            .tensor_mut("y")
+            .unwrap()
+            .as_mut_slice::<f32>()
+            .unwrap()
+            .fill(9.0);
+        bound.run().unwrap();
+        assert_eq!(
+            bound.tensor("y").unwrap().as_slice::<f32>().unwrap(),
+            [0.0, 2.0]
+        );
+    }
+    let mut bound = op
+        .call()
+        .input(&x)
+        .output(&mut y)
+        .attr("low", 2)
+        .bind()
+        .unwrap();
+    assert_eq!(
+        bound.run().unwrap_err().to_string(),
+        "cdemo::clamp failed: low is above high"
+    );
+}

@@ -248,3 +248,34 @@ fn an_output_whose_size_overflows_is_an_error() {
         "{error}"
     );
 }
+
+#[test]
+fn shapes_are_compared_exactly_whatever_their_rank_and_sizes() {
+    let op = idle("t::f(x: f32[..s]) -> (y: f32[..s])");
+    let big = 1 << 21;
+    let shapes: [&[usize]; 10] = [
+        &[],
+        &[0],
+        &[0, 0],
+        &[0, 1],
+        &[1],
+        &[0, 1, 0],
+        &[0, 0, big],
+        &[0, 0, big + 1],
+        &[0, 0, 0],
+        &[1; 32],
+    ];
+    for x in shapes {
+        for y in shapes {
+            assert_eq!(
+                op.call()
+                    .input(&zeros(x))
+                    .output(&mut zeros(y))
+                    .run()
+                    .is_ok(),
+                x == y,
+                "{x:?} and {y:?}"
+            );
+        }
+    }
+}

@@ -136,3 +136,36 @@ fn a_kernel_may_register_and_call_other_ops() {
         [7]
     );
 }
+
+#[test]
+fn a_bound_call_is_checked_once_and_lends_its_tensors_between_runs() {
+    let op = op("t::f(x: i32[], step: i32[]) -> (y: i32[])", |args| {
+        let [x, step] =
+            ["x", "step"].map(|name| args.input(name).unwrap().as_slice::<i32>().unwrap()[0]);
+        args.output("y")?.into_slice()?[0] = x + step;
+        Ok(())
+    });
+    let [mut x, step, mut y] = [0, 10, 0].map(|value| Tensor::new(vec![value], &[]).unwrap());
+    assert_refused(
+        op.call().input(&x).input(&step).bind(),
+        Mismatch::Missing,
+        "output y must be supplied to bind the call",
+    );
+    let mut call = op.call();
+    let mut bound = call
+        .input_mut(&mut x)
+        .input(&step)
+        .output(&mut y)
+        .bind()
+        .unwrap();
+    assert_refused(call.run(), Mismatch::Missing, "input x is missing");
+    assert!(bound.tensor_mut("step").is_none());
+    for value in 1..4 {
+        bound.tensor_mut("x").unwrap().as_mut_slice().unwrap()[0] = value;
+        bound.run().unwrap();
+        assert_eq!(
+            bound.tensor("y").unwrap().as_slice::<i32>().unwrap(),
+            [value + 10]
+        );
+    }
+}
