@@ -15,7 +15,14 @@ const LAYERS: &[&[&str]] = &[
         "opdock-graph",
         "opdock-fs",
     ],
-    &["opdock-fallback", "opdock-host", SDK, MACROS],
+    &[
+        "opdock-bindgen",
+        "opdock-fallback",
+        "opdock-host",
+        "opdock-tvm-ffi",
+        SDK,
+        MACROS,
+    ],
     &[FACADE],
     &["opdock-cli"],
 ];

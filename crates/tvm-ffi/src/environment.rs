@@ -1,0 +1,154 @@
+//! The stream and the allocator, which a function asks its thread's environment for.
+#![allow(unsafe_code, reason = "calls TVM FFI's runtime, and is called by it")]
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use opdock_abi::{DLDevice, DLManagedTensorVersioned, DLTensor};
+use opdock_tensor::{Allocator, BoxError, DeviceId, DeviceKind, RawParts, StreamRef, Tensor};
+
+use crate::Raised;
+use crate::lent::aligned_zeros;
+use crate::sys::{Allocate, Api, SetError};
+
+/// What DLPack asks of a new tensor.
+const ALIGNMENT: usize = 256;
+
+/// The kind of device that the running call is on, and the allocator for devices.
+type Current = Option<(DeviceKind, Arc<dyn Allocator>)>;
+
+thread_local! {
+    static CURRENT: RefCell<Current> = const { RefCell::new(None) };
+}
+
+/// Puts back what was set before when it is dropped, since the thread may also serve a framework.
+pub(crate) struct Environment {
+    api: &'static Api,
+    stream: Option<(DLDevice, *mut c_void)>,
+    allocate: Option<Allocate>,
+    current: Current,
+}
+
+impl Environment {
+    pub(crate) fn enter(
+        api: &'static Api,
+        stream: StreamRef<'_>,
+        allocator: Option<Arc<dyn Allocator>>,
+    ) -> Result<Self, Raised> {
+        let mut before = None;
+        // SAFETY: `allocate` has the declared type, and 0 sets it for this thread alone.
+        api.check(unsafe { (api.set_allocator)(Some(allocate), 0, &mut before) })?;
+        let current = swap_current(allocator.map(|allocator| (stream.device().kind(), allocator)));
+        let mut environment = Self {
+            api,
+            stream: None,
+            allocate: before,
+            current,
+        };
+        if stream.device() != DeviceId::CPU {
+            let (device, mut before) = (stream.device().to_dlpack(), ptr::null_mut());
+            // SAFETY: the runtime only records the handle.
+            api.check(unsafe {
+                (api.set_stream)(
+                    device.device_type,
+                    device.device_id,
+                    stream.as_raw(),
+                    &mut before,
+                )
+            })?;
+            environment.stream = Some((device, before));
+        }
+        Ok(environment)
+    }
+}
+
+impl Drop for Environment {
+    fn drop(&mut self) {
+        // SAFETY: these are the values that the runtime gave us, on this thread.
+        unsafe {
+            if let Some((device, stream)) = self.stream {
+                (self.api.set_stream)(
+                    device.device_type,
+                    device.device_id,
+                    stream,
+                    ptr::null_mut(),
+                );
+            }
+            (self.api.set_allocator)(self.allocate, 0, ptr::null_mut());
+        }
+        swap_current(self.current.take());
+    }
+}
+
+/// While a thread is ending, it has no allocator for devices.
+fn swap_current(new: Current) -> Current {
+    CURRENT
+        .try_with(|current| current.replace(new))
+        .ok()
+        .flatten()
+}
+
+/// Serves `TVMFFIEnvTensorAlloc`.
+unsafe extern "C" fn allocate(
+    prototype: *const DLTensor,
+    out: *mut *mut DLManagedTensorVersioned,
+    context: *mut c_void,
+    set_error: SetError,
+) -> c_int {
+    // SAFETY: the caller describes the type, shape and device of the tensor that it wants.
+    let made = opdock_once::catch_panic(|| {
+        unsafe { like(&*prototype) }.map_err(|error| error.to_string())
+    });
+    match made.and_then(|made| made) {
+        Ok(tensor) => {
+            // SAFETY: `out` is where the caller wants the result, which it then owns.
+            unsafe { out.write(tensor.into_dlpack().as_ptr()) };
+            0
+        }
+        Err(message) => {
+            let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+            // SAFETY: the callback came with `context`, and copies the two strings.
+            unsafe { set_error(context, c"MemoryError".as_ptr(), message.as_ptr()) };
+            -1
+        }
+    }
+}
+
+/// # Safety
+///
+/// `prototype` has a valid shape.
+unsafe fn like(prototype: &DLTensor) -> Result<Tensor, BoxError> {
+    let current = CURRENT
+        .try_with(|current| current.borrow().clone())
+        .ok()
+        .flatten();
+    // Its strides mean nothing, and may not be set.
+    let prototype = DLTensor {
+        strides: ptr::null_mut(),
+        ..*prototype
+    };
+    // SAFETY: the caller's promise.
+    let RawParts {
+        dtype,
+        device,
+        shape,
+        ..
+    } = unsafe { RawParts::from_dlpack(&prototype, current.as_ref().map(|(kind, _)| *kind)) }?;
+    if device == DeviceId::CPU {
+        return Ok(aligned_zeros(dtype, shape, ALIGNMENT)?);
+    }
+    let (_, allocator) = current
+        .ok_or_else(|| format!("the library was loaded without an allocator for {device}"))?;
+    let tensor = allocator.allocate(device, dtype, shape)?;
+    // `Allocator` is a safe trait, and the function would write past a tensor that is too small.
+    let is_as_asked = (tensor.device(), tensor.dtype(), tensor.shape()) == (device, dtype, shape);
+    if !is_as_asked || !tensor.is_contiguous() || tensor.is_read_only() {
+        return Err(format!(
+            "the allocator gave {tensor:?}, which is not the plain tensor that was asked for"
+        )
+        .into());
+    }
+    Ok(tensor)
+}
