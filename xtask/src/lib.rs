@@ -2,11 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
 mod codegen;
 mod fuzz;
+mod gpu_bundle;
 pub mod interop;
 mod layers;
 mod lint;
+mod onnx_cases;
 mod process;
 mod workspace;
 
@@ -28,12 +31,20 @@ pub enum Task {
     Lint,
     /// Check that each crate depends only on what its layer allows.
     Layers,
+    /// Run a folder of ONNX test cases through the command line, on each backend.
+    OnnxCases(onnx_cases::Options),
     /// Write opdock.h from the opdock-abi crate.
     Codegen {
         /// Write nothing, and fail if the header is out of date.
         #[arg(long)]
         check: bool,
     },
+    /// Compile the GPU kernels to the PTX that the CUDA plugin ships.
+    Ptx,
+    /// Make target/gpu-bundle, which checks a real GPU on a machine with no Rust.
+    GpuBundle,
+    /// Install the peers, measure opdock beside each, and print the ratios.
+    Bench(bench::Options),
     /// Fuzz the parsers with libFuzzer.
     Fuzz(fuzz::Options),
 }
@@ -42,13 +53,19 @@ impl Task {
     /// Does the task.
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Demo => run(cargo().args(["run", "--package", "opdock", "--example", "demo"])),
+            Self::Demo => run(cargo()
+                .args(["run", "--package", "opdock", "--example", "demo"])
+                .args(["--features", "cuda,hip,rten"])),
             Self::TestFixtures => run(cargo().args(["test", "--workspace", "--no-fail-fast"])),
             Self::TestInterop(options) => interop::test(&options),
             Self::Lint => lint::lint(),
+            Self::OnnxCases(options) => onnx_cases::check(&options),
             Self::Layers => layers::check(),
             Self::Codegen { check: true } => codegen::check(),
             Self::Codegen { check: false } => codegen::write(),
+            Self::Ptx => interop::ptx::write(),
+            Self::GpuBundle => gpu_bundle::make(),
+            Self::Bench(options) => bench::bench(&options),
             Self::Fuzz(options) => fuzz::fuzz(&options),
         }
     }

@@ -1,10 +1,12 @@
 //! The `opdock` command line.
 
 mod commands;
+mod latency;
 mod location;
 mod logging;
 mod options;
 mod runtime;
+mod slow_load;
 mod tensors;
 mod terminal;
 mod wording;

@@ -14,6 +14,8 @@ use crate::{AddError, AddOptions, Runtime};
 const BUILT_IN: &[LinkedPlugin] = &[
     #[cfg(feature = "cpu")]
     opdock_plugin_cpu::PLUGIN,
+    #[cfg(feature = "onnxruntime")]
+    opdock_plugin_onnxruntime::PLUGIN,
     #[cfg(feature = "rten")]
     opdock_plugin_rten::PLUGIN,
     #[cfg(feature = "cuda")]
@@ -77,6 +79,7 @@ impl Builder {
             devices,
             device_sources: Default::default(),
             models: crate::models::Models::new(self.model_limits),
+            filesystems: Default::default(),
             catalog: Default::default(),
             defaults: self.defaults,
         };

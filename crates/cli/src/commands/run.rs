@@ -8,6 +8,7 @@ use opdock::graph::{Refusal, TensorInfo};
 use opdock::{DeviceId, ModelSpec};
 use serde_json::json;
 
+use crate::latency::{Latency, MAX_REPEATS};
 use crate::options::Shared;
 use crate::runtime;
 use crate::tensors::{Declared, InputOptions, OutputOptions};
@@ -22,6 +23,12 @@ pub struct Args {
     /// The model's format, such as onnx, when its file name does not tell
     #[arg(long, value_name = "TAG")]
     format: Option<String>,
+    /// Set an option of the backend, such as threads=4
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = parse_option)]
+    options: Vec<(String, String)>,
+    /// Run N more times after the first, and report how long those took
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
+    repeat: Option<u32>,
     #[command(flatten)]
     inputs: InputOptions,
     #[command(flatten)]
@@ -41,7 +48,10 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         spec = spec.device(device);
     }
     let runtime = runtime::open(shared)?;
-    let model = runtime.load_model_with(&spec)?;
+    for (key, value) in &args.options {
+        spec = spec.option(key, value);
+    }
+    let model = crate::slow_load::load(&runtime, spec)?;
 
     let declared: Vec<_> = model.inputs().iter().map(declare).collect();
     let inputs = args.inputs.read("the model", &declared)?;
@@ -57,13 +67,24 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         }
     }
 
-    let report = json!({
+    let mut report = json!({
         "backend": model.backend().name(),
         "device": model.device().to_string(),
         "passed_over": model.refusals().iter().map(Refusal::to_string).collect::<Vec<_>>(),
     });
+    if let Some(repeats) = args.repeat {
+        let latency = Latency::measure(repeats, || model.run(&named))?;
+        report["latency"] = latency.to_json();
+        let (backend, device) = (model.backend().name(), model.device());
+        crate::terminal::note(format_args!("{backend} on {device}, {latency}"));
+    }
     args.outputs.deliver(&outputs, report, shared)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn parse_option(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("it has no `=`")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn declare(input: &TensorInfo) -> Declared<'_> {

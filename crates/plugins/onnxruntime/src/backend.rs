@@ -1,0 +1,52 @@
+use opdock_onnx::Model;
+use opdock_plugin::backend::{Backend, Graph, Program, Requirements};
+use opdock_plugin::{DeviceId, Error, HostOps, Result};
+use ort::session::Session;
+
+use crate::provider::Provider;
+use crate::session::Loaded;
+use crate::{library, options, plugin_ops};
+
+pub(crate) struct OnnxRuntime {
+    device: DeviceId,
+    provider: Provider,
+}
+
+impl Backend for OnnxRuntime {
+    const NAME: &str = "onnxruntime";
+    const FORMATS: &[&str] = &["onnx"];
+
+    fn probe() -> Result<String> {
+        Ok(library::started()?.version.clone())
+    }
+
+    fn requirements(program: &Program<'_>) -> Result<Requirements> {
+        Model::requirements(program)
+    }
+
+    fn open(device: DeviceId) -> Result<Self> {
+        Ok(Self {
+            device,
+            provider: Provider::of(device, library::started()?)?,
+        })
+    }
+
+    fn compile<'a>(
+        &'a self,
+        program: &Program<'_>,
+        ops: HostOps<'a>,
+    ) -> Result<Box<dyn Graph + 'a>> {
+        let mut builder =
+            options::apply(Session::builder(&library::started()?.environment)?, program)?;
+        self.provider.register(&mut builder)?;
+        let mut model = Model::load(program)?;
+        let bound = plugin_ops::bind(&mut model, ops, self.device)?;
+        let loaded =
+            Loaded::new(builder, model, bound.ops).map_err(|error| match bound.unknown {
+                // ONNX Runtime has a few domains of its own, so a node that the host lacks may still load.
+                Some((op_type, cause)) if error.message().contains(&op_type) => cause,
+                _ => Error::new(error.status(), error.message().trim_end()),
+            })?;
+        Ok(Box::new(loaded))
+    }
+}
