@@ -43,6 +43,9 @@ pub struct Shared {
     /// Load libraries without first trying them in a child process
     #[arg(long)]
     pub no_trial: bool,
+    /// Leave out the plugins that are linked into this program
+    #[arg(long)]
+    pub no_built_ins: bool,
 }
 
 /// Reads the process's arguments. Shared options may come before or after a command's name.
@@ -56,6 +59,7 @@ pub fn parse() -> Result<(Command, Shared), clap::Error> {
         shared.device = here.device.or(shared.device);
         shared.json |= here.json;
         shared.no_trial |= here.no_trial;
+        shared.no_built_ins |= here.no_built_ins;
         level = matches.subcommand().map(|(_, matches)| matches);
     }
     Ok((Cli::from_arg_matches(&matches)?.command, shared))

@@ -25,7 +25,9 @@ pub fn open(shared: &Shared) -> Result<Runtime> {
 
 /// As [`open`], with an error for each `--plugin` that could not be added.
 pub fn open_despite_errors(shared: &Shared) -> Result<(Runtime, Vec<AddError>)> {
-    let mut builder = Runtime::builder().environment(true);
+    let mut builder = Runtime::builder()
+        .environment(true)
+        .built_ins(!shared.no_built_ins);
     if let Some(trial) = trial(shared) {
         builder = builder.trial(trial);
     }

@@ -55,6 +55,19 @@ fn plugins_come_from_both_sides_of_the_command_and_from_the_environment() {
 }
 
 #[test]
+fn the_built_in_plugins_can_be_left_out() {
+    let mut command = opdock();
+    command
+        .args(["ops", "--no-built-ins", "--plugin"])
+        .arg(echo());
+    let stdout = command.succeeds().stdout;
+    assert!(
+        stdout.contains("echo::copy") && !stdout.contains("base::"),
+        "{stdout}"
+    );
+}
+
+#[test]
 fn control_characters_from_a_plugin_are_escaped_in_text_and_kept_in_json() {
     let mut command = opdock();
     command.args(["ops", "echo", "--plugin"]).arg(echo());
