@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::process::{cargo, run};
-use crate::{codegen, fuzz, interop, layers};
+use crate::{bench, codegen, fuzz, interop, layers};
 
 pub fn lint() -> Result<()> {
     layers::check()?;
@@ -20,6 +20,7 @@ pub fn lint() -> Result<()> {
             "--locked",
         ])
         .args(["--", "-D", "warnings"]))?;
+    bench::lint()?;
     run(cargo()
         .args(["doc", "--workspace", "--all-features", "--no-deps"])
         .env("RUSTDOCFLAGS", "-D warnings"))

@@ -3,7 +3,11 @@
 //! Each group is a module that installs what its tests need, and names it to them in environment
 //! variables. The tests are `#[ignore]`d, in test targets whose names start with `interop`.
 
+pub(crate) mod bench_peers;
+mod devices;
+mod dlpack_header;
 mod install;
+pub(crate) mod ptx;
 mod python_peers;
 
 use std::ffi::{OsStr, OsString};
@@ -19,8 +23,10 @@ use crate::workspace::Workspace;
 
 #[rustfmt::skip]
 const GROUPS: &[Group] = &[
+    dlpack_header::DLPACK_HEADER,
     python_peers::NUMPY,
     python_peers::MINILM,
+    devices::DEVICES,
 ];
 
 /// Test targets that need the same things installed.

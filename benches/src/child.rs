@@ -1,0 +1,34 @@
+//! Work that needs a new process each time, because a plugin is never unloaded.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::rows::loading::JOBS;
+
+const FLAG: &str = "--child";
+
+/// A name, and work on a folder of plugins that returns its own cost.
+pub(crate) type Job = (&'static str, fn(&Path) -> anyhow::Result<f64>);
+
+/// If this process was started to do a job, does it and exits. It comes first in `main`.
+pub fn serve() {
+    let args: Vec<_> = std::env::args_os().collect();
+    if let [_, flag, name, folder] = &args[..]
+        && flag == FLAG
+    {
+        let job = JOBS.iter().find(|(known, _)| known == name);
+        let cost = job.expect("a known job").1(folder.as_ref());
+        println!("{}", cost.expect("the job succeeds"));
+        std::process::exit(0);
+    }
+}
+
+/// The cost of a job in a new process, without that of starting the process.
+pub(crate) fn run(job: &str, folder: &Path) -> f64 {
+    let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
+    command.args([FLAG, job]).arg(folder);
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.expect("start a child");
+    let cost = String::from_utf8_lossy(&output.stdout).trim().parse();
+    cost.unwrap_or_else(|_| panic!("{command:?} ended with {}", output.status))
+}

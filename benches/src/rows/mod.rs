@@ -1,0 +1,42 @@
+//! What is measured.
+
+mod calls;
+pub(crate) mod loading;
+mod map_build;
+#[cfg(feature = "caches")]
+mod map_hit;
+#[cfg(any(feature = "rten", feature = "ort"))]
+mod minilm;
+#[cfg(feature = "candle")]
+mod ops;
+mod ready;
+mod threads;
+
+use anyhow::{Result, bail};
+
+use crate::Pair;
+
+/// The pairs of a row, ready to run. `xtask/src/bench.rs` says what each row needs.
+pub fn pairs(row: &str) -> Result<Vec<Pair>> {
+    match row {
+        "held" => calls::held(),
+        "torch" => calls::torch(),
+        "bound" => calls::bound(),
+        "by-name" => calls::by_name(),
+        "threads" => calls::threads(),
+        "ready" => ready::pairs(),
+        #[cfg(feature = "caches")]
+        "map-hit" => Ok(map_hit::pairs()),
+        "map-build" => Ok(map_build::pairs()),
+        "discover" => loading::discover(),
+        "load" => loading::load(),
+        "register" => loading::register(),
+        #[cfg(feature = "rten")]
+        "rten" => minilm::rten(),
+        #[cfg(feature = "ort")]
+        "onnxruntime" => minilm::onnxruntime(),
+        #[cfg(feature = "candle")]
+        "ops" => ops::pairs(),
+        _ => bail!("this build has no row `{row}`"),
+    }
+}

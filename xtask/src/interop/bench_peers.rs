@@ -1,0 +1,48 @@
+//! What the benchmarks compare with, beyond crates.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use super::{Setup, python_peers};
+use crate::workspace::Workspace;
+
+/// Installs something, and names it in variables.
+pub(crate) type Peer = fn(&mut Setup) -> Result<()>;
+
+pub(crate) const TVM_FFI: Peer = |setup| {
+    let python = setup.pypi("tvm-ffi", &["--no-deps", "apache-tvm-ffi==0.1.16"])?;
+    setup.set("OPDOCK_BENCH_TVM_FFI", python.site_packages.join("tvm_ffi"));
+    Ok(())
+};
+
+pub(crate) const LIBTORCH: Peer = |setup| {
+    let prefix = setup.conda("libtorch", &["libtorch=2.13.0=cpu_generic*"])?;
+    setup.set("OPDOCK_BENCH_LIBTORCH", prefix);
+    Ok(())
+};
+
+/// opdock's CPU ops use one thread, so candle gets one.
+pub(crate) const CANDLE: Peer = |setup| {
+    setup.set("CANDLE_NUM_THREADS", "1");
+    Ok(())
+};
+
+pub(crate) const MINILM: Peer = python_peers::minilm;
+
+pub(crate) const ONNX_RUNTIME: Peer = |setup| {
+    let packages = python_peers::python(setup)?.site_packages;
+    let library = packages.join("onnxruntime/capi/libonnxruntime.so.1.32.0");
+    setup.set("OPDOCK_ONNXRUNTIME_LIBRARY", library);
+    Ok(())
+};
+
+/// Installs `peers`, and returns their variables.
+pub(crate) fn install(peers: &[Peer]) -> Result<Vec<(String, OsString)>> {
+    let mut setup = Setup {
+        root: Workspace::read()?.target_dir.join("interop"),
+        variables: Vec::new(),
+    };
+    peers.iter().try_for_each(|peer| peer(&mut setup))?;
+    Ok(setup.variables)
+}
