@@ -1,0 +1,74 @@
+//! `opdock selftest`: a device's memory, and its kernels against the CPU's.
+
+mod cases;
+mod compare;
+mod kernels;
+mod memory;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::options::{Shared, UsageError};
+use crate::{runtime, terminal};
+
+/// How one check ended, and what there is to say about it.
+enum Verdict {
+    Passed(String),
+    Skipped(String),
+    Failed(String),
+}
+
+impl From<Result<String>> for Verdict {
+    fn from(result: Result<String>) -> Self {
+        result.map_or_else(|error| Self::Failed(format!("{error:#}")), Self::Passed)
+    }
+}
+
+pub fn run(shared: &Shared) -> Result<ExitCode> {
+    // A default would let a test of the GPU pass on the CPU.
+    if runtime::exact_device(shared)?.is_none() {
+        let message = "selftest needs --device, such as --device cuda; `opdock doctor` lists them";
+        return Err(UsageError(message.to_owned()).into());
+    }
+    let runtime = runtime::open(shared)?;
+    let id = runtime::selector(&runtime, shared)?.select()?.id();
+    let device = runtime.devices().device(id)?;
+    let info = device.info()?;
+    if !shared.json {
+        terminal::print(format_args!("{id}: {info}"))?;
+    }
+
+    let memory = memory::CHECKS.iter();
+    let memory = memory.map(|(name, check)| (name.to_string(), Verdict::from(check(&device))));
+    let ops = runtime.ops().into_iter();
+    let kernels = ops
+        .filter(|op| op.kernel(id.kind()).is_ok())
+        .map(|op| (op.name().to_owned(), kernels::check(&runtime, &op, id)));
+    let (mut checks, mut failed) = (Vec::new(), 0);
+    // Each is printed as it ends, so that the last line shows where a driver crashed.
+    for (name, verdict) in memory.chain(kernels) {
+        failed += usize::from(matches!(verdict, Verdict::Failed(_)));
+        let (status, detail) = match verdict {
+            Verdict::Passed(detail) => ("passed", detail),
+            Verdict::Skipped(detail) => ("skipped", detail),
+            Verdict::Failed(detail) => ("failed", detail),
+        };
+        if !shared.json {
+            terminal::print(format_args!("  {status:<7} {name}: {detail}"))?;
+        }
+        checks.push(json!({ "name": name, "status": status, "detail": detail }));
+    }
+    let total = checks.len();
+    if shared.json {
+        terminal::print_json(&json!({
+            "device": id.to_string(),
+            "name": info.name,
+            "passed": failed == 0,
+            "checks": checks,
+        }))?;
+    }
+    ensure!(failed == 0, "{id} failed {failed} of {total} checks");
+    Ok(ExitCode::SUCCESS)
+}
