@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod fork;
+mod hot_path;
 mod lazy_init;
 mod memory;
 mod queued_device;

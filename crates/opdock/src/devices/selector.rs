@@ -168,7 +168,20 @@ impl DeviceSelector<'_> {
             }
         }
         let selection = fallback.select()?;
-        if let Some(warning) = selection.report().warning().filter(|_| !self.quiet) {
+        // Passing over a kind that has no kernel for the op at all is no fallback.
+        let passed_over = self
+            .order
+            .iter()
+            .take_while(|kind| kind.name() != selection.name());
+        let is_news = self
+            .job
+            .as_ref()
+            .is_none_or(|(op, _)| passed_over.into_iter().any(|&kind| op.kernel(kind).is_ok()));
+        if let Some(warning) = selection
+            .report()
+            .warning()
+            .filter(|_| is_news && !self.quiet)
+        {
             self.runtime.device_sources.warn_once(warning);
         }
         Ok(DeviceSelection(selection))

@@ -258,6 +258,11 @@ fn falling_back_warns_once() {
         warnings(|| drop(runtime.select_device().quiet(true).select())),
         ""
     );
+    let only_on_cpu = runtime.op("base::silu").unwrap();
+    let selector = runtime
+        .select_device()
+        .for_op(&only_on_cpu, &[Some(DType::F32)]);
+    assert_eq!(warnings(|| drop(selector.select())), "");
     let logged = warnings(|| (0..3).for_each(|_| drop(runtime.select_device().select())));
     assert_eq!(logged.lines().count(), 1, "{logged}");
     assert!(

@@ -108,7 +108,7 @@ fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> 
     // SAFETY: `Vendor` promises that the search finds the vendor's driver.
     let first = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
         if error.is_not_installed() {
-            Unavailable::not_installed(error.summary())
+            Unavailable::not_installed(format_args!("{} was not found", error.path().display()))
         } else {
             format!("{}; {}", error.summary(), error.help()).into()
         }

@@ -27,7 +27,7 @@ pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
     // SAFETY: the search is for the system's OpenCL library, or for the one that the user named.
     let library = unsafe { finder.find().open(&LoadOptions::new()) }.map_err(|error| {
         if error.is_not_installed() {
-            Unavailable::not_installed(error.summary())
+            Unavailable::not_installed(format_args!("{} was not found", error.path().display()))
         } else {
             format!("{}; {}", error.summary(), error.help()).into()
         }

@@ -1,0 +1,272 @@
+//! The command line with the real CUDA stub, the real HIP runtime, PoCL, and the driver doubles.
+
+#[allow(dead_code, reason = "shared with the other tests of the binary")]
+#[path = "cli/driver.rs"]
+mod driver;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use opdock_fixtures::{Folder, rust_library};
+
+use crate::driver::Run;
+
+fn installed(name: &str) -> PathBuf {
+    let name = format!("OPDOCK_TEST_{name}");
+    let path = std::env::var_os(&name).unwrap_or_else(|| panic!("{name} is not set"));
+    path.into()
+}
+
+/// The binary, with these as its CUDA and HIP libraries.
+fn opdock([cuda, hip]: [&str; 2], args: &str) -> Command {
+    let mut command = driver::opdock();
+    command.env("OPDOCK_CUDA_LIBRARY", installed(cuda));
+    command.env("OPDOCK_HIP_LIBRARY", installed(hip));
+    for vendor in ["CUDA", "HIP", "ROCR"] {
+        command.env_remove(format!("{vendor}_VISIBLE_DEVICES"));
+    }
+    command.args(args.split(' '));
+    command
+}
+
+const REAL: [&str; 2] = ["CUDA_STUB", "HIP"];
+const DOUBLES: [&str; 2] = ["CUDA_DOUBLE", "HIP_DOUBLE"];
+const SOFTMAX: &str = "call base::softmax -i x=[[0,0],[1000,0]] --json";
+
+#[track_caller]
+fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "{expected:?} is not in:\n{text}");
+}
+
+fn assert_softmax_runs_on(command: &mut Command, device: &str) {
+    let result = command.succeeds().json();
+    assert_eq!(result["device"], device);
+    assert_contains(&result.to_string(), "[0.5,0.5,1.0,0.0]");
+}
+
+fn assert_selftest_passes(command: &mut Command) {
+    let printed = command.succeeds().stdout;
+    println!("{printed}");
+    assert_eq!(printed.matches("13 cases match the CPU").count(), 4);
+    assert_eq!(printed.matches("\n  passed ").count(), 8);
+}
+
+#[test]
+#[ignore = "needs the CUDA stub and HIP; run by cargo xtask test-interop"]
+fn the_real_stub_and_a_runtime_without_devices_are_told_apart() {
+    let stub = format!("{} is a stub", installed("CUDA_STUB").display());
+    let report = opdock(REAL, "doctor").succeeds().stdout;
+    println!("{report}");
+    assert_contains(&report, &stub);
+    assert_contains(&report, "hip: no devices");
+    assert_softmax_runs_on(&mut opdock(REAL, SOFTMAX), "cpu");
+    for command in ["doctor", "selftest", SOFTMAX] {
+        let printed = opdock(REAL, command).args(["--device", "cuda"]).fails();
+        assert_contains(&printed.stderr, &stub);
+    }
+}
+
+#[test]
+#[ignore = "needs PoCL; run by cargo xtask test-interop"]
+fn pocl_passes_with_the_plugin_linked_in_and_as_a_shared_library() {
+    let folder = Folder::new();
+    folder.copy(rust_library("opdock-plugin-cpu"), "libcpu.so");
+    folder.copy(rust_library("opdock-plugin-opencl"), "libopencl.so");
+    let shared = [
+        "--no-built-ins",
+        "--plugin",
+        folder.path().to_str().unwrap(),
+    ];
+    for plugins in [&[][..], &shared] {
+        let device = ["--device", "opencl"];
+        assert_softmax_runs_on(opdock(REAL, SOFTMAX).args(device).args(plugins), "opencl:0");
+        assert_selftest_passes(opdock(REAL, "selftest").args(device).args(plugins));
+    }
+}
+
+#[test]
+#[ignore = "needs PoCL; run by cargo xtask test-interop"]
+fn the_opencl_library_can_be_named() {
+    let folder = Folder::new();
+    let loader = folder.copy(installed("HIP").with_file_name("libOpenCL.so.1"), "mine.so");
+    let mut command = opdock(REAL, SOFTMAX);
+    command
+        .args(["--device", "opencl"])
+        .env("OPDOCK_OPENCL_LIBRARY", loader);
+    assert_softmax_runs_on(&mut command, "opencl:0");
+}
+
+#[test]
+#[ignore = "needs PoCL; run by cargo xtask test-interop"]
+fn opencl_says_what_is_missing() {
+    let empty = Folder::new();
+    for (variable, value, expected) in [
+        (
+            "OCL_ICD_VENDORS",
+            empty.path().to_owned(),
+            "finds no OpenCL platform",
+        ),
+        (
+            "OPDOCK_OPENCL_LIBRARY",
+            empty.path().join("absent.so"),
+            "not installed",
+        ),
+        (
+            "OPDOCK_OPENCL_LIBRARY",
+            installed("CUDA_STUB"),
+            "clGetPlatformIDs",
+        ),
+        (
+            "OPENCL_DYLIB_PATH",
+            installed("CUDA_STUB"),
+            "OPENCL_DYLIB_PATH would replace",
+        ),
+    ] {
+        let printed = opdock(REAL, "selftest --device opencl")
+            .env(variable, value)
+            .fails();
+        assert_contains(&printed.stderr, expected);
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn the_shipped_kernel_source_passes_the_selftest_on_both_doubles() {
+    for (device, described) in [
+        ("cuda:1", "sm_90, 256.0 MiB"),
+        ("hip:1", "gfx90a:sramecc+:xnack-, 256.0 MiB"),
+    ] {
+        assert_selftest_passes(opdock(DOUBLES, "selftest --device").arg(device));
+        assert_contains(&opdock(DOUBLES, "doctor").succeeds().stdout, described);
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn the_cuda_and_hip_plugins_also_work_as_shared_libraries() {
+    for kind in ["cuda", "hip"] {
+        let mut command = opdock(DOUBLES, SOFTMAX);
+        command.args(["--no-built-ins", "--plugin"]);
+        command.arg(rust_library(&format!("opdock-plugin-{kind}")));
+        assert_softmax_runs_on(&mut command, &format!("{kind}:0"));
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn each_way_for_a_driver_to_be_unusable_is_told_apart() {
+    for (device, variable, value, expected) in [
+        (
+            "cuda",
+            "OPDOCK_CUDA_LIBRARY",
+            "/absent/libcuda.so.1",
+            "not installed",
+        ),
+        ("cuda", "DOUBLE_INIT", "34", "is a stub"),
+        (
+            "cuda",
+            "DOUBLE_VERSION",
+            "11040",
+            "too old: found CUDA 11.4 (",
+        ),
+        ("cuda", "DOUBLE_VERSION", "11040", "but CUDA 11.8 is needed"),
+        (
+            "cuda",
+            "DOUBLE_CAPABILITY",
+            "37",
+            "found compute capability 3.7",
+        ),
+        ("cuda", "DOUBLE_DEVICES", "0", "cuda: no devices\n"),
+        (
+            "cuda",
+            "CUDA_VISIBLE_DEVICES",
+            "",
+            "hidden by CUDA_VISIBLE_DEVICES=\"\"",
+        ),
+        (
+            "cuda",
+            "DOUBLE_INIT",
+            "999",
+            "cuInit failed with error 999 (CUDA_ERROR_UNKNOWN)",
+        ),
+        ("cuda", "DOUBLE_INIT", "803", "reboot"),
+        ("cuda", "DOUBLE_CRASH", "cuInit", "SIGSEGV"),
+        (
+            "cuda",
+            "DOUBLE_CRASH",
+            "cuDevicePrimaryCtxRetain",
+            "SIGSEGV",
+        ),
+        (
+            "hip",
+            "OPDOCK_HIP_LIBRARY",
+            "/absent/libamdhip64.so",
+            "not installed",
+        ),
+        (
+            "hip",
+            "DOUBLE_VERSION",
+            "40521000",
+            "too old: found HIP 4.5 (",
+        ),
+        ("hip", "DOUBLE_DEVICES", "0", "hip: no devices\n"),
+        (
+            "hip",
+            "HIP_VISIBLE_DEVICES",
+            "-1",
+            "hidden by HIP_VISIBLE_DEVICES=\"-1\"",
+        ),
+        (
+            "hip",
+            "DOUBLE_INIT",
+            "999",
+            "failed with error 999 (hipErrorUnknown)",
+        ),
+        ("hip", "DOUBLE_CRASH", "hipInit", "SIGSEGV"),
+    ] {
+        let mut command = opdock(DOUBLES, SOFTMAX);
+        let printed = command
+            .args(["--device", device])
+            .env(variable, value)
+            .fails();
+        assert_contains(&printed.stderr, expected);
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn the_default_is_cuda_then_hip_then_the_cpu_and_the_environment_can_name_a_device() {
+    assert_softmax_runs_on(&mut opdock(DOUBLES, SOFTMAX), "cuda:0");
+    assert_softmax_runs_on(
+        opdock(DOUBLES, SOFTMAX).env("DOUBLE_CRASH", "cuInit"),
+        "hip:0",
+    );
+    assert_softmax_runs_on(opdock(DOUBLES, SOFTMAX).env("DOUBLE_DEVICES", "0"), "cpu");
+    assert_softmax_runs_on(
+        opdock(DOUBLES, SOFTMAX).env("OPDOCK_DEVICE", "hip:1"),
+        "hip:1",
+    );
+}
+
+#[test]
+#[ignore = "needs the CUDA stub and the vendors' headers; run by cargo xtask test-interop"]
+fn a_stub_ahead_of_the_driver_on_the_library_path_is_passed_over() {
+    let (stubs, drivers) = (Folder::new(), Folder::new());
+    stubs.copy(installed("CUDA_STUB"), "libcuda.so.1");
+    drivers.copy(installed("CUDA_DOUBLE"), "libcuda.so.1");
+    let path = std::env::join_paths([stubs.path(), drivers.path()]).unwrap();
+    let mut command = opdock(DOUBLES, SOFTMAX);
+    command
+        .env_remove("OPDOCK_CUDA_LIBRARY")
+        .env("LD_LIBRARY_PATH", path);
+    assert_softmax_runs_on(&mut command, "cuda:0");
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn listing_ops_loads_no_driver() {
+    // A double reports its calls whenever it has been loaded.
+    let printed = opdock(DOUBLES, "ops").succeeds();
+    assert_contains(&printed.stdout, "cuda");
+    assert_eq!(printed.stderr, "");
+}

@@ -1,0 +1,48 @@
+//! A folder that checks a real GPU on a machine with no Rust.
+
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::process::{cargo, run};
+use crate::workspace::Workspace;
+
+const LIMIT: u64 = 50_000_000;
+
+const README: &str = "\
+Copy this folder to a machine with a GPU and its driver, and run one of:
+
+    ./gpu-checks cuda
+    ./gpu-checks hip
+    ./gpu-checks opencl
+
+That runs `opdock doctor`, `opdock selftest`, the fork and exit checks and, for CUDA, a benchmark of
+a checked launch against a raw cuLaunchKernel. It exits with 1 if a check fails.
+
+The machine needs no Rust and no toolkit, but a C library as new as that of the one that built this.
+";
+
+pub fn make() -> Result<()> {
+    let target = Workspace::read()?.target_dir;
+    run(cargo().args(["build", "--release", "--bins"]).args([
+        "--package",
+        "opdock-cli",
+        "--package",
+        "opdock-gpu-checks",
+    ]))?;
+    let bundle = target.join("gpu-bundle");
+    if bundle.exists() {
+        fs::remove_dir_all(&bundle)?;
+    }
+    fs::create_dir(&bundle)?;
+    fs::write(bundle.join("README.txt"), README)?;
+    let mut size = README.len() as u64;
+    for program in ["opdock", "gpu-checks"].map(|name| format!("{name}{EXE_SUFFIX}")) {
+        size += fs::copy(target.join("release").join(&program), bundle.join(&program))?;
+    }
+    let summary = format!("{} has {:.1} MB", bundle.display(), size as f64 / 1e6);
+    ensure!(size < LIMIT, "{summary}, which is over the limit of 50 MB");
+    println!("{summary}");
+    Ok(())
+}
