@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Action, Error};
 use crate::explain::split_version;
-use crate::format::{Binary, Elf, Linkage};
+use crate::format::{Binary, Elf, Linkage, NAMES_LIMIT};
 use crate::tree::{Loaded, Target, Tree};
 use crate::{Cause, Platform};
 
@@ -171,8 +171,17 @@ impl Inspection {
             .filter(|version| version.index > 1)
             .map(|version| (version.index, &version.name))
             .collect();
+        let mut total = 0;
         for symbol in elf.symbols()? {
             let version = names.get(&symbol.version).map(|name| (*name).clone());
+            total += (symbol.name.len() + version.as_ref().map_or(0, String::len)) as u64;
+            if total > NAMES_LIMIT {
+                return Err(Cause::TooLarge {
+                    what: "symbol names".into(),
+                    size: total,
+                    limit: NAMES_LIMIT,
+                });
+            }
             // Each version that a file defines is also a symbol of its own name.
             if version.as_ref() != Some(&symbol.name) {
                 let list = if symbol.defined {

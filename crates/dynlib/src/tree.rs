@@ -14,6 +14,8 @@ use crate::{Cause, FailedSearch, FileId, Warning};
 /// The most dependency names, and the most run path entries, that are followed. The loader
 /// alone deals with the rest.
 const LIMIT: usize = 1024;
+/// The most searches that may fail in one walk. The loader stops at the first.
+const MISSES_LIMIT: usize = 32;
 
 /// A library and every dependency that loading it would map. Node 0 is the library.
 pub(crate) struct Tree {
@@ -71,7 +73,7 @@ impl Tree {
             .and_then(|binary| tree.add(path, &binary, None))
             .map_err(|cause| Error::new(Action::Load, asked, cause))?;
         let mut answered = HashSet::new();
-        let mut from = 0;
+        let (mut from, mut misses) = (0, 0);
         while let Some(node) = tree.nodes.get(from).filter(|_| system::SEARCH_IS_KNOWN) {
             let required = node.dynamic.needed.iter().map(|name| (name.clone(), true));
             let names: Vec<_> = required
@@ -86,7 +88,12 @@ impl Tree {
                 if answered.contains(&name) || answered.len() >= LIMIT {
                     continue;
                 }
-                let target = tree.resolve(from, &name, loaded);
+                let target = if misses < MISSES_LIMIT {
+                    tree.resolve(from, &name, loaded)
+                } else {
+                    Target::Unsure
+                };
+                misses += usize::from(matches!(target, Target::Missing(_)));
                 if required || !matches!(target, Target::Missing(_) | Target::Broken(..)) {
                     answered.insert(name.clone());
                     tree.edges.push(Edge { from, name, target });
@@ -310,9 +317,7 @@ impl Tree {
             .find_map(|edge| {
                 let needs = edge.name.to_str()?;
                 let found = match needs {
-                    _ if needs.starts_with("libc.musl-") || needs.starts_with("ld-musl-") => {
-                        "musl (as on Alpine Linux)"
-                    }
+                    _ if needs.starts_with("libc.musl-") || needs.starts_with("ld-musl-") => "musl",
                     "liblog.so" | "libandroid.so"
                         if self.nodes[edge.from]
                             .dynamic

@@ -23,8 +23,8 @@ impl<'a, T> Candidate<'a, T> {
         probe: impl Fn(&Library) -> Result<Ready<T>, Reason> + Send + Sync + 'a,
     ) -> Self {
         let path = path.into();
-        // SAFETY: the caller trusts the library.
         Self::new(name, move || {
+            // SAFETY: the caller trusts the library.
             probe(&unsafe { Library::open_with(&path, &options) }?)
         })
     }
@@ -39,8 +39,8 @@ impl<'a, T> Candidate<'a, T> {
         options: LoadOptions,
         probe: impl Fn(&Library) -> Result<Ready<T>, Reason> + Send + Sync + 'a,
     ) -> Self {
-        // SAFETY: the caller trusts whatever is found.
         Self::new(name, move || {
+            // SAFETY: the caller trusts whatever is found.
             probe(&unsafe { finder.find().open(&options) }?)
         })
     }

@@ -12,6 +12,7 @@ pub(crate) use dynamic::Dynamic;
 pub(crate) use elf::Elf;
 pub(crate) use foreign::Linkage;
 pub(crate) use source::{Source, why_unreadable};
+pub(crate) use symbols::NAMES_LIMIT;
 
 use crate::error::{Action, Error};
 use crate::{Cause, Content, Platform};

@@ -13,7 +13,7 @@ const VERSIONS_LIMIT: u64 = 64 << 10;
 /// The most versions that a file may have.
 const VERSION_COUNT_LIMIT: usize = 4096;
 /// The most bytes of symbol names, all together. Names may overlap in the file.
-pub(super) const NAMES_LIMIT: u64 = 128 << 20;
+pub(crate) const NAMES_LIMIT: u64 = 128 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Symbol {

@@ -201,27 +201,24 @@ impl fmt::Display for TrialError {
 
 impl std::error::Error for TrialError {}
 
+#[cfg(unix)]
 fn signal_name(signal: i32) -> String {
     match signal {
-        #[cfg(unix)]
         libc::SIGSEGV => "SIGSEGV (segmentation fault)",
-        #[cfg(unix)]
         libc::SIGABRT => "SIGABRT (abort)",
-        #[cfg(unix)]
         libc::SIGILL => "SIGILL (illegal instruction)",
-        #[cfg(unix)]
         libc::SIGBUS => "SIGBUS (bus error)",
-        #[cfg(unix)]
         libc::SIGFPE => "SIGFPE (arithmetic error)",
-        #[cfg(unix)]
         libc::SIGTRAP => "SIGTRAP (trap)",
-        #[cfg(unix)]
         libc::SIGKILL => "SIGKILL (killed)",
-        #[cfg(unix)]
         libc::SIGTERM => "SIGTERM (terminated)",
-        #[cfg(unix)]
         libc::SIGSYS => "SIGSYS (forbidden system call)",
         _ => return format!("signal {signal}"),
     }
     .to_owned()
+}
+
+#[cfg(not(unix))]
+fn signal_name(signal: i32) -> String {
+    format!("signal {signal}")
 }

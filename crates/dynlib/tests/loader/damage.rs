@@ -166,3 +166,26 @@ fn a_huge_table_is_refused_without_being_read() {
     ));
     assert!(HELD.get().1 <= ALLOCATION_LIMIT);
 }
+
+#[test]
+fn the_search_gives_up_after_many_missing_dependencies() {
+    let shop = Shop::new();
+    shop.link("away/real.so", "ballast.c");
+    let mut recipe = "ballast.c -Laway".to_owned();
+    for index in 0..40 {
+        shop.symlink(&format!("away/libmany{index}.so"), "real.so");
+        recipe += &format!(" -lmany{index}");
+    }
+    let path = shop.link("a.so", &recipe);
+    let dependencies = inspect(&path).unwrap().dependencies;
+    let missing = dependencies
+        .iter()
+        .filter(|dependency| dependency.resolution == opdock_dynlib::Resolution::Missing);
+    assert_eq!(missing.count(), 32);
+    assert!(
+        check(&path)
+            .unwrap_err()
+            .summary()
+            .contains("needs libmany0.so")
+    );
+}
