@@ -42,7 +42,19 @@ fn generate() -> Result<String> {
         .context("cbindgen cannot read opdock-abi")?;
     let mut header = Vec::new();
     bindings.write(&mut header);
-    Ok(String::from_utf8(header)?)
+    Ok(String::from_utf8(header)?
+        .split_inclusive('\n')
+        .map(without_dlpack_tags)
+        .collect())
+}
+
+/// After `dlpack.h` the tensor types are aliases and have no struct tag. Only their own
+/// definitions, which are then skipped, may use one.
+fn without_dlpack_tags(line: &str) -> String {
+    if line.starts_with("typedef struct") || line.contains("(*deleter)") {
+        return line.to_owned();
+    }
+    line.replace("struct OpdockDL", "OpdockDL")
 }
 
 #[cfg(test)]

@@ -101,6 +101,11 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_DL_EXT_DEV 12
 
 /**
+ * A bit of `OpdockFileInfo.flags`: it is a folder, or a prefix that some names share.
+ */
+#define OPDOCK_FILE_FOLDER 1
+
+/**
  * The ABI's major version. A host loads only plugins with the same one.
  */
 #define OPDOCK_ABI_MAJOR 1
@@ -197,6 +202,34 @@ typedef int32_t OpdockStatus;
  * Stored data is damaged, or is not what it should be.
  */
 #define OpdockStatus_INVALID_DATA 16
+/**
+ * A file was wanted, and the name is a folder's.
+ */
+#define OpdockStatus_IS_A_FOLDER 17
+/**
+ * A folder was wanted, and the name is a file's.
+ */
+#define OpdockStatus_NOT_A_FOLDER 18
+/**
+ * The version of a file that was being read has been replaced or deleted.
+ */
+#define OpdockStatus_CHANGED 19
+/**
+ * No connection to a server could be made.
+ */
+#define OpdockStatus_UNREACHABLE 20
+/**
+ * A connection ended before its transfer did.
+ */
+#define OpdockStatus_DISCONNECTED 21
+/**
+ * The storage has no room left.
+ */
+#define OpdockStatus_STORAGE_FULL 22
+/**
+ * A rename would have to move a file between two stores, such as buckets.
+ */
+#define OpdockStatus_CROSSES_STORES 23
 
 /**
  * How much a log message matters.
@@ -285,7 +318,7 @@ typedef struct OpdockDLTensor {
   /**
    * Where the data is.
    */
-  struct OpdockDLDevice device;
+  OpdockDLDevice device;
   /**
    * The rank.
    */
@@ -293,7 +326,7 @@ typedef struct OpdockDLTensor {
   /**
    * The element type.
    */
-  struct OpdockDLDataType dtype;
+  OpdockDLDataType dtype;
   /**
    * `ndim` sizes.
    */
@@ -413,7 +446,7 @@ typedef struct OpdockCall {
    * The inputs and then the outputs, in the signature's order. An optional input that is absent
    * is null, and so is an output with a `?` in its shape: see `OpdockHost.allocate_output`.
    */
-  const struct OpdockDLTensor *const *tensors;
+  const OpdockDLTensor *const *tensors;
   /**
    * The length of `tensors`.
    */
@@ -505,7 +538,7 @@ typedef struct OpdockDLManagedTensorVersioned {
   /**
    * Under another major version, only `deleter` may be used.
    */
-  struct OpdockDLPackVersion version;
+  OpdockDLPackVersion version;
   /**
    * For the producer's use.
    */
@@ -521,7 +554,7 @@ typedef struct OpdockDLManagedTensorVersioned {
   /**
    * The tensor.
    */
-  struct OpdockDLTensor dl_tensor;
+  OpdockDLTensor dl_tensor;
 } OpdockDLManagedTensorVersioned;
 #endif
 
@@ -552,7 +585,7 @@ typedef struct OpdockOpRequest {
   /**
    * The inputs in order, null where an optional one is absent. The host only reads them.
    */
-  const struct OpdockDLTensor *const *inputs;
+  const OpdockDLTensor *const *inputs;
   /**
    * The length of `inputs`.
    */
@@ -568,7 +601,7 @@ typedef struct OpdockOpRequest {
   /**
    * On success, receives the outputs. The plugin calls the deleter of each.
    */
-  struct OpdockDLManagedTensorVersioned **outputs;
+  OpdockDLManagedTensorVersioned **outputs;
   /**
    * The length of `outputs`, which must be the op's number of outputs.
    */
@@ -608,7 +641,7 @@ typedef struct OpdockHost {
                                   size_t index,
                                   const int64_t *shape,
                                   size_t rank,
-                                  const struct OpdockDLTensor **output,
+                                  const OpdockDLTensor **output,
                                   struct OpdockSink error);
   /**
    * Writes the signature of the op's kernel for a kind of device to `signature`, and loads the
@@ -1000,7 +1033,7 @@ typedef struct OpdockWeight {
   /**
    * On the CPU, in row-major order without gaps, and perhaps not aligned.
    */
-  const struct OpdockDLTensor *tensor;
+  const OpdockDLTensor *tensor;
 } OpdockWeight;
 
 /**
@@ -1131,7 +1164,7 @@ typedef struct OpdockTensorInfo {
   /**
    * Its element type.
    */
-  struct OpdockDLDataType dtype;
+  OpdockDLDataType dtype;
   /**
    * The number of dimensions, or -1 if that may vary.
    */
@@ -1189,7 +1222,7 @@ typedef struct OpdockRun {
    * The inputs in order, to be read only. Each is in row-major order without gaps, and is on
    * the CPU (aligned, with a `byte_offset` of 0) or on the graph's device.
    */
-  const struct OpdockDLTensor *const *inputs;
+  const OpdockDLTensor *const *inputs;
   /**
    * The length of `inputs`.
    */
@@ -1199,7 +1232,7 @@ typedef struct OpdockRun {
    * even if the run fails. An output is valid until its deleter is called, perhaps after `close`,
    * and shares its memory with nothing else.
    */
-  struct OpdockDLManagedTensorVersioned **outputs;
+  OpdockDLManagedTensorVersioned **outputs;
   /**
    * The length of `outputs`.
    */
@@ -1273,6 +1306,165 @@ typedef struct OpdockBackend {
    */
   OpdockStatus (*close)(void *engine, struct OpdockSink error);
 } OpdockBackend;
+
+/**
+ * A file or a folder. Leave empty or zero what is not known, but a file's `length` must be right.
+ */
+typedef struct OpdockFileInfo {
+  /**
+   * `sizeof(OpdockFileInfo)`.
+   */
+  size_t size;
+  /**
+   * In a listing: its name inside the folder, with no `/` and no percent-encoding.
+   */
+  struct OpdockStr name;
+  /**
+   * Bits such as `OPDOCK_FILE_FOLDER`.
+   */
+  uint64_t flags;
+  /**
+   * A file's size in bytes.
+   */
+  uint64_t length;
+  /**
+   * The time of the last change, in nanoseconds since 1970 began in UTC.
+   */
+  uint64_t modified;
+  /**
+   * A tag that changes whenever the content does, such as an ETag.
+   */
+  struct OpdockStr version;
+} OpdockFileInfo;
+
+/**
+ * Receives descriptions of files. It is valid until the function that received it returns, for
+ * one thread at a time.
+ */
+typedef struct OpdockFileList {
+  /**
+   * Passed to `add`.
+   */
+  void *context;
+  /**
+   * Appends a copy of `info`. The host always sets it.
+   */
+  void (*add)(void *context, const struct OpdockFileInfo *info);
+} OpdockFileList;
+
+/**
+ * The filesystem of one URI scheme: an entry of `OpdockPlugin.filesystems`.
+ *
+ * Only `open` and `read` are required, and `create` needs `write` and `commit`. The host reports
+ * an operation whose function is null as unsupported.
+ *
+ * A `uri` is whole, with its scheme in lower case, and may hold secrets that must stay out of
+ * messages. The host adds the URI and the operation to each message. A missing file or folder is
+ * `NOT_FOUND`.
+ *
+ * Any thread may call any function, at the same time as others, but one thread at a time uses a
+ * reader or a writer. A forked child never uses or closes its parent's readers and writers. It
+ * may use its parent's `filesystem`, whose functions return `FORKED` if that cannot work.
+ */
+typedef struct OpdockFileSystem {
+  /**
+   * `sizeof(OpdockFileSystem)`.
+   */
+  size_t size;
+  /**
+   * The scheme, as in the manifest.
+   */
+  const char *scheme;
+  /**
+   * Passed to `start`. Without `start`, the other functions get it as `filesystem`.
+   */
+  const void *data;
+  /**
+   * Stores what the other functions get as `filesystem`. Each host calls it on the scheme's first
+   * use, and again after a failure. `init` is what that host gave to the plugin's `init`, so two
+   * hosts in one process can have different credentials.
+   */
+  OpdockStatus (*start)(const void *data,
+                        const struct OpdockInit *init,
+                        void **filesystem,
+                        struct OpdockSink error);
+  /**
+   * Ends one `start`, after its readers and writers are closed. It may never be called.
+   */
+  void (*stop)(void *filesystem);
+  /**
+   * Opens the present version of a file, and passes that version's description to `found`. What
+   * it stores in `*reader` is passed to `read` and `close_reader`.
+   */
+  OpdockStatus (*open)(void *filesystem,
+                       struct OpdockStr uri,
+                       struct OpdockFileList found,
+                       void **reader,
+                       struct OpdockSink error);
+  /**
+   * Reads from 1 to `size` bytes at `offset` into initialised memory, and stores how many. The
+   * range is not empty and is inside the file. Returns `CHANGED` if the version is gone.
+   */
+  OpdockStatus (*read)(void *reader,
+                       uint64_t offset,
+                       void *to,
+                       size_t size,
+                       size_t *count,
+                       struct OpdockSink error);
+  /**
+   * Frees a reader.
+   */
+  void (*close_reader)(void *reader);
+  /**
+   * Passes the description of a file or a folder to `found`. Without it, the host uses `open`.
+   */
+  OpdockStatus (*stat)(void *filesystem,
+                       struct OpdockStr uri,
+                       struct OpdockFileList found,
+                       struct OpdockSink error);
+  /**
+   * Passes some of what is directly inside a folder to `found`. If more follows, it writes UTF-8
+   * text to `next`, which the host passes back as `token`. The first page's token is empty.
+   */
+  OpdockStatus (*list)(void *filesystem,
+                       struct OpdockStr uri,
+                       struct OpdockStr token,
+                       struct OpdockFileList found,
+                       struct OpdockSink next,
+                       struct OpdockSink error);
+  /**
+   * Starts a file that nobody sees yet, creating its folders if need be. What it stores in
+   * `*writer` is passed to `write`, `commit` and `close_writer`.
+   */
+  OpdockStatus (*create)(void *filesystem,
+                         struct OpdockStr uri,
+                         void **writer,
+                         struct OpdockSink error);
+  /**
+   * Appends all `size` bytes, which is not zero. After a failure the writer is only closed.
+   */
+  OpdockStatus (*write)(void *writer, const void *from, size_t size, struct OpdockSink error);
+  /**
+   * Makes the whole file visible at once, in place of any other of its name. Whether or not it
+   * succeeds, the writer is then only closed.
+   */
+  OpdockStatus (*commit)(void *writer, struct OpdockSink error);
+  /**
+   * Frees a writer, and discards what it has not committed.
+   */
+  void (*close_writer)(void *writer);
+  /**
+   * Deletes a file.
+   */
+  OpdockStatus (*remove)(void *filesystem, struct OpdockStr uri, struct OpdockSink error);
+  /**
+   * Moves a file within this scheme, replacing any at `to` and creating its folders if need be.
+   */
+  OpdockStatus (*rename)(void *filesystem,
+                         struct OpdockStr from,
+                         struct OpdockStr to,
+                         struct OpdockSink error);
+} OpdockFileSystem;
 
 #endif  /* OPDOCK_H */
 

@@ -6,3 +6,4 @@ mod calls;
 mod loading;
 mod plugins;
 mod tables;
+mod shutdown;
