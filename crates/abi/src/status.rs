@@ -44,6 +44,20 @@ impl OpdockStatus {
     pub const TIMED_OUT: OpdockStatus = OpdockStatus(15);
     /// Stored data is damaged, or is not what it should be.
     pub const INVALID_DATA: OpdockStatus = OpdockStatus(16);
+    /// A file was wanted, and the name is a folder's.
+    pub const IS_A_FOLDER: OpdockStatus = OpdockStatus(17);
+    /// A folder was wanted, and the name is a file's.
+    pub const NOT_A_FOLDER: OpdockStatus = OpdockStatus(18);
+    /// The version of a file that was being read has been replaced or deleted.
+    pub const CHANGED: OpdockStatus = OpdockStatus(19);
+    /// No connection to a server could be made.
+    pub const UNREACHABLE: OpdockStatus = OpdockStatus(20);
+    /// A connection ended before its transfer did.
+    pub const DISCONNECTED: OpdockStatus = OpdockStatus(21);
+    /// The storage has no room left.
+    pub const STORAGE_FULL: OpdockStatus = OpdockStatus(22);
+    /// A rename would have to move a file between two stores, such as buckets.
+    pub const CROSSES_STORES: OpdockStatus = OpdockStatus(23);
 }
 
 /// Receives text, such as an error message. The caller owns it, and it is valid until the function

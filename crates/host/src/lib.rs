@@ -23,6 +23,7 @@ mod build;
 mod device;
 mod error;
 mod failure;
+mod filesystem;
 mod host_ops;
 mod host_table;
 mod kernel;

@@ -12,6 +12,7 @@ use opdock_dynlib::{Library, Warning};
 use opdock_schema::Manifest;
 
 use crate::failure::ask;
+use crate::filesystem::FileSystems;
 use crate::host_table::HOST;
 use crate::tables::{Tables, invalid};
 use crate::{Cause, Settings};
@@ -21,6 +22,7 @@ pub(crate) struct Loaded {
     pub(crate) kernels: Tables<OpdockKernel>,
     pub(crate) drivers: Tables<opdock_abi::OpdockDriver>,
     pub(crate) backends: Tables<opdock_abi::OpdockBackend>,
+    pub(crate) filesystems: FileSystems,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -69,6 +71,7 @@ impl Loaded {
                 kernels: Tables::read(descriptor.kernels, manifest)?,
                 drivers: Tables::read(descriptor.devices, manifest)?,
                 backends: Tables::read(descriptor.backends, manifest)?,
+                filesystems: FileSystems::read(descriptor.filesystems, manifest, settings, flags)?,
                 warnings: Vec::new(),
             }
         };

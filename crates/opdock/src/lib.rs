@@ -28,10 +28,13 @@ mod builder;
 mod catalog;
 pub mod devices;
 mod error;
+mod filesystem;
 pub mod models;
 mod module;
 mod runtime;
 mod trial;
+#[cfg(feature = "tvm-ffi")]
+pub mod tvm_ffi;
 pub mod typed;
 
 pub use add::Outcome;
@@ -44,6 +47,7 @@ pub use models::{Model, ModelError, ModelSpec};
 pub use module::Module;
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
+pub use opdock_fs as fs;
 pub use opdock_host::{Origin, State};
 pub use opdock_registry::{Attr, BoundCall, Call, Op};
 pub use opdock_schema::{Manifest, Signature};

@@ -17,6 +17,7 @@ pub struct Runtime {
     pub(crate) registry: Registry,
     pub(crate) devices: Devices,
     pub(crate) device_sources: crate::devices::Sources,
+    pub(crate) filesystems: opdock_fs::FileSystems,
     pub(crate) catalog: Catalog,
     /// The trial and the environment switch, which apply to every plugin.
     pub(crate) defaults: Settings,
@@ -82,6 +83,10 @@ impl Runtime {
         backends.overriding(options.overriding);
         let backends = self.models.backends.prepare(backends);
         let backends = backends.map_err(|cause| Conflict::of(&origin, cause))?;
+        let mut filesystems = plugin.filesystems();
+        filesystems.overriding(options.overriding);
+        let filesystems = self.filesystems.prepare(filesystems);
+        let filesystems = filesystems.map_err(|cause| Conflict::of(&origin, cause))?;
         // After the names are reserved, so that a plugin that conflicts never runs.
         if options.load_now {
             plugin.load()?;
@@ -89,6 +94,7 @@ impl Runtime {
         self.device_sources.record(plugin, &options.settings);
         drivers.commit();
         backends.commit();
+        filesystems.commit();
         // Ops last: whoever sees them also sees the devices that they run on.
         kernels.commit();
         Ok(())

@@ -26,6 +26,7 @@ pub mod backend;
 mod context;
 pub mod device;
 mod error;
+pub mod filesystem;
 mod host_ops;
 mod init;
 mod log;
@@ -86,6 +87,7 @@ pub mod __private {
     pub use crate::context::{Op, kernel};
     pub use crate::device::Table as Device;
     pub use crate::error::Outcome;
+    pub use crate::filesystem::Table as FileSystem;
     pub use crate::init::{init, run_init};
     pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};
     pub use crate::tensors::{deferred, input, optional_input, optional_output, output};

@@ -1,16 +1,17 @@
 //! The only place where a model, or a file that it names, is read.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Component, Path};
 use std::sync::Arc;
+
+use opdock_fs::Location;
 
 use super::spec::Source;
 use super::{ModelCause, ModelSpec, Progress};
 use crate::Runtime;
 
 /// How much is read between two reports of progress.
-const STEP: u64 = 16 << 20;
+const STEP: usize = 16 << 20;
 
 impl Runtime {
     pub(super) fn read_model(
@@ -18,10 +19,11 @@ impl Runtime {
         path: &Path,
         spec: &ModelSpec<'_>,
     ) -> Result<Vec<u8>, ModelCause> {
-        read(path, &spec.name(), spec).map_err(|error| ModelCause::Read {
-            file: None,
-            error: Arc::new(error),
-        })
+        self.read_whole(&Location::new(path), &spec.name(), spec)
+            .map_err(|error| ModelCause::Read {
+                file: None,
+                error: Arc::new(error),
+            })
     }
 
     /// Reads a file that the model names. The name is not trusted.
@@ -44,6 +46,11 @@ impl Runtime {
             file: Some(file.clone()),
             error: Arc::new(error),
         };
+        let model = Location::new(model);
+        let Some(model) = model.as_path() else {
+            let location = beside_uri(&model, name).ok_or_else(outside)?;
+            return self.read_whole(&location, name, spec).map_err(failed);
+        };
         let folder = model
             .parent()
             .filter(|folder| !folder.as_os_str().is_empty())
@@ -55,42 +62,53 @@ impl Runtime {
         if !path.starts_with(&folder) && path.parent() != real_model.parent() {
             return Err(outside());
         }
-        read(&path, name, spec).map_err(failed)
-    }
-}
-
-fn read(path: &Path, name: &str, spec: &ModelSpec<'_>) -> io::Result<Vec<u8>> {
-    // Before opening, which would wait forever on a pipe that nobody writes to.
-    let metadata = fs::metadata(path)?;
-    if metadata.is_dir() {
-        return Err(io::Error::new(
-            io::ErrorKind::IsADirectory,
-            "it is a folder",
-        ));
-    }
-    if !metadata.is_file() {
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidInput,
-            "it is not a regular file",
-        ));
+        self.read_whole(&Location::path(path), name, spec)
+            .map_err(failed)
     }
 
-    let (file, total) = (File::open(path)?, metadata.len());
-    let mut bytes = Vec::new();
-    bytes
-        .try_reserve_exact(usize::try_from(total).unwrap_or(usize::MAX))
-        .map_err(|_| {
+    fn read_whole(
+        &self,
+        location: &Location,
+        name: &str,
+        spec: &ModelSpec<'_>,
+    ) -> io::Result<Vec<u8>> {
+        // A `ModelError` names the file already.
+        let cause_alone =
+            |error: opdock_fs::Error| io::Error::new(error.kind(), error.cause().to_string());
+        let mut reader = self.filesystems.open(location).map_err(cause_alone)?;
+        let total = reader.metadata().size();
+        let size = usize::try_from(total).unwrap_or(usize::MAX);
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size).map_err(|_| {
             io::Error::new(
                 io::ErrorKind::OutOfMemory,
                 format!("its {total} bytes do not fit in memory"),
             )
         })?;
-    while (&file).take(STEP).read_to_end(&mut bytes)? > 0 {
-        spec.report(Progress::Reading {
-            file: name,
-            done: bytes.len() as u64,
-            total,
-        });
+        while bytes.len() < size {
+            let start = bytes.len();
+            bytes.resize(start + STEP.min(size - start), 0);
+            reader
+                .read_at(start as u64, &mut bytes[start..])
+                .map_err(cause_alone)?;
+            spec.report(Progress::Reading {
+                file: name,
+                done: bytes.len() as u64,
+                total,
+            });
+        }
+        Ok(bytes)
     }
-    Ok(bytes)
+}
+
+/// `name` has no `..` and no root. Servers differ on `.`, `//` and `\`, so none is sent.
+fn beside_uri(model: &Location, name: &str) -> Option<Location> {
+    let parts: Vec<_> = name
+        .split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect();
+    let folder = model
+        .parent()
+        .filter(|_| !parts.is_empty() && !name.contains('\\'))?;
+    Some(folder.join(parts.join("/")))
 }

@@ -1,0 +1,228 @@
+//! The machine's own files.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
+
+/// An uncommitted file's name is this pair around a random number.
+const DRAFT: (&str, &str) = (".opdock-", ".part");
+
+pub(crate) struct Local;
+
+impl FileSystem for Local {
+    fn open(&self, file: &Location) -> io::Result<(Box<dyn ReadFile>, Metadata)> {
+        let path = path(file)?;
+        // Before opening: that would wait for ever on a pipe with no writer.
+        require_file(&fs::metadata(path)?)?;
+        let mut file = File::open(path)?;
+        let metadata = describe(&file.metadata()?);
+        if metadata.size() == 0 && file.read(&mut [0])? != 0 {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "it is being generated, and has no fixed size",
+            ));
+        }
+        Ok((
+            Box::new(Opened {
+                file,
+                metadata: metadata.clone(),
+            }),
+            metadata,
+        ))
+    }
+
+    fn stat(&self, location: &Location) -> io::Result<Metadata> {
+        Ok(describe(&fs::metadata(path(location)?)?))
+    }
+
+    fn create(&self, file: &Location) -> io::Result<Box<dyn WriteFile>> {
+        let mut target = path(file)?.to_owned();
+        let existing = check_target(&target)?;
+        // Write through a link as `cp` does, and do not replace the link itself.
+        if existing.is_some() {
+            target = fs::canonicalize(&target)?;
+        }
+        // The process may change its directory before the commit.
+        let target = std::path::absolute(target)?;
+        create_parent(&target)?;
+        let random = RandomState::new().hash_one(std::process::id());
+        let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
+        let draft = Draft {
+            file: File::create_new(&draft)?,
+            name: DraftName(Some(draft)),
+            target,
+        };
+        if let Some(existing) = existing {
+            // Some filesystems have no permissions to keep.
+            let _ = draft.file.set_permissions(inherited(&existing));
+        }
+        Ok(Box::new(draft))
+    }
+
+    fn list(&self, folder: &Location, _: Option<&str>) -> io::Result<Page> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(path(folder)?)? {
+            let entry = entry?;
+            if is_draft(&entry.file_name()) {
+                continue;
+            }
+            match fs::metadata(entry.path()).or_else(|_| entry.metadata()) {
+                Ok(metadata) => entries.push(Entry::new(entry.file_name(), describe(&metadata))),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Page::new(entries, None))
+    }
+
+    fn delete(&self, file: &Location) -> io::Result<()> {
+        fs::remove_file(path(file)?)
+    }
+
+    fn rename(&self, from: &Location, to: &Location) -> io::Result<()> {
+        let (from, to) = (path(from)?, path(to)?);
+        require_file(&fs::metadata(from)?)?;
+        check_target(to)?;
+        create_parent(to)?;
+        fs::rename(from, to)
+    }
+}
+
+fn path(location: &Location) -> io::Result<&Path> {
+    location.as_path().ok_or_else(|| {
+        io::Error::new(
+            ErrorKind::InvalidInput,
+            "what follows `file://` is a host, and this is not that host\n\
+             help: write file:///ABSOLUTE/PATH with three slashes, or a plain path",
+        )
+    })
+}
+
+fn describe(metadata: &fs::Metadata) -> Metadata {
+    let described = if metadata.is_dir() {
+        Metadata::folder()
+    } else {
+        Metadata::file(metadata.len())
+    };
+    match metadata.modified() {
+        Ok(modified) => described.with_modified(modified),
+        Err(_) => described,
+    }
+}
+
+fn require_file(metadata: &fs::Metadata) -> io::Result<()> {
+    if metadata.is_file() {
+        Ok(())
+    } else if metadata.is_dir() {
+        Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder"))
+    } else {
+        Err(io::Error::new(
+            ErrorKind::InvalidInput,
+            "it is a device, a pipe or a socket, not a file",
+        ))
+    }
+}
+
+/// Describes the file that a rename to `target` would replace. It must not replace `/dev/null`.
+fn check_target(target: &Path) -> io::Result<Option<fs::Metadata>> {
+    let name = target.file_name().unwrap_or_default().as_encoded_bytes();
+    if name.is_empty() || !target.as_os_str().as_encoded_bytes().ends_with(name) {
+        return Err(io::Error::new(
+            ErrorKind::IsADirectory,
+            "it names a folder, not a file",
+        ));
+    }
+    match fs::metadata(target) {
+        Ok(existing) => require_file(&existing).map(|()| Some(existing)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn is_draft(name: &OsStr) -> bool {
+    name.to_str()
+        .is_some_and(|name| name.starts_with(DRAFT.0) && name.ends_with(DRAFT.1))
+}
+
+struct Opened {
+    file: File,
+    metadata: Metadata,
+}
+
+impl ReadFile for Opened {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = read_at(&self.file, buffer, offset)?;
+        if describe(&self.file.metadata()?) != self.metadata {
+            return Err(io::Error::new(
+                ErrorKind::StaleNetworkFileHandle,
+                "it changed while it was being read",
+            ));
+        }
+        Ok(count)
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::read_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    std::os::windows::fs::FileExt::seek_read(file, buffer, offset)
+}
+
+/// The permissions of a replaced file, without those that run it as its owner.
+#[cfg(unix)]
+fn inherited(existing: &fs::Metadata) -> fs::Permissions {
+    use std::os::unix::fs::PermissionsExt;
+    fs::Permissions::from_mode(existing.permissions().mode() & 0o777)
+}
+
+#[cfg(not(unix))]
+fn inherited(existing: &fs::Metadata) -> fs::Permissions {
+    existing.permissions()
+}
+
+struct Draft {
+    // Closed before `name` deletes it, as Windows prefers.
+    file: File,
+    name: DraftName,
+    target: PathBuf,
+}
+
+/// Deletes the file, unless it has been renamed.
+struct DraftName(Option<PathBuf>);
+
+impl WriteFile for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)
+    }
+
+    fn commit(mut self: Box<Self>) -> io::Result<()> {
+        // Or a crash could leave the new name on data that never reached the disk.
+        self.file.sync_all()?;
+        if let Some(draft) = &self.name.0 {
+            fs::rename(draft, &self.target)?;
+        }
+        self.name.0 = None;
+        Ok(())
+    }
+}
+
+impl Drop for DraftName {
+    fn drop(&mut self) {
+        if let Some(draft) = &self.0 {
+            // A draft that cannot be deleted is still never listed.
+            let _ = fs::remove_file(draft);
+        }
+    }
+}

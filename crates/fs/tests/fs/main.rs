@@ -1,0 +1,6 @@
+//! The crate through its public API.
+
+mod faults;
+mod local;
+mod locations;
+mod registration;

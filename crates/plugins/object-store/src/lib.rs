@@ -1,0 +1,1 @@
+//! `s3://`, `http://` and `https://` for opdock.
