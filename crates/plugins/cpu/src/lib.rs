@@ -1,7 +1,12 @@
 //! The CPU device and the `base::` ops, as an opdock plugin.
 
 mod device;
+mod loops;
 mod ops;
+mod real;
+mod simd;
+#[cfg(test)]
+mod tests;
 
 opdock_plugin::plugin! {
     name: "cpu",
