@@ -49,7 +49,20 @@ impl<T> AppendOnly<T> {
         }
     }
 
+    /// Searches the items that were [pushed](Self::push), several times as fast as `iter` would.
     #[inline]
+    pub(crate) fn find_map<'a, R>(&'a self, test: impl Fn(&'a T) -> Option<R>) -> Option<R> {
+        let mut chunk = self;
+        loop {
+            for place in &chunk.items {
+                if let Some(found) = test(place.get()?) {
+                    return Some(found);
+                }
+            }
+            chunk = chunk.next.get()?;
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         std::iter::successors(Some(self), |chunk| chunk.next.get())
             .flat_map(|chunk| chunk.items.iter().filter_map(OnceBox::get))

@@ -129,8 +129,10 @@ impl Claims {
     /// The kind's driver, and its owner.
     #[inline]
     pub(crate) fn find(&self, kind: DeviceKind) -> Option<(&Kind, &str)> {
-        let mut claims = self.0.iter().filter(|claim| claim.kind == kind);
-        claims.find_map(|claim| Some((claim.active()?, claim.ticket.owner.as_str())))
+        self.0.find_map(|claim| {
+            let claim = Some(claim).filter(|claim| claim.kind == kind)?;
+            Some((claim.active()?, claim.ticket.owner.as_str()))
+        })
     }
 
     /// Every driver that was ever committed, as a replaced one's handles still work.

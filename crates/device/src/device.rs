@@ -1,6 +1,7 @@
 #![allow(unsafe_code, reason = "accepts foreign streams and memory")]
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
 
@@ -12,18 +13,29 @@ use crate::{Buffer, DeviceInfo, Error, Handle, MemoryUsage, Stream};
 ///
 /// It is cheap to clone, and keeps its driver alive after the [`Devices`](crate::Devices) is gone.
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<Slot>);
+pub struct Device {
+    slot: Arc<Slot>,
+    /// The slot's flag, one load nearer.
+    ready: &'static AtomicBool,
+}
 
 impl Device {
+    pub(crate) fn new(slot: &Arc<Slot>) -> Self {
+        Self {
+            slot: slot.clone(),
+            ready: slot.ready.cell(),
+        }
+    }
+
     /// Its kind and ordinal.
     pub fn id(&self) -> DeviceId {
-        self.0.id
+        self.slot.id
     }
 
     /// Whether work can be sent to it now. False in a forked child whose parent had started its driver.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.0.is_ready()
+        self.ready.load(Ordering::Acquire) || self.slot.refresh()
     }
 
     /// Starts the driver and initialises this device, unless it [is ready](Self::is_ready).
@@ -31,28 +43,28 @@ impl Device {
     /// Threads that arrive meanwhile share the outcome. After a failure, the next call tries again.
     #[inline]
     pub fn init(&self) -> Result<(), Error> {
-        self.0.init()
+        self.slot.init()
     }
 
     /// Its name, memory and architecture. This starts the driver, but does not initialise the device.
     pub fn info(&self) -> Result<&DeviceInfo, Error> {
-        self.0.info()
+        self.slot.info()
     }
 
     /// How much of its memory is free, if the driver knows.
     pub fn memory_usage(&self) -> Result<Option<MemoryUsage>, Error> {
-        let open = self.0.context()?;
+        let open = self.slot.context()?;
         open.call("measure memory", |context| context.memory_usage())
     }
 
     /// `size` bytes, with unspecified values.
     pub fn allocate(&self, size: usize) -> Result<Buffer, Error> {
-        Buffer::allocate(self.0.context()?, size)
+        Buffer::allocate(self.slot.context()?, size)
     }
 
     /// A contiguous tensor with unspecified values.
     pub fn allocate_tensor(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, Error> {
-        allocate_tensor(self.0.context()?, dtype, shape)
+        allocate_tensor(self.slot.context()?, dtype, shape)
     }
 
     /// A copy on this device of a tensor on the CPU or on this device, complete for every stream.
@@ -78,17 +90,17 @@ impl Device {
 
     /// The stream that a call uses unless it is given one. For CUDA and HIP, the null stream.
     pub fn default_stream(&self) -> Result<Stream, Error> {
-        Ok(Stream::null(self.0.context()?))
+        Ok(Stream::null(self.slot.context()?))
     }
 
     /// A new stream.
     pub fn create_stream(&self) -> Result<Stream, Error> {
-        Stream::create(self.0.context()?)
+        Stream::create(self.slot.context()?)
     }
 
     /// Waits for all work queued so far, on every stream.
     pub fn synchronize(&self) -> Result<(), Error> {
-        self.0.context()?.synchronize()
+        self.slot.context()?.synchronize()
     }
 
     /// Uses a stream that something else made and will destroy, such as a framework's `CUstream`.
@@ -98,7 +110,7 @@ impl Device {
     /// Until the result is dropped, `raw` is null or a live stream of this device that any thread
     /// may use. For CUDA, it belongs to the device's primary context.
     pub unsafe fn borrow_stream(&self, raw: Handle) -> Result<Stream, Error> {
-        let open = self.0.context()?;
+        let open = self.slot.context()?;
         // SAFETY: the caller's promise.
         Ok(unsafe { Stream::borrow(open, raw) })
     }
@@ -112,7 +124,7 @@ impl Device {
     /// on it has finished. No other [`Buffer`] covers them. On the CPU they are initialised, and
     /// nothing else touches them meanwhile.
     pub unsafe fn borrow_memory(&self, raw: Handle, len: usize) -> Result<Buffer, Error> {
-        let open = self.0.context()?;
+        let open = self.slot.context()?;
         // SAFETY: the caller's promise.
         Ok(unsafe { Buffer::borrow(open, raw, len) })
     }

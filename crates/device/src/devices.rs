@@ -53,7 +53,7 @@ impl Devices {
     /// A handle to a device, or to the first of a kind. Whether it exists is found on first use.
     pub fn device(&self, id: impl Into<DeviceId>) -> Result<Device, Error> {
         let id = id.into();
-        Ok(Device(self.kind(id.kind())?.slot(id)?.clone()))
+        Ok(Device::new(self.kind(id.kind())?.slot(id)?))
     }
 
     /// Starts the kind's driver, and lists its devices without initialising them. Never empty.

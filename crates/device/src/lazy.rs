@@ -8,6 +8,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::append_only::{AppendOnly, Renewable};
 use crate::host_memory::HostMemory;
+use crate::ready_flag::ReadyFlag;
 use crate::{Context, DeviceInfo, Driver, DriverError, Error, MAX_DEVICES, Unavailable};
 
 /// A registered driver and its devices.
@@ -47,7 +48,7 @@ impl Kind {
         }
         Ok(self.slots.get_or_insert_with(ordinal, || {
             Arc::new(Slot {
-                ready: fork::Flag::new(),
+                ready: ReadyFlag::new(),
                 id: device,
                 opened: Renewable::default(),
                 backend: self.backend.clone(),
@@ -176,7 +177,7 @@ impl Drop for Backend {
 /// One ordinal of a kind.
 pub(crate) struct Slot {
     /// Caches a true answer of [`Slot::is_initialised`].
-    ready: fork::Flag,
+    pub(crate) ready: ReadyFlag,
     pub(crate) id: DeviceId,
     opened: Renewable<Once<Option<Arc<Open>>, Unavailable>>,
     backend: Arc<Backend>,
@@ -185,11 +186,11 @@ pub(crate) struct Slot {
 impl Slot {
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready.is_raised() || self.refresh()
+        self.ready.cell().load(Ordering::Acquire) || self.refresh()
     }
 
     #[cold]
-    fn refresh(&self) -> bool {
+    pub(crate) fn refresh(&self) -> bool {
         if !self.is_initialised() {
             return false;
         }

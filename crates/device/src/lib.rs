@@ -11,6 +11,7 @@ mod error;
 mod event;
 mod host_memory;
 mod lazy;
+mod ready_flag;
 mod stream;
 
 pub use buffer::Buffer;

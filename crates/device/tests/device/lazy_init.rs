@@ -66,6 +66,16 @@ fn state_is_kept_per_kind_and_per_ordinal() {
 }
 
 #[test]
+fn a_new_device_does_not_inherit_the_state_of_a_dropped_one() {
+    for _ in 0..20 {
+        let device = Logged::default().register(CUDA).device(CUDA).unwrap();
+        assert!(!device.is_ready());
+        device.init().unwrap();
+        assert!(device.is_ready());
+    }
+}
+
+#[test]
 fn listing_starts_the_driver_but_initialises_no_device() {
     let driver = Logged::default();
     let listed = driver.register(CUDA).list(CUDA).unwrap();
