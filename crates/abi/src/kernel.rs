@@ -25,8 +25,9 @@ pub struct OpdockKernel {
 /// The arguments of one call, which the host has checked against the op's signature.
 ///
 /// Every tensor has the declared element type and shape, is on the call's device, is aligned, and
-/// is in row-major order without gaps (`strides` is null). Nothing that the kernel writes overlaps
-/// another argument. On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
+/// is in row-major order without gaps (`strides` is null, and `shape` is not, even at rank 0).
+/// Nothing that the kernel writes overlaps another argument.
+/// On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
 /// and outputs are initialised, to values that the kernel must not rely on.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]

@@ -69,11 +69,26 @@ impl<'a> Context<'a> {
 
 /// # Safety
 ///
-/// `tensor` comes from the host, so it has `ndim` sizes and none is negative.
+/// `tensor` comes from the host, so `shape` is not null and has `ndim` sizes, none negative.
 #[inline(always)]
 pub(crate) unsafe fn shape(tensor: &DLTensor) -> &[usize] {
     // SAFETY: the caller's promise; `usize` has the layout of `i64` on every supported target.
-    unsafe { opdock_abi::borrow_slice(tensor.shape.cast(), tensor.ndim as u32 as usize) }
+    unsafe { std::slice::from_raw_parts(tensor.shape.cast(), tensor.ndim as u32 as usize) }
+}
+
+/// The number of elements. The compiler would unroll a plain product eight times, which costs
+/// more to enter than the rest of a call.
+#[inline(always)]
+pub(crate) fn len(shape: &[usize]) -> usize {
+    #[inline(never)]
+    fn product(shape: &[usize]) -> usize {
+        shape.iter().product()
+    }
+    match *shape {
+        [a] => a,
+        [a, b] => a * b,
+        _ => product(shape),
+    }
 }
 
 impl fmt::Debug for Context<'_> {

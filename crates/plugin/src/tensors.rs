@@ -9,7 +9,7 @@ use std::{ptr, slice};
 use opdock_abi::{DLTensor, read_sized};
 use opdock_tensor::{DType, Element, View};
 
-use crate::context::shape;
+use crate::context::{len, shape};
 use crate::error::{ask_host, offered};
 use crate::{Context, Error, Result, Status};
 
@@ -93,7 +93,7 @@ impl<'a, T> DeviceSlice<'a, T> {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.shape().iter().product()
+        len(self.shape())
     }
 
     /// Whether some dimension is 0. Then [`Self::data`] may be null.
@@ -199,7 +199,7 @@ pub trait FromOutput<'a, T, Place>: Sized {
 unsafe fn parts<T: Element>(tensor: &DLTensor) -> Result<(*mut [T], &[usize])> {
     // SAFETY: the host checked it.
     let shape = unsafe { shape(tensor) };
-    let len = shape.iter().product();
+    let len = len(shape);
     if T::DTYPE == DType::Bool
         // SAFETY: a checked CPU tensor is `len` initialised elements, here of one byte each.
         && unsafe { slice::from_raw_parts(tensor.data.cast::<u8>(), len) }

@@ -70,7 +70,8 @@ impl Batch {
         self.kernels.push(KernelInfo {
             plan: (device == DeviceKind::CPU)
                 .then(|| Plan::compile(&signature))
-                .flatten(),
+                .flatten()
+                .unwrap_or_default(),
             foreign: Default::default(),
             body,
             signature,

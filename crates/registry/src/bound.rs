@@ -82,8 +82,8 @@ impl<'a> BoundCall<'a> {
     #[inline(always)]
     pub fn run(&mut self) -> Result<(), Error> {
         match &self.direct {
-            // SAFETY: the frame was made for checked arguments, which `self` keeps or borrows.
             Some((foreign, frame)) => {
+                // SAFETY: the frame was made for checked arguments, which `self` keeps or borrows.
                 unsafe { foreign.call(frame) }.map_err(|cause| self.info.failed(cause))
             }
             None => self.run_in_general(),

@@ -106,22 +106,27 @@ impl<'a> Call<'a> {
     /// fails, what it was to write holds unspecified values.
     #[inline(always)]
     pub fn run(&mut self) -> Result<Vec<Tensor>, Error> {
-        let tensors = self.tensors.as_slice();
+        let (tensors, no_attrs) = (self.tensors.as_slice(), self.attrs.pushed() == 0);
         if let Some(info) = self.kernels.first()
-            && let Some(plan) = &info.plan
-            && self.tensors.pushed() <= MAX_TENSORS
             && self.device.is_none_or(|device| device == DeviceId::CPU)
             && self.stream.is_none()
-            && plan.accepts(tensors, self.outputs, self.writable).is_some()
+            && info
+                .plan
+                .accepts(tensors, self.outputs, self.writable)
+                .is_some()
         {
             let done = match info.foreign.get() {
-                Some(foreign) if !plan.has_attrs && self.attrs.pushed() == 0 => foreign
+                Some(foreign) if no_attrs && !info.plan.has_attrs => foreign
                     .run_plain(self.registry, tensors)
                     .map_err(|cause| info.failed(cause)),
-                _ => self.invoke(info, tensors, &ON_CPU, &[]),
+                _ => {
+                    std::hint::cold_path();
+                    self.invoke(info, tensors, &ON_CPU, &[])
+                }
             };
             return done.map(|()| Vec::new());
         }
+        std::hint::cold_path();
         self.run_in_general()
     }
 

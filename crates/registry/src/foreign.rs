@@ -116,7 +116,10 @@ impl Foreign {
         // SAFETY: the caller's promise, and `new`'s.
         match unsafe { (self.run)(frame, OpdockSink::appending_to(&mut message)) } {
             OpdockStatus::OK => Ok(()),
-            status => Err((self.fail)(status, &message)),
+            status => {
+                std::hint::cold_path();
+                Err((self.fail)(status, &message))
+            }
         }
     }
 }

@@ -40,7 +40,7 @@ pub(crate) enum Body {
 
 /// A registered kernel.
 pub struct KernelInfo {
-    pub(crate) plan: Option<Plan>,
+    pub(crate) plan: Plan,
     /// What `Body::Foreign` found.
     pub(crate) foreign: OnceLock<Foreign>,
     pub(crate) body: Body,

@@ -8,26 +8,26 @@ use opdock_tensor::{MAX_RANK, TensorRef, class};
 
 use crate::check::{choices, is_variable, params, rank};
 
+/// An op with more tensors has no plan. It does enough work not to notice the general check.
+const WIDTH: usize = 6;
+const PAIRS: usize = WIDTH * (WIDTH - 1) / 2;
+
+/// Masks, so that a call takes one branch for all its types and shapes. The default accepts nothing.
+#[derive(Default)]
 pub(crate) struct Plan {
-    slots: Box<[Slot]>,
-    /// The number of tensors, above a bit for each that is an output.
-    form: u64,
+    /// See [`form`].
+    form: u32,
     /// Bit `i` is set when the kernel writes tensor `i`.
     written: u32,
-    /// What the slots cannot say, each with the tensor that it is about.
-    links: Box<[(u8, Link)]>,
+    /// For each tensor, the bits of its class that rule it out.
+    forbidden: [u64; WIDTH],
+    /// For each [`pair`], the bits of the two classes that must be equal.
+    same_class: [u64; PAIRS],
+    /// For each [`pair`], all ones if the two shapes must be equal.
+    same_shape: [i8; PAIRS],
+    /// What the masks cannot say, each with the tensor that it is about.
+    links: Vec<(u8, Link)>,
     pub(crate) has_attrs: bool,
-}
-
-/// What one tensor must satisfy, given that the earlier ones fit.
-struct Slot {
-    /// The bits of `TensorRef::class` that rule it out.
-    forbidden: u64,
-    /// The earlier tensor whose element type it must have, or a position beyond any.
-    type_of: u8,
-    /// The earlier tensor whose whole shape it must have, or a position beyond any.
-    shape_of: u8,
-    optional: bool,
 }
 
 enum Link {
@@ -48,23 +48,97 @@ impl Plan {
     /// `None` when an output has a `?`, or a variable is first given by an optional input.
     pub(crate) fn compile(signature: &Signature) -> Option<Self> {
         let params: Vec<_> = params(signature).collect();
-        let inputs = signature.inputs().len();
-        let bits = |test: &dyn Fn(usize) -> bool| {
-            (0..params.len())
-                .filter(|&index| test(index))
-                .fold(0, |bits, index| bits | 1 << index)
-        };
-        let written = bits(&|index| index >= inputs || params[index].is_mut());
-        let mut links = Vec::new();
-        let slots = (0..params.len())
-            .map(|index| Slot::compile(signature, &params[..=index], written, &mut links));
-        Some(Self {
-            slots: slots.collect::<Option<_>>()?,
-            form: form(params.len(), bits(&|index| index >= inputs)),
-            written,
-            links: links.into(),
+        require(params.len() <= WIDTH)?;
+        let mut plan = Self {
             has_attrs: !signature.attrs().is_empty(),
+            ..Self::default()
+        };
+        let mut outputs = 0;
+        for (index, param) in params.iter().enumerate() {
+            let is_output = index >= signature.inputs().len();
+            outputs |= u32::from(is_output) << index;
+            plan.written |= u32::from(is_output || param.is_mut()) << index;
+            plan.add(signature, &params[..=index])?;
+        }
+        Some(Self {
+            form: form(params.len(), outputs),
+            ..plan
         })
+    }
+
+    /// Adds what the last of `params` must satisfy.
+    fn add(&mut self, signature: &Signature, params: &[&TensorParam]) -> Option<()> {
+        let (param, earlier) = params.split_last()?;
+        let index = earlier.len();
+        let (least, open) = rank(param);
+        let ranks = (least..=if open { MAX_RANK } else { least }).map(class::of_rank);
+        let allowed = choices(signature, param)
+            .map(class::of)
+            .chain(ranks)
+            .fold(class::NO_KEY, |all, bit| all | bit)
+            | if self.written & 1 << index == 0 {
+                class::READ_ONLY
+            } else {
+                0
+            }
+            | if param.is_optional() {
+                class::ABSENT
+            } else {
+                0
+            };
+        self.forbidden[index] = !allowed;
+
+        // An absent anchor would leave the later tensors to be compared with each other.
+        let anchor = |position: usize| {
+            (position == index || !params[position].is_optional()).then_some(position)
+        };
+        if matches!(param.element(), Element::Var(_))
+            && let Some(position) = earlier
+                .iter()
+                .position(|other| other.element() == param.element())
+        {
+            self.same_class[pair(anchor(position)?, index)] |= class::DTYPES;
+        }
+
+        let determined = param
+            .dims()
+            .iter()
+            .all(|dim| is_variable(dim) || matches!(dim, Dim::Fixed(_)));
+        let is_twin = |other: &&TensorParam| {
+            determined && !other.is_optional() && other.dims() == param.dims()
+        };
+        if let Some(twin) = earlier.iter().position(is_twin) {
+            self.same_class[pair(twin, index)] |= class::RANKS | class::NO_KEY;
+            self.same_shape[pair(twin, index)] = -1;
+            self.forbidden[index] |= class::NO_KEY;
+            return Some(());
+        }
+        for (at, dim) in param.dims().iter().enumerate() {
+            let link = match dim {
+                Dim::Fixed(size) => Link::Fixed(Axis::of(param, at), *size),
+                Dim::Named(_) | Dim::Group(_) if is_variable(dim) => {
+                    let position = params.iter().position(|other| other.dims().contains(dim))?;
+                    let source = params[position];
+                    let source_at = source.dims().iter().position(|other| other == dim)?;
+                    if (position, source_at) == (index, at) {
+                        continue;
+                    }
+                    let position = anchor(position)? as u8;
+                    match dim {
+                        Dim::Group(_) => Link::Group(
+                            Margins::of(param, at),
+                            position,
+                            Margins::of(source, source_at),
+                        ),
+                        _ => Link::Size(Axis::of(param, at), position, Axis::of(source, source_at)),
+                    }
+                }
+                Dim::Any | Dim::Group(_) => continue,
+                _ => return None,
+            };
+            self.links.push((index as u8, link));
+        }
+        Some(())
     }
 
     /// Whether `tensors` are every input and then every output, and fit.
@@ -77,31 +151,25 @@ impl Plan {
         outputs: u32,
         writable: u32,
     ) -> Option<()> {
-        require(self.form == form(tensors.len(), outputs) && self.written & !writable == 0)?;
-        let slots = self.slots.get(..tensors.len())?;
-        for (index, slot) in slots.iter().enumerate() {
-            let Some(tensor) = tensors[index] else {
-                require(slot.optional)?;
-                continue;
-            };
-            require(tensor.class() & slot.forbidden == 0)?;
+        require(tensors.len() <= WIDTH)?;
+        let mut faults =
+            u64::from(self.form ^ form(tensors.len(), outputs) | self.written & !writable);
+        for (index, tensor) in tensors.iter().enumerate() {
+            faults |= tensor.map_or(class::ABSENT, TensorRef::class) & self.forbidden[index];
             for (position, other) in tensors[..index].iter().enumerate() {
-                let Some(other) = other else { continue };
-                if position == usize::from(slot.type_of) {
-                    require(tensor.dtype() == other.dtype())?;
-                }
-                if position == usize::from(slot.shape_of) {
-                    require(
-                        tensor.shape_key() == other.shape_key()
-                            && tensor.shape().len() == other.shape().len(),
-                    )?;
-                    require(other.class() & class::NO_KEY == 0)?;
-                }
+                let (Some(tensor), Some(other)) = (tensor, other) else {
+                    continue;
+                };
+                let pair = pair(position, index);
+                faults |= (tensor.class() ^ other.class()) & self.same_class[pair];
+                faults |= (tensor.shape_key() ^ other.shape_key())
+                    & i64::from(self.same_shape[pair]) as u64;
                 if writable & (1 << index | 1 << position) != 0 {
-                    require(disjoint(tensor, other))?;
+                    require(!overlap(tensor, other))?;
                 }
             }
         }
+        require(faults == 0)?;
         if self.links.is_empty() {
             Some(())
         } else {
@@ -128,97 +196,37 @@ impl Plan {
     }
 }
 
+/// A bit for each tensor that is an output, below one that marks the end.
 #[inline(always)]
-fn form(tensors: usize, outputs: u32) -> u64 {
-    (tensors as u64) << 32 | u64::from(outputs)
+fn form(tensors: usize, outputs: u32) -> u32 {
+    1 << tensors | outputs
+}
+
+/// Numbers the pairs of tensors.
+#[inline(always)]
+fn pair(earlier: usize, later: usize) -> usize {
+    later * (later - 1) / 2 + earlier
 }
 
 #[inline(always)]
 fn require(holds: bool) -> Option<()> {
-    holds.then_some(())
-}
-
-impl Slot {
-    /// The slot of the last of `params`.
-    fn compile(
-        signature: &Signature,
-        params: &[&TensorParam],
-        written: u32,
-        all_links: &mut Vec<(u8, Link)>,
-    ) -> Option<Self> {
-        let (param, earlier) = params.split_last()?;
-        let index = earlier.len();
-        let is_written = written & 1 << index != 0;
-        let allowed = choices(signature, param).fold(0, |bits, dtype| bits | class::of(dtype));
-        let (least_rank, open) = rank(param);
-        // `None` when the anchor may be absent, for then a later tensor would take its place.
-        let anchor = |position: usize| {
-            (position == index || !params[position].is_optional()).then_some(position as u8)
-        };
-
-        let same_type = |other: &&TensorParam| other.element() == param.element();
-        let type_of = match earlier.iter().position(same_type) {
-            Some(position) if matches!(param.element(), Element::Var(_)) => Some(anchor(position)?),
-            _ => None,
-        };
-        let determined = param
-            .dims()
-            .iter()
-            .all(|dim| is_variable(dim) || matches!(dim, Dim::Fixed(_)));
-        let twin = |other: &&TensorParam| {
-            determined && !other.is_optional() && other.dims() == param.dims()
-        };
-        let shape_of = earlier.iter().position(twin).map(|position| position as u8);
-
-        let mut links = Vec::new();
-        for (at, dim) in param
-            .dims()
-            .iter()
-            .enumerate()
-            .filter(|_| shape_of.is_none())
-        {
-            match dim {
-                Dim::Fixed(size) => links.push(Link::Fixed(Axis::of(param, at), *size)),
-                Dim::Named(_) | Dim::Group(_) if is_variable(dim) => {
-                    let position = params.iter().position(|other| other.dims().contains(dim))?;
-                    let source = params[position];
-                    let source_at = source.dims().iter().position(|other| other == dim)?;
-                    if (position, source_at) == (index, at) {
-                        continue;
-                    }
-                    let position = anchor(position)?;
-                    links.push(match dim {
-                        Dim::Group(_) => Link::Group(
-                            Margins::of(param, at),
-                            position,
-                            Margins::of(source, source_at),
-                        ),
-                        _ => Link::Size(Axis::of(param, at), position, Axis::of(source, source_at)),
-                    });
-                }
-                Dim::Any | Dim::Group(_) => {}
-                _ => return None,
-            }
-        }
-        all_links.extend(links.into_iter().map(|link| (index as u8, link)));
-        let ranks = least_rank..=if open { MAX_RANK } else { least_rank };
-        let allowed = ranks.fold(allowed, |bits, rank| bits | class::of_rank(rank))
-            | if is_written { 0 } else { class::READ_ONLY }
-            | if shape_of.is_some() { 0 } else { class::NO_KEY };
-        Some(Self {
-            forbidden: !allowed,
-            type_of: type_of.unwrap_or(u8::MAX),
-            shape_of: shape_of.unwrap_or(u8::MAX),
-            optional: param.is_optional(),
-        })
+    if !holds {
+        std::hint::cold_path();
+        return None;
     }
+    Some(())
 }
 
-/// For contiguous CPU tensors.
+/// For contiguous CPU tensors, in one comparison. It may say yes for empty ones.
 #[inline(always)]
-fn disjoint(a: &TensorRef, b: &TensorRef) -> bool {
-    let (start, other) = (a.as_dlpack().data.addr(), b.as_dlpack().data.addr());
-    start + a.byte_len() <= other || other + b.byte_len() <= start
+fn overlap(a: &TensorRef, b: &TensorRef) -> bool {
+    let last = a
+        .as_dlpack()
+        .data
+        .addr()
+        .wrapping_add(a.byte_len())
+        .wrapping_sub(1);
+    last.wrapping_sub(b.as_dlpack().data.addr()) < (a.byte_len() + b.byte_len()).wrapping_sub(1)
 }
 
 /// `==` on slices calls `memcmp`, which costs more than the two or three sizes that it compares.

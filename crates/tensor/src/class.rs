@@ -7,6 +7,8 @@ use crate::{DType, MAX_RANK};
 pub const DTYPES: u64 = (1 << 24) - 1;
 /// One of these bits is set, for the rank.
 pub const RANKS: u64 = ((1 << (MAX_RANK + 1)) - 1) << 24;
+/// Stands for the class of an optional tensor that is not there.
+pub const ABSENT: u64 = 1 << 58;
 /// The sizes do not fit in a [`shape_key`].
 pub const NO_KEY: u64 = 1 << 59;
 pub const STRIDED: u64 = 1 << 60;
@@ -14,7 +16,7 @@ pub const MISALIGNED: u64 = 1 << 61;
 pub const READ_ONLY: u64 = 1 << 62;
 pub const OFF_CPU: u64 = 1 << 63;
 
-const _: () = assert!(DType::ALL.len() <= 24 && RANKS < NO_KEY);
+const _: () = assert!(DType::ALL.len() <= 24 && RANKS < ABSENT);
 
 #[inline]
 pub const fn of(dtype: DType) -> u64 {
@@ -29,7 +31,10 @@ pub const fn of_rank(rank: usize) -> u64 {
 /// The sizes packed side by side, so that two shapes of one rank are equal when their keys are.
 #[inline]
 pub(crate) fn shape_key(shape: &[usize]) -> Option<u64> {
-    let width = 63 / shape.len().max(1) as u32;
+    if let [size] = *shape {
+        return Some(size as u64);
+    }
+    let width = 63 / shape.len().max(1) as u8;
     shape.iter().try_fold(0, |key, &size| {
         (size >> width == 0).then_some(key << width | size as u64)
     })

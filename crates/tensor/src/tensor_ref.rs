@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::{fmt, ptr, slice};
 
-use opdock_abi::{DLTensor, borrow_slice};
+use opdock_abi::{DLDevice, DLTensor, OPDOCK_DL_CPU, borrow_slice};
 
 use crate::{DType, DeviceId, DeviceKind, Element, Error, Tensor, View, class, layout};
 
@@ -141,6 +141,49 @@ impl TensorRef {
             shape_key: shape_key.unwrap_or_default(),
             dtype,
             device,
+        })
+    }
+
+    /// [`Self::new`] for a slice, in a few instructions.
+    ///
+    /// # Safety
+    ///
+    /// `elements` is an initialised slice, and it and `shape` stay valid while the result exists.
+    #[inline(always)]
+    pub(crate) unsafe fn of_slice<T: Element>(
+        elements: *mut [T],
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        let (dtype, bytes) = (T::DTYPE, elements.len() * size_of::<T>());
+        let count = shape
+            .iter()
+            .try_fold(1usize, |count, &size| count.checked_mul(size));
+        // A product that equals the length of a slice with elements is within every limit.
+        if count != Some(elements.len()) || elements.is_empty() || shape.len() > crate::MAX_RANK {
+            std::hint::cold_path();
+            layout::expect_bytes(dtype, shape, bytes, size_of::<T>())?;
+        }
+        let shape_key = class::shape_key(shape);
+        Ok(Self {
+            dl: DLTensor {
+                data: elements.cast(),
+                device: DLDevice {
+                    device_type: OPDOCK_DL_CPU,
+                    device_id: 0,
+                },
+                ndim: shape.len() as i32,
+                dtype: dtype.to_dlpack(),
+                shape: shape.as_ptr().cast::<i64>().cast_mut(),
+                strides: ptr::null_mut(),
+                byte_offset: 0,
+            },
+            bytes,
+            class: class::of(dtype)
+                | class::of_rank(shape.len())
+                | shape_key.map_or(class::NO_KEY, |_| 0),
+            shape_key: shape_key.unwrap_or_default(),
+            dtype,
+            device: DeviceId::CPU,
         })
     }
 

@@ -3,6 +3,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::ptr;
 
 use crate::{DType, DeviceId, Element, Error, RawParts, Tensor, TensorRef, layout};
 
@@ -12,11 +13,10 @@ pub struct View<'a>(TensorRef, PhantomData<&'a [u8]>);
 
 impl<'a> View<'a> {
     /// Views `data` as a row-major tensor.
-    #[inline]
+    #[inline(always)]
     pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self, Error> {
-        layout::expect_bytes(T::DTYPE, shape, size_of_val(data), size_of::<T>())?;
-        // SAFETY: the shape covers exactly `data`, which is borrowed for `'a`.
-        unsafe { Self::from_raw(on_cpu(data.as_ptr().cast_mut(), T::DTYPE, shape)) }
+        // SAFETY: both are borrowed for `'a`, and a view only reads.
+        Ok(unsafe { Self::wrap(TensorRef::of_slice(ptr::from_ref(data).cast_mut(), shape)?) })
     }
 
     /// Views bytes, in the machine's byte order and with any alignment, as a row-major tensor.
@@ -96,11 +96,10 @@ pub struct ViewMut<'a>(TensorRef, PhantomData<&'a mut [u8]>);
 
 impl<'a> ViewMut<'a> {
     /// Views `data` as a row-major tensor.
-    #[inline]
+    #[inline(always)]
     pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self, Error> {
-        layout::expect_bytes(T::DTYPE, shape, size_of_val(data), size_of::<T>())?;
-        // SAFETY: the shape covers exactly `data`, which is borrowed exclusively for `'a`.
-        unsafe { Self::from_raw(on_cpu(data.as_mut_ptr(), T::DTYPE, shape)) }
+        // SAFETY: both are borrowed for `'a`, and `data` exclusively.
+        Ok(unsafe { Self::wrap(TensorRef::of_slice(ptr::from_mut(data), shape)?) })
     }
 
     /// Views memory that something else manages, such as a framework's GPU buffer.
@@ -134,7 +133,7 @@ impl<'a> ViewMut<'a> {
     /// The elements of a contiguous CPU tensor, for as long as they are borrowed.
     #[inline]
     pub fn into_slice<T: Element>(mut self) -> Result<&'a mut [T], Error> {
-        let elements = std::ptr::from_mut(self.as_mut_slice()?);
+        let elements = ptr::from_mut(self.as_mut_slice()?);
         // SAFETY: the elements are borrowed for `'a`, and the view that could reach them is gone.
         Ok(unsafe { &mut *elements })
     }
