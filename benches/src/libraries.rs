@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use opdock::Runtime;
 use opdock_fixtures::{Cc, Folder};
 
-/// The namespace of the C plugins' ops, which each copy replaces with one as long.
-const NAMESPACE: &[u8] = b"cdemo";
+/// How the names of the plugins' ops start. Each copy puts in a namespace of the same length.
+const PREFIXES: [&[u8]; 2] = [b"cdemo::", b"bench::"];
 
 /// The shared library of a plugin that this package depends on, such as `bench_plugin`.
 pub(crate) fn built(name: &str) -> Result<PathBuf> {
@@ -61,16 +61,21 @@ pub(crate) fn copy_in(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{DLL_PREFIX}{}{DLL_SUFFIX}", namespace(index)))
 }
 
-/// A folder of different plugins: copies of a C plugin, each with its own [`namespace`].
+/// A folder of different plugins: copies of one, each with its own [`namespace`].
 pub(crate) fn copies(library: &Path, numbers: Range<usize>) -> Result<Folder> {
     let mut bytes = fs::read(library)?;
     let places: Vec<_> = (0..bytes.len())
-        .filter(|&at| bytes[at..].starts_with(NAMESPACE))
+        .filter(|&at| {
+            PREFIXES
+                .iter()
+                .any(|prefix| bytes[at..].starts_with(prefix))
+        })
         .collect();
     let folder = Folder::new();
     for index in numbers {
+        let namespace = namespace(index);
         for &at in &places {
-            bytes[at..][..NAMESPACE.len()].copy_from_slice(namespace(index).as_bytes());
+            bytes[at..][..namespace.len()].copy_from_slice(namespace.as_bytes());
         }
         fs::write(copy_in(folder.path(), index), &bytes)?;
     }

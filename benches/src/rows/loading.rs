@@ -12,12 +12,13 @@ use opdock::{Runtime, View};
 use opdock_fixtures::Folder;
 
 use crate::child::{self, Job};
-use crate::libraries::{copies, copy_in, namespace, sample, wide};
+use crate::libraries::{built, copies, copy_in, namespace, sample, wide};
 use crate::{Pair, Side, Unit};
 
 /// How many plugins a process loads after its first.
 const LOADS: usize = 20;
-const ENTRY: &str = "opdock_plugin_sample_c";
+/// A file beside them, with the name of their entry symbol.
+const ENTRY: &str = "entry";
 
 pub(super) fn discover() -> Result<Vec<Pair>> {
     let folder = Rc::new(copies(&sample(), 0..1000)?);
@@ -28,20 +29,37 @@ pub(super) fn discover() -> Result<Vec<Pair>> {
 }
 
 pub(super) fn load() -> Result<Vec<Pair>> {
-    let folder = Rc::new(copies(&sample(), 0..LOADS + 1)?);
-    let pair = |work, ours, theirs| {
-        let theirs = side("libloading", theirs, &folder);
-        Pair::new(work, side("opdock", ours, &folder), [theirs]).paced(0, 600)
-    };
-    Ok(vec![
-        pair("check and load a library", "library", "libloading").at_most(1.5),
-        pair("check, load and register a plugin", "plugin", "libloading").at_most(1.5),
-        pair(
-            "the first plugin of a process",
-            "first-plugin",
-            "first-libloading",
-        ),
-    ])
+    let mut pairs = Vec::new();
+    for (language, library, entry) in [
+        ("C", sample(), "opdock_plugin_sample_c"),
+        ("Rust", built("bench_plugin")?, "opdock_plugin_bench"),
+    ] {
+        let folder = Rc::new(copies(&library, 0..LOADS + 1)?);
+        folder.write(ENTRY, entry);
+        for (work, ours, theirs, target) in [
+            ("check and load", "library", "libloading", Some(1.5)),
+            (
+                "check, load and register",
+                "plugin",
+                "libloading",
+                Some(1.5),
+            ),
+            (
+                "a process's first load",
+                "first-plugin",
+                "first-libloading",
+                None,
+            ),
+        ] {
+            let (ours, theirs) = (
+                side("opdock", ours, &folder),
+                side("libloading", theirs, &folder),
+            );
+            let pair = Pair::new(format!("{work}, {language} plugin"), ours, [theirs]);
+            pairs.push(pair.at_most(target).paced(0, 500));
+        }
+    }
+    Ok(pairs)
 }
 
 pub(super) fn register() -> Result<Vec<Pair>> {
@@ -71,13 +89,14 @@ pub(crate) const JOBS: &[Job] = &[
     ("libloading", |folder| each_load(folder, open_unchecked)),
     ("plugin", |folder| {
         let runtime = runtime()?;
-        each_load(folder, |path| load_plugin(runtime, path))
+        each_load(folder, |path, _| load_plugin(runtime, path))
     }),
     ("first-plugin", |folder| {
         seconds(|| load_plugin(runtime()?, &copy_in(folder, 0)))
     }),
     ("first-libloading", |folder| {
-        seconds(|| open_unchecked(&copy_in(folder, 0)))
+        let entry = fs::read_to_string(folder.join(ENTRY))?;
+        seconds(|| open_unchecked(&copy_in(folder, 0), &entry))
     }),
     ("register-time", |folder| {
         seconds(|| add_all(folder).map(drop))
@@ -111,35 +130,36 @@ fn open_all(folder: &Path) -> Result<f64> {
 }
 
 /// The mean time of a load, after one that pays for whatever starts on first use.
-fn each_load(folder: &Path, load: impl Fn(&Path) -> Result<()>) -> Result<f64> {
-    load(&copy_in(folder, 0))?;
+fn each_load(folder: &Path, load: impl Fn(&Path, &str) -> Result<()>) -> Result<f64> {
+    let entry = fs::read_to_string(folder.join(ENTRY))?;
+    load(&copy_in(folder, 0), &entry)?;
     let paths: Vec<_> = (1..=LOADS).map(|index| copy_in(folder, index)).collect();
-    Ok(seconds(|| paths.iter().try_for_each(|path| load(path)))? / LOADS as f64)
+    Ok(seconds(|| paths.iter().try_for_each(|path| load(path, &entry)))? / LOADS as f64)
 }
 
 type Entry = unsafe extern "C" fn() -> *const u8;
 
-fn open_checked(path: &Path) -> Result<()> {
-    // SAFETY: it is a copy of the sample, whose entry has this type.
+fn open_checked(path: &Path, entry: &str) -> Result<()> {
+    // SAFETY: it is a plugin from this repository, whose entry has this type.
     unsafe {
         let library = opdock::dynlib::Library::open(path)?;
-        black_box(library.get::<Entry>(ENTRY)?());
+        black_box(library.get::<Entry>(entry)?());
     }
     Ok(())
 }
 
-fn open_unchecked(path: &Path) -> Result<()> {
-    // SAFETY: it is a copy of the sample, whose entry has this type.
+fn open_unchecked(path: &Path, entry: &str) -> Result<()> {
+    // SAFETY: it is a plugin from this repository, whose entry has this type.
     unsafe {
         let library = libloading::Library::new(path)?;
-        black_box(library.get::<Entry>(ENTRY)?());
+        black_box(library.get::<Entry>(entry)?());
         std::mem::forget(library);
     }
     Ok(())
 }
 
 fn load_plugin(runtime: &Runtime, path: &Path) -> Result<()> {
-    // SAFETY: it is a copy of the sample.
+    // SAFETY: it is a plugin from this repository.
     unsafe { runtime.load(path) }?;
     Ok(())
 }

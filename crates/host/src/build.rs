@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use opdock_abi::{LinkedPlugin, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, OPDOCK_INIT_LINKED};
 use opdock_dynlib::{FileId, Library, LoadOptions, cpu, escape, read_section};
@@ -30,16 +31,22 @@ impl fmt::Display for Origin {
     }
 }
 
-/// One trusted build of a plugin. None of its code has run.
+/// One trusted build of a plugin. None of its code has run. Clones share it.
 #[derive(Debug, Clone)]
-pub struct Build {
+pub struct Build(Arc<Parts>);
+
+#[derive(Debug)]
+struct Parts {
     origin: Origin,
+    /// The origin, as text.
+    label: String,
     source: Source,
-    manifest: std::sync::Arc<Manifest>,
+    manifest: Manifest,
+    identity: String,
     settings: Settings,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 enum Source {
     /// The path is absolute, because the working directory may change before the first use.
     File(PathBuf, FileId),
@@ -63,15 +70,10 @@ impl Build {
             let id = FileId::of(path).map_err(Cause::Library)?;
             // It fails only without a working directory, and then the load reports the file missing.
             let absolute = std::path::absolute(path).unwrap_or_else(|_| Path::new(".").join(path));
-            Ok((Source::File(absolute, id), manifest.into()))
+            Ok((Source::File(absolute, id), manifest))
         };
         let (source, manifest) = read().map_err(|cause| Error::new(&origin, cause))?;
-        Ok(Self {
-            origin,
-            source,
-            manifest,
-            settings,
-        })
+        Ok(Self::new(origin, source, manifest, settings))
     }
 
     /// A plugin that is linked into this program. Of `settings`, the flags and the trial do not apply.
@@ -82,27 +84,38 @@ impl Build {
             .and_then(parse)
             .map_err(|cause| Error::new(&Origin::Linked("?".into()), cause))?;
         let origin = Origin::Linked(manifest.name().to_owned());
-        Ok(Self {
+        Ok(Self::new(
             origin,
-            source: Source::Linked(plugin),
-            manifest: manifest.into(),
+            Source::Linked(plugin),
+            manifest,
             settings,
-        })
+        ))
+    }
+
+    fn new(origin: Origin, source: Source, manifest: Manifest, settings: Settings) -> Self {
+        Self(Arc::new(Parts {
+            label: origin.to_string(),
+            identity: identity(manifest.text()),
+            origin,
+            source,
+            manifest,
+            settings,
+        }))
     }
 
     /// Where it comes from.
     pub fn origin(&self) -> &Origin {
-        &self.origin
+        &self.0.origin
     }
 
     /// What it says about itself.
     pub fn manifest(&self) -> &Manifest {
-        &self.manifest
+        &self.0.manifest
     }
 
     /// Whether this CPU has the features that the manifest asks for.
     pub fn check_cpu(&self) -> Result<(), Error> {
-        let needs = self.manifest.cpu_features().iter();
+        let needs = self.0.manifest.cpu_features().iter();
         let missing: Vec<_> = needs
             .filter(|name| cpu::supports(name) != Some(true))
             .cloned()
@@ -110,22 +123,22 @@ impl Build {
         if missing.is_empty() {
             Ok(())
         } else {
-            Err(Error::new(&self.origin, Cause::Cpu { missing }))
+            Err(Error::new(&self.0.origin, Cause::Cpu { missing }))
         }
     }
 
     /// Equal for builds of one plugin: the manifest without its CPU features and its prose.
-    pub fn identity(&self) -> String {
-        let lines = self.manifest.text().lines().map(str::trim).filter(|line| {
-            let key = line.split([':', '[']).next().unwrap_or_default().trim_end();
-            !line.starts_with('#') && !matches!(key, "" | "cpu" | "description" | "doc")
-        });
-        lines.flat_map(|line| [line, "\n"]).collect()
+    pub fn identity(&self) -> &str {
+        &self.0.identity
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        &self.0.label
     }
 
     /// Whether the two are one file by any path or link, one path at two times, or one linked plugin.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        match (&self.source, &other.source) {
+        match (&self.0.source, &other.0.source) {
             (Source::File(path, id), Source::File(other_path, other_id)) => {
                 id == other_id || path == other_path
             }
@@ -137,16 +150,16 @@ impl Build {
     }
 
     pub(crate) fn rank(&self) -> u32 {
-        cpu::rank(self.manifest.cpu_features())
+        cpu::rank(self.0.manifest.cpu_features())
     }
 
     /// Loads the library, validates its tables and runs its `init`.
     pub(crate) fn load(&self) -> Result<Loaded, Error> {
         self.check_cpu()?;
-        let Self {
+        let Parts {
             manifest, settings, ..
-        } = self;
-        let loaded = match &self.source {
+        } = &*self.0;
+        let loaded = match &self.0.source {
             // SAFETY: a `LinkedPlugin` follows the ABI.
             Source::Linked(plugin) => unsafe {
                 Loaded::start(plugin.descriptor(), manifest, settings, OPDOCK_INIT_LINKED)
@@ -166,8 +179,19 @@ impl Build {
                 }
             }
         };
-        loaded.map_err(|cause| Error::new(&self.origin, cause))
+        loaded.map_err(|cause| Error::new(&self.0.origin, cause))
     }
+}
+
+fn identity(manifest: &str) -> String {
+    let mut identity = String::with_capacity(manifest.len());
+    for line in manifest.lines().map(str::trim) {
+        let key = line.split([':', '[']).next().unwrap_or_default().trim_end();
+        if !line.starts_with('#') && !matches!(key, "" | "cpu" | "description" | "doc") {
+            identity.extend([line, "\n"]);
+        }
+    }
+    identity
 }
 
 fn parse(bytes: &[u8]) -> Result<Manifest, Cause> {

@@ -97,11 +97,15 @@ impl Plugin {
 
     /// The build that is loaded, or that will be tried first.
     pub fn origin(&self) -> Origin {
+        self.current().origin().clone()
+    }
+
+    fn current(&self) -> Build {
         let builds = self.lock();
         let loaded = builds
             .iter()
             .find(|(_, state)| matches!(state, State::Loaded));
-        loaded.unwrap_or(&builds[0]).0.origin().clone()
+        loaded.unwrap_or(&builds[0]).0.clone()
     }
 
     /// Every build and what has become of it, in the order in which they are tried.
@@ -140,7 +144,7 @@ impl Plugin {
 
     /// How the registries name this plugin.
     pub(crate) fn owner(&self) -> String {
-        self.origin().to_string()
+        self.current().label().to_owned()
     }
 
     pub(crate) fn loaded(&self) -> Result<&Loaded, Error> {

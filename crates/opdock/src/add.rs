@@ -4,12 +4,13 @@
     reason = "passes on the caller's decision to trust a library"
 )]
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use foldhash::HashMap;
 use opdock_abi::LinkedPlugin;
 use opdock_host::{Build, Origin, Settings};
 
+use crate::catalog::ByIdentity;
 use crate::{AddError, AddOptions, Module, Runtime};
 
 /// What became of one file.
@@ -107,11 +108,12 @@ impl Runtime {
 
         // Builds of one plugin go in together, so that the choice among them ignores their names.
         let mut groups: Vec<Vec<Build>> = Vec::new();
-        let mut by_identity = HashMap::new();
+        let mut by_identity = HashMap::with_capacity_and_hasher(files.len(), Default::default());
         let mut group_of = |file: &PathBuf| -> Result<usize, AddError> {
             // SAFETY: the caller trusts every library in the folder.
             let build = unsafe { self.read(file, options) }?;
-            let index = *by_identity.entry(build.identity()).or_insert(groups.len());
+            let known = by_identity.entry(ByIdentity(build.clone()));
+            let index = *known.or_insert(groups.len());
             groups.resize_with(groups.len().max(index + 1), Vec::new);
             groups[index].push(build);
             Ok(index)

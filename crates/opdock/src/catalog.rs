@@ -1,8 +1,10 @@
 //! Which plugins a runtime has, and which it turned away.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashMap;
 use opdock_host::{Build, Offer, Origin, Plugin, State};
 use opdock_once::Once;
 
@@ -33,11 +35,29 @@ pub(crate) struct Catalog(Mutex<Lists>);
 
 #[derive(Debug, Default)]
 struct Lists {
-    /// By [`Build::identity`]. Threads that add one plugin meet in its cell.
-    cells: HashMap<String, Arc<Once<Module, AddError>>>,
+    /// Threads that add one plugin meet in its cell.
+    cells: HashMap<ByIdentity, Arc<Once<Module, AddError>>>,
     modules: Vec<Module>,
     refused: BTreeMap<String, Failed>,
     shadowed: Vec<Shadowed>,
+}
+
+/// A key under which the builds of one plugin are equal.
+#[derive(Debug, Clone)]
+pub(crate) struct ByIdentity(pub(crate) Build);
+
+impl PartialEq for ByIdentity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.identity() == other.0.identity()
+    }
+}
+
+impl Eq for ByIdentity {}
+
+impl Hash for ByIdentity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.identity().hash(state);
+    }
 }
 
 impl Catalog {
@@ -100,7 +120,7 @@ impl Runtime {
     }
 
     fn find_or_register(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
-        let identity = builds[0].identity();
+        let identity = ByIdentity(builds[0].clone());
         let cell = Arc::clone(
             self.catalog
                 .lock()
@@ -189,9 +209,12 @@ impl Runtime {
 
     /// Keeps the outcome of adding something, for [`Self::failed`] and for unknown-op errors.
     pub(crate) fn record(&self, origin: &Origin, error: Option<&AddError>) {
-        let name = origin.to_string();
         let reason = error.map(reason);
         let mut lists = self.catalog.lock();
+        if error.is_none() && lists.refused.is_empty() {
+            return;
+        }
+        let name = origin.to_string();
         self.registry.set_skipped(&name, reason.as_deref());
         match error {
             Some(error) => lists.refused.insert(

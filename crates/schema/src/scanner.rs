@@ -35,6 +35,7 @@ impl<'a> Scanner<'a> {
         self.rest.chars().next()
     }
 
+    #[inline]
     fn advance(&mut self, bytes: usize) -> &'a str {
         let (token, rest) = self.rest.split_at(bytes);
         self.rest = rest.trim_ascii_start();
@@ -42,6 +43,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes `token` if it is next.
+    #[inline]
     pub fn eat(&mut self, token: &str) -> bool {
         let found = self.rest.starts_with(token);
         if found {
@@ -50,6 +52,7 @@ impl<'a> Scanner<'a> {
         found
     }
 
+    #[inline]
     pub fn expect(&mut self, token: &str, expected: &'static str) -> Result<()> {
         if self.eat(token) {
             Ok(())
@@ -81,7 +84,8 @@ impl<'a> Scanner<'a> {
             return Err(self.expected(expected));
         }
         let at = self.offset();
-        let text = self.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+        let text = self.advance(self.rest.bytes().take_while(is_part).count());
         if text.len() > MAX_NAME_BYTES {
             return Err(self.error(at, ParseErrorKind::NameTooLong));
         }

@@ -5,6 +5,7 @@ mod parse;
 mod print;
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::{AttrType, ElementType, ParseError, Value};
 
@@ -19,9 +20,12 @@ use crate::{AttrType, ElementType, ParseError, Value};
 ///
 /// Every value of this type is valid: its names are unique, and required inputs give every
 /// letter, group and type variable of its outputs. `Display` writes one canonical line, which
-/// parses to an equal signature.
+/// parses to an equal signature. Clones share their contents.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Signature {
+pub struct Signature(Arc<Parts>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Parts {
     name: String,
     namespace_len: usize,
     type_vars: Vec<TypeVar>,
@@ -38,49 +42,49 @@ impl Signature {
 
     /// The full name, such as `demo::scale_rows`.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.0.name
     }
 
     /// The part of the name before `::`.
     pub fn namespace(&self) -> &str {
-        &self.name[..self.namespace_len]
+        &self.0.name[..self.0.namespace_len]
     }
 
     /// The part of the name after `::`.
     pub fn short_name(&self) -> &str {
-        &self.name[self.namespace_len + "::".len()..]
+        &self.0.name[self.0.namespace_len + "::".len()..]
     }
 
     /// The type variables, which [`Element::Var`] indexes.
     pub fn type_vars(&self) -> &[TypeVar] {
-        &self.type_vars
+        &self.0.type_vars
     }
 
     /// The tensors that a caller passes.
     pub fn inputs(&self) -> &[TensorParam] {
-        &self.inputs
+        &self.0.inputs
     }
 
     /// The tensors that the op produces.
     pub fn outputs(&self) -> &[TensorParam] {
-        &self.outputs
+        &self.0.outputs
     }
 
     /// The parameters after `*`.
     pub fn attrs(&self) -> &[AttrParam] {
-        &self.attrs
+        &self.0.attrs
     }
 
     /// Whether the two are equal but for the choices of their type variables.
     ///
     /// Kernels for one op on different devices must agree, yet each may support its own types.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.type_vars.iter(), other.type_vars.iter());
-        self.name == other.name
+        let (ours, theirs) = (self.0.type_vars.iter(), other.0.type_vars.iter());
+        self.0.name == other.0.name
             && ours.map(TypeVar::name).eq(theirs.map(TypeVar::name))
-            && self.inputs == other.inputs
-            && self.attrs == other.attrs
-            && self.outputs == other.outputs
+            && self.0.inputs == other.0.inputs
+            && self.0.attrs == other.0.attrs
+            && self.0.outputs == other.0.outputs
     }
 }
 

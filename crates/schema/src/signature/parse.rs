@@ -1,7 +1,7 @@
 //! The signature grammar. One pass both reads and validates, since inputs precede outputs.
 
 use super::names::{Names, Place, Role, check_not_reserved};
-use super::{AttrParam, Dim, Element, Signature, TensorParam, TypeVar};
+use super::{AttrParam, Dim, Element, Parts, Signature, TensorParam, TypeVar};
 use crate::ParseErrorKind as Kind;
 use crate::parse_error::excerpt;
 use crate::scanner::{Name, Result, Scanner};
@@ -29,7 +29,7 @@ pub(super) fn signature(text: &str) -> Result<Signature> {
     parser.outputs(s)?;
     s.expect_end("the end of the signature")?;
 
-    let signature = parser.signature;
+    let signature = Signature(parser.signature.into());
     if text.len() > MAX_SIGNATURE_BYTES / GROWTH
         && signature.to_string().len() > MAX_SIGNATURE_BYTES
     {
@@ -39,7 +39,7 @@ pub(super) fn signature(text: &str) -> Result<Signature> {
 }
 
 /// Reads `namespace::name` into a signature that has nothing else yet.
-fn head(s: &mut Scanner<'_>) -> Result<Signature> {
+fn head(s: &mut Scanner<'_>) -> Result<Parts> {
     let namespace = s.name("an op's name such as `demo::scale`")?;
     if matches!(s.peek(), Some('(' | '<')) {
         let name = namespace.text.to_owned();
@@ -50,7 +50,7 @@ fn head(s: &mut Scanner<'_>) -> Result<Signature> {
     for name in [namespace, short] {
         check_not_reserved(name.text).map_err(|kind| s.error(name.at, kind))?;
     }
-    Ok(Signature {
+    Ok(Parts {
         name: [namespace.text, "::", short.text].concat(),
         namespace_len: namespace.text.len(),
         type_vars: Vec::new(),
@@ -61,7 +61,7 @@ fn head(s: &mut Scanner<'_>) -> Result<Signature> {
 }
 
 struct Parser<'a> {
-    signature: Signature,
+    signature: Parts,
     names: Names<'a>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Parser<'a> {
                 check_room(s, positions.len(), MAX_TENSORS, "type variables")?;
                 positions.push(s.offset());
                 let var = self.type_var(s)?;
-                self.signature.type_vars.push(var);
+                push_exact(&mut self.signature.type_vars, var);
                 Ok(())
             })?;
         }
@@ -120,7 +120,7 @@ impl<'a> Parser<'a> {
     }
 
     fn check_type_vars_are_used(&self, s: &Scanner<'a>, positions: &[usize]) -> Result<()> {
-        let Signature {
+        let Parts {
             type_vars, inputs, ..
         } = &self.signature;
         for (index, (var, &at)) in type_vars.iter().zip(positions).enumerate() {
@@ -145,12 +145,12 @@ impl<'a> Parser<'a> {
         s.list(")", "`,` or `)`", |s| {
             if after_star {
                 let attr = self.attr(s)?;
-                self.signature.attrs.push(attr);
+                push_exact(&mut self.signature.attrs, attr);
             } else if s.eat("*") {
                 after_star = true;
             } else {
                 let input = self.tensor(s, Role::Input)?;
-                self.signature.inputs.push(input);
+                push_exact(&mut self.signature.inputs, input);
             }
             Ok(())
         })
@@ -161,7 +161,7 @@ impl<'a> Parser<'a> {
         s.expect("(", "named outputs in parentheses, such as `(y: f32[n])`")?;
         s.list(")", "`,` or `)`", |s| {
             let output = self.tensor(s, Role::Output)?;
-            self.signature.outputs.push(output);
+            push_exact(&mut self.signature.outputs, output);
             Ok(())
         })
     }
@@ -241,7 +241,7 @@ impl<'a> Parser<'a> {
             if is_group(&dim) && dims.iter().any(is_group) {
                 return Err(s.error(start.offset(), Kind::SecondGroup));
             }
-            dims.push(dim);
+            push_exact(&mut dims, dim);
             Ok(())
         })?;
         Ok(dims)
@@ -318,6 +318,12 @@ impl<'a> Parser<'a> {
             default,
         })
     }
+}
+
+/// These lists are short and kept for good, so spare room would be most of a signature's memory.
+fn push_exact<T>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(1);
+    list.push(item);
 }
 
 /// The attribute type with this name, and a list of it.

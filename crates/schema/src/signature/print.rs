@@ -7,26 +7,26 @@ use crate::value::write_joined;
 
 impl Display for Signature {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
-        if !self.type_vars.is_empty() {
+        f.write_str(self.name())?;
+        if !self.type_vars().is_empty() {
             f.write_str("<")?;
-            write_joined(f, &self.type_vars, ", ", |f, var| write!(f, "{var}"))?;
+            write_joined(f, self.type_vars(), ", ", |f, var| write!(f, "{var}"))?;
             f.write_str(">")?;
         }
         f.write_str("(")?;
-        write_joined(f, &self.inputs, ", ", |f, input| {
+        write_joined(f, self.inputs(), ", ", |f, input| {
             self.write_tensor(f, input)
         })?;
-        if !self.attrs.is_empty() {
-            f.write_str(if self.inputs.is_empty() {
+        if !self.attrs().is_empty() {
+            f.write_str(if self.inputs().is_empty() {
                 "*, "
             } else {
                 ", *, "
             })?;
-            write_joined(f, &self.attrs, ", ", |f, attr| write!(f, "{attr}"))?;
+            write_joined(f, self.attrs(), ", ", |f, attr| write!(f, "{attr}"))?;
         }
         f.write_str(") -> (")?;
-        write_joined(f, &self.outputs, ", ", |f, output| {
+        write_joined(f, self.outputs(), ", ", |f, output| {
             self.write_tensor(f, output)
         })?;
         f.write_str(")")
@@ -39,7 +39,7 @@ impl Signature {
         let suffix = if tensor.is_optional { "?" } else { "" };
         let element = match tensor.element {
             Element::Fixed(ty) => ty.name(),
-            Element::Var(index) => self.type_vars[index].name(),
+            Element::Var(index) => self.type_vars()[index].name(),
         };
         write!(f, "{prefix}{}{suffix}: {element}[", tensor.name)?;
         write_joined(f, &tensor.dims, ", ", |f, dim| write!(f, "{dim}"))?;
