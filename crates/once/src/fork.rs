@@ -3,6 +3,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+pub use crate::fork_mutex::{Mutex, MutexGuard};
+
 /// Always odd, so that a cell can use it as the state "ready, made in this process".
 static STAMP: AtomicUsize = AtomicUsize::new(1);
 
@@ -61,6 +63,8 @@ pub(crate) fn watched_stamp() -> usize {
 mod handler {
     use std::sync::atomic::{AtomicBool, Ordering};
 
+    use crate::fork_mutex::{after_fork, before_fork};
+
     static INSTALLED: AtomicBool = AtomicBool::new(false);
 
     #[inline]
@@ -74,13 +78,15 @@ mod handler {
     // `std::sync::Once` would block a child that was forked while it ran.
     #[cold]
     fn install_now() {
-        // SAFETY: the handler is async-signal-safe, as it only adds to an atomic.
-        if unsafe { libc::pthread_atfork(None, None, Some(in_child)) } == 0 {
+        // SAFETY: the handlers are async-signal-safe: they use atomics, a constant thread-local and `sched_yield`.
+        if unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) } == 0
+        {
             INSTALLED.store(true, Ordering::Release);
         }
     }
 
     extern "C" fn in_child() {
         super::STAMP.fetch_add(2, Ordering::Relaxed);
+        after_fork();
     }
 }

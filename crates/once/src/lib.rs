@@ -30,6 +30,7 @@
 mod cell;
 mod error;
 pub mod fork;
+mod fork_mutex;
 #[cfg(test)]
 mod model;
 mod panic;

@@ -6,8 +6,11 @@
 pub(crate) mod bench_peers;
 mod devices;
 mod dlpack_header;
+pub(crate) mod ecosystem;
 mod install;
 pub(crate) mod ptx;
+mod onnxruntime;
+mod object_store;
 mod python_peers;
 
 use std::ffi::{OsStr, OsString};
@@ -26,7 +29,12 @@ const GROUPS: &[Group] = &[
     dlpack_header::DLPACK_HEADER,
     python_peers::NUMPY,
     python_peers::MINILM,
+    object_store::S3,
+    onnxruntime::ONNXRUNTIME,
     devices::DEVICES,
+    ecosystem::TVM,
+    ecosystem::DLPACK,
+    ecosystem::CANDLE,
 ];
 
 /// Test targets that need the same things installed.

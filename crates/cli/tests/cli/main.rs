@@ -1,10 +1,17 @@
 //! The `opdock` binary, as a user runs it.
 
+mod bindgen;
 mod call;
 mod check;
 mod doctor;
 mod driver;
+mod fs;
+mod guide;
 mod inspect;
+mod new;
+mod onnxruntime;
 mod ops;
 mod run;
+mod selftest;
+mod tvm_ffi;
 mod usage;

@@ -95,3 +95,30 @@ fn each_mistake_is_named_and_writes_nothing() {
         assert!(!folder.path().join("out").exists());
     }
 }
+
+#[test]
+fn repeat_reports_latency_and_an_option_reaches_the_backend() {
+    let folder = Folder::new();
+    folder.write("affine.onnx", affine());
+    let printed = run(
+        &folder,
+        "affine.onnx -i x=[[1,2]] --repeat 3 --option threads=1 --json",
+    )
+    .succeeds();
+    assert!(
+        printed.stderr.contains("3 runs after the first: median"),
+        "{}",
+        printed.stderr
+    );
+    let latency = &printed.json()["latency"];
+    assert_eq!(latency["runs"], 3);
+    assert!(latency["min_ms"].as_f64().unwrap() <= latency["max_ms"].as_f64().unwrap());
+
+    assert!(
+        run(&folder, "affine.onnx -i x=[[1,2]] --option threads=0")
+            .fails()
+            .stderr
+            .contains("must be 1 to")
+    );
+    run(&folder, "affine.onnx -i x=[[1,2]] --repeat 0").exits(2);
+}

@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 
-use opdock_device::Device;
 use opdock_graph::{
     CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
 };
@@ -10,7 +9,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 
 use super::spec::Source;
 use super::{ModelCause, ModelSpec, Progress, in_order_of_choice};
-use crate::Runtime;
+use crate::{DeviceSelector, Runtime};
 
 /// The format of a file whose extension is no backend's format.
 const DEFAULT_FORMAT: &str = "onnx";
@@ -63,12 +62,13 @@ impl Runtime {
         program.check()?;
 
         let (mut hashed, mut refusals) = (OnceCell::new(), Vec::new());
-        for target in self.targets(spec)? {
+        for device in self.devices_for(spec)? {
+            let target = self.target(device);
             for backend in &backends {
                 let requirements = match backend.requirements(&program) {
                     Ok(requirements) => requirements,
                     Err(failure) => {
-                        refusals.push(Refusal::new(backend.name(), target.device(), failure));
+                        refusals.push(Refusal::new(backend.name(), device, failure));
                         continue;
                     }
                 };
@@ -130,30 +130,51 @@ impl Runtime {
         Ok((format, backends))
     }
 
-    /// The one device that was asked for; or else CUDA and HIP if they are there, and the CPU.
-    fn targets(&self, spec: &ModelSpec<'_>) -> Result<Vec<Target>, ModelCause> {
-        let Some(id) = spec
+    /// The one device that was asked for; or else CUDA and HIP if they are there, and the CPU. A
+    /// driver is probed only when its turn comes.
+    fn devices_for(
+        &self,
+        spec: &ModelSpec<'_>,
+    ) -> Result<impl Iterator<Item = DeviceId>, ModelCause> {
+        let exact = spec
             .device
-            .map_or_else(|| self.device_from_environment(), |id| Ok(Some(id)))?
-        else {
-            let present = |kind| {
-                self.devices
-                    .device(kind)
-                    .inspect_err(|error| tracing::debug!("{error}"))
-                    .ok()
-            };
-            let gpus = [DeviceKind::CUDA, DeviceKind::HIP]
-                .into_iter()
-                .filter_map(present);
-            return Ok(gpus.map(holding).chain([DeviceId::CPU.into()]).collect());
-        };
+            .map_or_else(|| self.device_from_environment(), |id| Ok(Some(id)))?;
         // A backend brings its own driver, so it may serve a kind that no plugin here provides.
-        if self.devices.owner(id.kind()).is_none() {
-            return Ok(vec![id.into()]);
+        let is_provided = |kind| self.devices.owner(kind).is_some();
+        if let Some(id) = exact.filter(|id| is_provided(id.kind())) {
+            self.model_selector()
+                .exact(id)
+                .select()
+                .map_err(ModelCause::Device)?;
         }
-        Ok(vec![holding(
-            self.devices.device(id).map_err(ModelCause::Device)?,
-        )])
+
+        let gpus = [DeviceKind::CUDA, DeviceKind::HIP]
+            .into_iter()
+            .filter(|&kind| is_provided(kind));
+        let mut untried: Vec<_> = gpus
+            .chain([DeviceKind::CPU])
+            .filter(|_| exact.is_none())
+            .collect();
+        let mut has_tried = false;
+        Ok(exact.into_iter().chain(std::iter::from_fn(move || {
+            untried.first()?;
+            // After a GPU that is there, the news is in the backends' refusals.
+            let selector = self
+                .model_selector()
+                .order(untried.clone())
+                .quiet(has_tried);
+            let id = selector.select().ok()?.id();
+            untried.drain(..=untried.iter().position(|&kind| kind == id.kind())?);
+            has_tried = true;
+            Some(id)
+        })))
+    }
+
+    fn model_selector(&self) -> DeviceSelector<'_> {
+        match &self.defaults.trial {
+            Some(trial) => self.select_device().probe_in_child(trial.clone()),
+            None => self.select_device(),
+        }
     }
 
     fn device_from_environment(&self) -> Result<Option<DeviceId>, ModelCause> {
@@ -166,12 +187,13 @@ impl Runtime {
         })
         .transpose()
     }
-}
 
-/// A target that keeps `device` alive until its graph is gone.
-fn holding(device: Device) -> Target {
-    Target::with_release(device.id(), move || {
-        drop(device);
-        Ok(())
-    })
+    /// A target that keeps the device's driver alive until the graph is gone.
+    fn target(&self, id: DeviceId) -> Target {
+        let device = self.devices.device(id).ok();
+        Target::with_release(id, move || {
+            drop(device);
+            Ok(())
+        })
+    }
 }

@@ -44,7 +44,7 @@ pub enum ModelCause {
     },
     /// The device that was asked for is not there.
     #[error(transparent)]
-    Device(opdock_device::Error),
+    Device(opdock_fallback::SelectError),
     #[error("OPDOCK_DEVICE is wrong: {0}")]
     DeviceVariable(opdock_tensor::Error),
     /// There is no such backend or format, the file is no model, or every backend refused it.

@@ -25,7 +25,7 @@ mod wire;
 
 pub use message::{Field, Message};
 pub use model::Model;
-pub use node::{Node, new_node};
+pub use node::{Node, ints_attribute, new_node};
 pub use value_info::describe;
 
 use opdock_plugin::{Error, Status};

@@ -91,3 +91,13 @@ pub fn new_node<'a>(
     }
     message
 }
+
+/// An attribute that is a list of integers.
+pub fn ints_attribute<'a>(name: &str, values: &[i64]) -> Message<'a> {
+    let named = Message::new(Kind::Attribute)
+        .with(attribute::NAME, name)
+        .with(attribute::TYPE, attribute_type::INTS);
+    values
+        .iter()
+        .fold(named, |list, &value| list.with(attribute::INTS, value))
+}

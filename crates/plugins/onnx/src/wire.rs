@@ -170,3 +170,38 @@ fn write_varints<const N: usize>(values: [u64; N], out: &mut Vec<u8>) {
         out.push(value as u8);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::{attribute, graph, node};
+
+    #[test]
+    fn fields_that_we_do_not_know_are_written_back_unchanged() {
+        // A negative integer, a graph with a field of each fixed width, and field 1000.
+        let bytes = b"\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x3a\x10\xf5\x07abcd\xf9\x07abcdefgh\xc2\x3e\x02hi";
+        let model = decode(Kind::Model, bytes).unwrap();
+        assert_eq!((model.int(1), model.text(1000)), (Some(-1), "hi"));
+        assert_eq!(
+            (model.encode().as_slice(), encoded_len(&model)),
+            (&bytes[..], bytes.len())
+        );
+    }
+
+    #[test]
+    fn subgraphs_may_not_nest_without_limit() {
+        let wrap = |inner, _| {
+            let held = Message::new(Kind::Attribute).with(attribute::G, inner);
+            Message::new(Kind::Graph).with(
+                graph::NODE,
+                Message::new(Kind::Node).with(node::ATTRIBUTE, held),
+            )
+        };
+        let nested = |levels| (0..levels).fold(Message::new(Kind::Graph), wrap).encode();
+        assert!(decode(Kind::Graph, &nested(33)).is_ok());
+        assert!(matches!(
+            decode(Kind::Graph, &nested(34)),
+            Err(Fault::Malformed { .. })
+        ));
+    }
+}

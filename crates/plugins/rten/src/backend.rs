@@ -7,8 +7,8 @@ use opdock_plugin::backend::{Backend, Graph, Program, Requirements, TensorInfo};
 use opdock_plugin::{DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
 use rten::{LoadErrorKind, ModelOptions, NodeId, RunOptions, ThreadPool};
 
-use crate::adapt::{self, Guard};
-use crate::{refusals, values};
+use crate::guard::Guard;
+use crate::{editor, refusals, values};
 
 const MAX_THREADS: usize = 1024;
 
@@ -52,7 +52,7 @@ impl Backend for Rten {
         let mut model = Model::load(program)?;
         let (inputs, outputs, weights) = (model.inputs()?, outputs(&model)?, model.weights());
         refusals::check(&model, inputs.iter().chain(&outputs), ops)?;
-        let guards = adapt::adapt(&mut model)?;
+        let guards = editor::correct(&mut model)?;
 
         let (bytes, files) = model.into_parts();
         let mut options = ModelOptions::with_all_ops();

@@ -5,8 +5,11 @@
 //!
 //! Its one option is `threads`. Without it, all graphs share a pool with a thread for each core.
 
-mod adapt;
 mod backend;
+mod corrections;
+mod editor;
+mod facts;
+mod guard;
 mod refusals;
 mod values;
 

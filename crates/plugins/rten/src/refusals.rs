@@ -94,6 +94,17 @@ fn check_node(node: Node<'_, '_>) -> Result<()> {
                 "{node} needs the bits of a type that rten holds at another width"
             )))
         }
+        "NonMaxSuppression" => Err(refuse(format!(
+            "{node} is not run, as rten suppresses boxes across classes and batches"
+        ))),
+        "Dropout"
+            if node.inputs().nth(2).is_some_and(|mode| !mode.is_empty())
+                && node.int("seed").is_some() =>
+        {
+            Err(refuse(format!(
+                "{node} may drop at random, and rten would not follow its seed as ONNX does"
+            )))
+        }
         "Resize" if is_cubic() => Err(refuse(format!(
             "{node} is cubic, and rten would interpolate linearly"
         ))),

@@ -1,0 +1,267 @@
+//! Where rten's result would differ from ONNX's: other nodes that give the right one, or a guard.
+
+use opdock_onnx::schema::{attribute, node};
+use opdock_onnx::{Message, Node, ints_attribute, new_node, unsupported};
+use opdock_plugin::{DType, Result};
+
+use crate::editor::Editor;
+use crate::facts::Origin;
+use crate::guard::Condition;
+
+/// Ops whose result on `i64` can be larger than their inputs.
+const GROWING: [&str; 13] = [
+    "Abs",
+    "Add",
+    "CumSum",
+    "Einsum",
+    "MatMul",
+    "Mul",
+    "Neg",
+    "Pow",
+    "ReduceL1",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumSquare",
+    "Sub",
+];
+
+impl<'a> Editor<'a> {
+    /// Appends the nodes that stand for `node`, or returns false if it can stay as it is.
+    pub(crate) fn replace(&mut self, node: Node<'_, 'a>) -> Result<bool> {
+        let (Some(input), Some(output)) = (node.inputs().next(), node.outputs().next()) else {
+            return Ok(false);
+        };
+        let (from, made) = (self.known.of(input), self.known.of(output));
+        let second_rank = node
+            .inputs()
+            .nth(1)
+            .and_then(|second| self.known.of(second).rank);
+        let is_float = matches!(from.dtype, Some(DType::F32 | DType::F16));
+        // Arithmetic on sizes stays small, and rten's optimiser removes most of it.
+        let may_overflow =
+            self.can_guard() && made.dtype == Some(DType::I64) && made.origin != Origin::Sizes;
+
+        match node.op_type() {
+            "CastLike" if made.dtype.is_none() => {
+                return Err(unsupported(format_args!(
+                    "{node} casts to a type that rten does not have, or that is not declared"
+                )));
+            }
+            "Cast" | "CastLike" if made.dtype == Some(DType::Bool) && from.dtype != made.dtype => {
+                self.cast_to_bool(input, output)
+            }
+            "Cast" | "CastLike" if may_overflow && is_float => {
+                let evidence = self.add("Ceil", &[input], &[]);
+                self.guard(node, Condition::Fits, evidence);
+                return Ok(false);
+            }
+            // rten keeps the vector's axis when the other side is a batch.
+            "MatMul" if second_rank == Some(1) => {
+                let (vector, last) = (node.inputs().nth(1).unwrap_or_default(), self.list(-1));
+                let column = self.add("Unsqueeze", &[vector, &last], &[]);
+                let product = new_node("MatMul", &[input, &column], &self.fresh_name(), &[]);
+                if may_overflow {
+                    self.guard_overflow(Node(&product));
+                } else {
+                    self.push(product.clone());
+                }
+                self.push(new_node(
+                    "Squeeze",
+                    &[product.text(node::OUTPUT), &last],
+                    output,
+                    &[],
+                ));
+            }
+            op if may_overflow && GROWING.contains(&op) => self.guard_overflow(node),
+            "Softmax" | "LogSoftmax" if self.opset < 13 => {
+                return Ok(self.old_softmax(node, input, output));
+            }
+            "ArgMax" | "ArgMin" => self.arg_extreme(node, input, output),
+            // rten's sign of a zero is 1 or -1.
+            "Sign" if is_float => {
+                let zero = self.float(0);
+                let (is_zero, sign) = (
+                    self.add("Equal", &[input, &zero], &[]),
+                    self.add("Sign", &[input], &[]),
+                );
+                self.push(new_node("Where", &[&is_zero, &zero, &sign], output, &[]));
+            }
+            // The maximum of nothing is `i32::MIN`, which would be true.
+            "ReduceMax" if made.dtype == Some(DType::Bool) => {
+                let (maximum, zero) = (self.renamed(node.0.clone()), self.int(0));
+                self.push(new_node("Greater", &[&maximum, &zero], output, &[]));
+            }
+            // Before an integer product, a step of difference is noise, and rten fuses the pair.
+            "DynamicQuantizeLinear" if !self.multiplied.contains(output) => {
+                self.dynamic_quantize(node, input)
+            }
+            "Conv" | "ConvInteger" | "ConvTranspose" | "MaxPool" | "AveragePool" => {
+                self.window_defaults(node, second_rank)
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// rten would keep 2 as 2, and make 0.5 false.
+    fn cast_to_bool(&mut self, input: &str, output: &str) {
+        let (float, zero) = (self.cast_to_float(input), self.float(0));
+        let is_zero = self.add("Equal", &[&float, &zero], &[]);
+        self.push(new_node("Not", &[&is_zero], output, &[]));
+    }
+
+    /// A result that wrapped differs from the same op's on floats by about a multiple of 2^32.
+    fn guard_overflow(&mut self, node: Node<'_, 'a>) {
+        let has_axes = node.op_type() == "CumSum" || node.op_type().starts_with("Reduce");
+        let mut twin = node.0.clone();
+        twin.remove(node::NAME);
+        twin.remove(node::INPUT);
+        for (position, input) in node.inputs().enumerate() {
+            let input = if has_axes && position > 0 {
+                input.to_owned()
+            } else {
+                self.cast_to_float(input)
+            };
+            twin.push(node::INPUT, &*input);
+        }
+        self.push(node.0.clone());
+        let (expected, found) = (
+            self.renamed(twin),
+            self.cast_to_float(node.0.text(node::OUTPUT)),
+        );
+        let evidence = self.add("Sub", &[&expected, &found], &[]);
+        self.guard(node, Condition::Fits, evidence);
+    }
+
+    /// Before opset 13, these span every axis from `axis` on.
+    fn old_softmax(&mut self, node: Node<'_, 'a>, input: &str, output: &str) -> bool {
+        match node.int("axis").unwrap_or(1) {
+            -1 => return false,
+            // Exporters mean the last axis by this. It is in attention, which rten fuses if left whole.
+            axis @ 2.. if self.can_guard() => {
+                self.push(node.0.clone());
+                let evidence = self.add("Shape", &[output], &[]);
+                self.guard(node, Condition::Rank(axis.saturating_add(1)), evidence);
+            }
+            axis => {
+                let (rows, shape) = (
+                    self.add("Flatten", &[input], &[("axis", axis)]),
+                    self.add("Shape", &[input], &[]),
+                );
+                let result = self.add(node.op_type(), &[&rows], &[("axis", -1)]);
+                self.push(new_node(
+                    "Reshape",
+                    &[&result, &shape],
+                    output,
+                    &[("allowzero", 1)],
+                ));
+            }
+        }
+        true
+    }
+
+    /// Of equal elements, rten's `ArgMax` takes the last and its `TopK` the first.
+    fn arg_extreme(&mut self, node: Node<'_, 'a>, input: &str, output: &str) {
+        let (axis, keep) = (
+            node.int("axis").unwrap_or(0),
+            node.int("keepdims").unwrap_or(1),
+        );
+        if node.int("select_last_index").unwrap_or(0) != 0 {
+            return self.push(new_node(
+                node.op_type(),
+                &[input],
+                output,
+                &[("axis", axis), ("keepdims", keep)],
+            ));
+        }
+        let (one, values, indices) = (self.list(1), self.fresh_name(), self.fresh_name());
+        let attributes = [
+            ("axis", axis),
+            ("largest", (node.op_type() == "ArgMax").into()),
+        ];
+        let top = new_node("TopK", &[input, &one], &values, &attributes);
+        if keep != 0 {
+            return self.push(top.with(node::OUTPUT, output));
+        }
+        self.push(top.with(node::OUTPUT, &*indices));
+        let axes = self.list(axis);
+        self.push(new_node("Squeeze", &[&indices, &axes], output, &[]));
+    }
+
+    /// rten multiplies by a scalar divisor's reciprocal, which moves ties, and lets the scale be zero.
+    fn dynamic_quantize(&mut self, node: Node<'_, 'a>, input: &str) {
+        let mut wanted = node.outputs().map(str::to_owned);
+        let [y, scale, zero_point] = [(); 3].map(|()| {
+            wanted
+                .next()
+                .filter(|name| !name.is_empty())
+                .unwrap_or_else(|| self.fresh_name())
+        });
+        let (unused, raw_scale) = (self.fresh_name(), self.fresh_name());
+        self.push(
+            new_node(node.op_type(), &[input], &unused, &[])
+                .with(node::OUTPUT, &*raw_scale)
+                .with(node::OUTPUT, &*zero_point),
+        );
+
+        let (zero, one) = (self.float(0), self.float(1));
+        let is_zero = self.add("Equal", &[&raw_scale, &zero], &[]);
+        self.push(new_node(
+            "Where",
+            &[&is_zero, &one, &raw_scale],
+            &scale,
+            &[],
+        ));
+        let shape = self.add("Shape", &[input], &[]);
+        let divisors = self.add("Expand", &[&scale, &shape], &[]);
+        let steps = self.add("Div", &[input, &divisors], &[]);
+        self.push(new_node(
+            "QuantizeLinear",
+            &[&steps, &one, &zero_point],
+            &y,
+            &[],
+        ));
+    }
+
+    /// rten needs these optional attributes spelt out.
+    fn window_defaults(&mut self, node: Node<'_, 'a>, weight_rank: Option<usize>) {
+        let given = |wanted| {
+            node.attributes()
+                .find(|(name, _)| *name == wanted)
+                .map(|(_, held)| held)
+        };
+        let axes = given("kernel_shape").map(|held| held.ints(attribute::INTS).count());
+        let mut message = node.0.clone();
+        if let Some(axes) = axes.or(weight_rank.and_then(|rank| rank.checked_sub(2))) {
+            let is_automatic =
+                given("auto_pad").is_some_and(|held| held.text(attribute::S) != "NOTSET");
+            let is_pool = node.op_type().ends_with("Pool");
+            for (name, values, applies) in [
+                ("strides", vec![1; axes], true),
+                ("dilations", vec![1; axes], !is_pool),
+                ("pads", vec![0; 2 * axes], !is_automatic),
+            ] {
+                if applies && given(name).is_none() {
+                    message.push(node::ATTRIBUTE, ints_attribute(name, &values));
+                }
+            }
+        }
+        self.push(message);
+    }
+
+    /// Appends a node with a new name for its one output, and returns that.
+    fn renamed(&mut self, mut message: Message<'a>) -> String {
+        let name = self.fresh_name();
+        message.set(node::OUTPUT, &*name);
+        self.push(message);
+        name
+    }
+
+    /// A constant vector of one integer.
+    fn list(&mut self, value: i64) -> String {
+        self.renamed(
+            new_node("Constant", &[], "", &[])
+                .with(node::ATTRIBUTE, ints_attribute("value_ints", &[value])),
+        )
+    }
+}

@@ -1,0 +1,52 @@
+//! The `onnxruntime` backend, on an old and a new ONNX Runtime from PyPI.
+
+use anyhow::{Context, Result};
+
+use super::{Group, HubFile, Python, Setup, python_peers};
+
+pub(super) const ONNXRUNTIME: Group = Group {
+    name: "onnxruntime",
+    tests: &[
+        "interop_onnxruntime_new",
+        "interop_onnxruntime_old",
+        "interop_backends",
+    ],
+    install: |setup| {
+        let new = python_peers::python(setup)?;
+        name(setup, "NEW", &new)?;
+        let old = setup.pypi("onnxruntime-old", &["numpy==2.4.6", "onnxruntime==1.20.1"])?;
+        name(setup, "OLD", &old)?;
+
+        python_peers::minilm(setup)?;
+        let quantised = setup.hub_file(&HubFile {
+            repository: "Xenova/all-MiniLM-L6-v2",
+            path: "onnx/model_quantized.onnx",
+            sha256: "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
+        })?;
+        setup.set("OPDOCK_TEST_MINILM_QUANTISED", quantised);
+        Ok(())
+    },
+};
+
+/// Names an environment's interpreter and its ONNX Runtime library to the tests.
+fn name(setup: &mut Setup, age: &str, python: &Python) -> Result<()> {
+    let mut files = python
+        .site_packages
+        .join("onnxruntime/capi")
+        .read_dir()?
+        .flatten();
+    let library = files.find(|file| {
+        file.file_name()
+            .to_string_lossy()
+            .starts_with("libonnxruntime.")
+    });
+    setup.set(
+        &format!("OPDOCK_TEST_ORT_{age}"),
+        library.context("the wheel has no library")?.path(),
+    );
+    setup.set(
+        &format!("OPDOCK_TEST_ORT_{age}_PYTHON"),
+        &python.interpreter,
+    );
+    Ok(())
+}
