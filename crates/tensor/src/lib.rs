@@ -21,6 +21,8 @@
 mod allocator;
 #[doc(hidden)]
 pub mod class;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod device;
 mod dlpack;
 mod dtype;
