@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::error::{Action, Error};
 use crate::search::{self, Outcome, Searcher};
 use crate::tree::{Loaded, Tree};
-use crate::{Cause, FailedSearch, Warning, explain, system};
+use crate::{Cause, FailedSearch, Warning, explain, system, token};
 
 /// Checks a library and its dependencies without running any of their code.
 ///
@@ -24,6 +24,10 @@ pub fn check(path: impl AsRef<Path>) -> Result<Vec<Warning>, Error> {
 /// knows better than any model of it.
 pub(crate) fn walk(asked: &Path, path: PathBuf) -> Result<Tree, Error> {
     let tree = Tree::walk(asked, path, Loaded::Reuse)?;
+    // The loader would look for another file than the one that was checked.
+    if let Some(token) = token::first_in(&tree.nodes[0].path).filter(|_| system::SEARCH_IS_KNOWN) {
+        return Err(tree.blame(0, Cause::TokenInPath { token }));
+    }
     tree.broken()
         .or_else(|| crate::fatal::find(&tree))
         .map_or(Ok(tree), Err)

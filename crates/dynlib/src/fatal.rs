@@ -1,6 +1,7 @@
 //! Finds the combinations of sound files on which the loader ends the process.
 
 use crate::explain::open_elf;
+use crate::sanitizer::Sanitizer;
 use crate::system;
 use crate::tree::{Target, Tree};
 use crate::{Cause, Error};
@@ -110,10 +111,16 @@ fn unversioned_provider(tree: &Tree) -> Option<Error> {
 fn address_sanitizer(tree: &Tree) -> Option<Error> {
     let edge = tree.edges.iter().find(|edge| {
         matches!(edge.target, Target::Node(_))
-            && edge.name.as_encoded_bytes().starts_with(b"libasan.so")
+            && Sanitizer::of_library(&edge.name).is_some_and(|found| found.option == "address")
     })?;
     let is_waived = std::env::var("ASAN_OPTIONS")
         .is_ok_and(|options| options.contains("verify_asan_link_order"));
     let runtime = tree.provider(&edge.name).filter(|_| !is_waived)?.to_owned();
-    Some(tree.blame(edge.from, Cause::NeedsSanitizer { runtime }))
+    Some(tree.blame(
+        edge.from,
+        Cause::NeedsSanitizer {
+            sanitizer: "address",
+            runtime: Some(runtime),
+        },
+    ))
 }

@@ -119,7 +119,6 @@ impl Library {
     ///
     /// # Safety
     /// As for [`open`](Self::open).
-    #[cfg(unix)]
     pub(crate) unsafe fn open_unchecked(path: PathBuf, flags: LoadFlags) -> Result<Self, String> {
         // SAFETY: the caller trusts the library.
         let handle = unsafe { Handle::open(&path, flags - LoadFlags::UNLOAD) }?;

@@ -9,7 +9,7 @@ use crate::file_id::Stamp;
 use crate::format::{Binary, Dynamic};
 use crate::search::{self, Outcome, Searcher};
 use crate::system::{self, SearchDir};
-use crate::{Cause, FailedSearch, FileId, Warning};
+use crate::{Cause, Content, FailedSearch, FileId, Warning, token};
 
 /// The most dependency names, and the most run path entries, that are followed. The loader
 /// alone deals with the rest.
@@ -50,6 +50,17 @@ pub(crate) enum Target {
     Broken(PathBuf, Cause),
     Missing(FailedSearch),
     Unsure,
+}
+
+impl Target {
+    /// Whether the loader fails on it cleanly, and so carries on without an auxiliary library.
+    fn is_skipped_if_optional(&self) -> bool {
+        match self {
+            Self::Broken(_, Cause::Truncated { .. } | Cause::NotALibrary(Content::Pipe)) => false,
+            Self::Broken(..) | Self::Missing(_) => true,
+            _ => false,
+        }
+    }
 }
 
 /// Whether libraries that this process has loaded satisfy dependencies, as they do in a load.
@@ -94,7 +105,7 @@ impl Tree {
                     Target::Unsure
                 };
                 misses += usize::from(matches!(target, Target::Missing(_)));
-                if required || !matches!(target, Target::Missing(_) | Target::Broken(..)) {
+                if required || !target.is_skipped_if_optional() {
                     answered.insert(name.clone());
                     tree.edges.push(Edge { from, name, target });
                 }
@@ -284,6 +295,9 @@ impl Tree {
             Target::Missing(search) => search.clone(),
             _ => FailedSearch::default(),
         };
+        let Dynamic { runpath, rpath, .. } = &self.nodes[edge.from].dynamic;
+        search.damaged_origin =
+            (runpath.iter().chain(rpath)).find_map(|list| token::damaged_origin(list));
         let homes = lineage(&self.nodes, edge.from).filter_map(|node| node.path.parent());
         let nearby = homes
             .flat_map(|dir| {

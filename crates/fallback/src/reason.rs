@@ -9,7 +9,7 @@ use opdock_dynlib::{Error, TrialError, escape};
 ///
 /// A probe makes one with a constructor such as [`Reason::too_old`], or with `?` on an
 /// error of `opdock-dynlib`.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Reason {
     /// Its library or driver is absent.
@@ -215,6 +215,13 @@ impl fmt::Display for Reason {
         f.write_str(&escape(
             &text.lines().map(str::trim).collect::<Vec<_>>().join("; "),
         ))
+    }
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

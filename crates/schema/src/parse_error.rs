@@ -1,12 +1,14 @@
 //! Why a signature or an attribute's value was refused.
 
+use std::fmt;
+
 use crate::nearest::did_you_mean;
 use crate::{AttrType, ElementType, MAX_NAME_BYTES, MAX_SIGNATURE_BYTES};
 
 /// A fault in a signature or a value, and where it is.
 ///
 /// Control characters of the input never appear raw in the message.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("column {column}: {kind}")]
 pub struct ParseError {
     kind: ParseErrorKind,
@@ -37,6 +39,13 @@ impl ParseError {
     /// Where the fault starts, in characters; the first is 1.
     pub fn column(&self) -> usize {
         self.column
+    }
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for ParseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -30,6 +30,12 @@ pub enum Cause {
     },
     /// The path's symbolic links form a loop.
     LinkLoop,
+    /// The path has a word that the system loader would replace.
+    #[non_exhaustive]
+    TokenInPath {
+        /// `$ORIGIN`, `$LIB` or `$PLATFORM`.
+        token: &'static str,
+    },
     /// This user may not read the file, or may not enter a folder above it.
     #[non_exhaustive]
     PermissionDenied {
@@ -144,11 +150,13 @@ pub enum Cause {
         /// One of those symbols.
         symbol: String,
     },
-    /// It was built with AddressSanitizer, and this process was not.
+    /// It was built with a sanitizer, and this process was not.
     #[non_exhaustive]
     NeedsSanitizer {
-        /// The sanitizer's library.
-        runtime: PathBuf,
+        /// Which, as `-fsanitize` names it: `address`, `thread`, `leak` and so on.
+        sanitizer: &'static str,
+        /// The sanitizer's library, if it is a dependency.
+        runtime: Option<PathBuf>,
     },
     /// It needs more static thread-local storage than the loader has left.
     #[non_exhaustive]
@@ -193,6 +201,8 @@ pub struct FailedSearch {
     pub other_versions: Vec<PathBuf>,
     /// The very library, in a folder that is not searched.
     pub out_of_reach: Vec<PathBuf>,
+    /// An entry of the run path that was probably meant to start with `$ORIGIN`.
+    pub damaged_origin: Option<String>,
 }
 
 /// A place where libraries are looked for.

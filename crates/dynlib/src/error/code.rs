@@ -10,6 +10,7 @@ impl Cause {
             Self::NotInstalled { .. } => "not_installed",
             Self::BrokenLink { .. } => "broken_link",
             Self::LinkLoop => "link_loop",
+            Self::TokenInPath { .. } => "token_in_path",
             Self::PermissionDenied { .. } => "permission_denied",
             Self::Unreadable { .. } => "unreadable",
             Self::NotALibrary(_) => "not_a_library",

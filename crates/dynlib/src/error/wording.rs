@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use super::{Cause, Difference, Error, FailedSearch, NearSymbol, Place};
+use crate::sanitizer::Sanitizer;
 
 /// How many items of a list are printed.
 const SHOWN: usize = 16;
@@ -65,6 +66,9 @@ fn predicate(cause: &Cause) -> String {
             target.display()
         ),
         Cause::LinkLoop => "leads nowhere: its symbolic links form a loop".into(),
+        Cause::TokenInPath { token } => {
+            format!("has {token} in its path, which the system loader would replace")
+        }
         Cause::PermissionDenied { at } => format!(
             "cannot be read by this user: permission denied on {}",
             at.display()
@@ -131,10 +135,10 @@ fn predicate(cause: &Cause) -> String {
         Cause::RemovedDependency { name } => {
             format!("needs symbol versions from {name}, which is not among its dependencies")
         }
-        Cause::NeedsSanitizer { .. } => {
-            "is built with AddressSanitizer (ASan), which exits unless the process started with it"
-                .into()
-        }
+        Cause::NeedsSanitizer { sanitizer, .. } => format!(
+            "is built with {}, which the process must start with",
+            Sanitizer::name_of(sanitizer)
+        ),
         Cause::Trial(error) => error.predicate(),
         Cause::Refused => "was refused by the system loader".into(),
         Cause::MissingSymbol { symbol, .. } => format!("does not export the symbol {symbol}"),
@@ -160,6 +164,14 @@ impl Display for Place {
 pub(super) fn details(error: &Error) -> Vec<String> {
     let mut lines = Vec::new();
     match error.cause() {
+        Cause::MissingDependency { name, search } if name.contains('/') => {
+            lines.push(if name.starts_with(['/', '$']) {
+                "that name is a path, so no folder is searched".into()
+            } else {
+                "that name is a path from the working directory, so no folder is searched".into()
+            });
+            search_details(search, &mut lines)
+        }
         Cause::NotInstalled { search } | Cause::MissingDependency { search, .. } => {
             search_details(search, &mut lines)
         }
@@ -222,6 +234,12 @@ fn near_detail(near: &NearSymbol) -> String {
 pub(super) fn help(error: &Error) -> String {
     let culprit = file_name(error.culprit());
     match error.cause() {
+        Cause::NotFound if let Some(token) = crate::token::first_in(error.culprit()) => {
+            format!("write the path out in full, as {token} is not replaced")
+        }
+        Cause::TokenInPath { token } => {
+            format!("rename it, or load it through a symbolic link whose path has no {token}")
+        }
         Cause::NotFound | Cause::Unreadable { .. } => "check the path".into(),
         Cause::NotInstalled { search } => match search.out_of_reach.first() {
             Some(path) => format!("load it by its path, {}", path.display()),
@@ -258,6 +276,17 @@ pub(super) fn help(error: &Error) -> String {
         }
         Cause::NotOpenable => {
             format!("link {culprit} without -z nodlopen, or link the program against it")
+        }
+        Cause::MissingDependency { name, .. } if name.contains('/') => {
+            let bare = file_name(name.as_ref());
+            format!(
+                "link {bare} with -Wl,-soname,{bare} and then {culprit} again, or run `patchelf --replace-needed {name} {bare}` on {culprit}; a run path can then lead to it"
+            )
+        }
+        Cause::MissingDependency { search, .. } if let Some(entry) = &search.damaged_origin => {
+            format!(
+                "its run path has {entry}, which looks like a damaged $ORIGIN; link {culprit} with -Wl,-rpath,'$ORIGIN/...' in single quotes, and in a Makefile write '$$ORIGIN/...'"
+            )
         }
         Cause::MissingDependency { name, search } => {
             match search.out_of_reach.first().and_then(|path| path.parent()) {
@@ -330,9 +359,12 @@ pub(super) fn help(error: &Error) -> String {
         Cause::RemovedDependency { name } => format!(
             "link {culprit} again, or put the dependency back with `patchelf --add-needed {name}`"
         ),
-        Cause::NeedsSanitizer { runtime } => format!(
-            "build {culprit} without -fsanitize=address, or run with LD_PRELOAD={}",
-            runtime.display()
+        Cause::NeedsSanitizer { sanitizer, runtime } => format!(
+            "build {culprit} without -fsanitize={sanitizer}, or {}",
+            match runtime {
+                Some(runtime) => format!("run with LD_PRELOAD={}", runtime.display()),
+                None => "build the program with it too".into(),
+            }
         ),
         Cause::Trial(error) => error.help().into(),
         Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),

@@ -11,6 +11,7 @@ use std::path::Path;
 pub(crate) use symbols::near_export;
 
 use crate::format::{Binary, Elf};
+use crate::sanitizer::Sanitizer;
 use crate::system;
 use crate::tree::{Target, Tree};
 use crate::{Cause, Error};
@@ -21,7 +22,7 @@ pub(crate) fn explain(tree: &Tree, message: &str) -> Error {
         Some(tree.blame(named, cause(&open_elf(&tree.nodes[named].path)?)))
     };
     let error = if message.contains("static TLS") {
-        static_tls(tree, named)
+        sanitizer_runtime(tree, named).or_else(|| static_tls(tree, named))
     } else if message.contains("executable stack") {
         Some(tree.blame(named, Cause::ExecutableStack))
     } else if message.contains("ISA level") {
@@ -84,6 +85,16 @@ fn named_node(tree: &Tree, message: &str) -> usize {
         })
         .next()
         .unwrap_or(0)
+}
+
+/// A sanitizer's runtime has far more static TLS than a running process has left.
+fn sanitizer_runtime(tree: &Tree, named: usize) -> Option<Error> {
+    let node = &tree.nodes[named];
+    let cause = Cause::NeedsSanitizer {
+        sanitizer: Sanitizer::of_library(node.path.file_name()?)?.option,
+        runtime: Some(node.path.clone()),
+    };
+    Some(tree.blame(node.parent?, cause))
 }
 
 fn static_tls(tree: &Tree, named: usize) -> Option<Error> {

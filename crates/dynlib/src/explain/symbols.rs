@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::open_elf;
 use crate::demangle::{bare_name, demangle};
+use crate::sanitizer::Sanitizer;
 use crate::system;
 use crate::tree::{Loaded, Target, Tree};
 use crate::{Cause, Difference, Error, NearSymbol};
@@ -69,6 +70,11 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
     let cause = if let Some(symbol) = python {
         Cause::NeedsPython {
             symbol: symbol.to_owned(),
+        }
+    } else if let Some(sanitizer) = Sanitizer::of_symbol(symbol).filter(|_| near.is_none()) {
+        Cause::NeedsSanitizer {
+            sanitizer: sanitizer.option,
+            runtime: None,
         }
     } else if let Some(provider) = twin {
         Cause::CxxAbiMismatch {

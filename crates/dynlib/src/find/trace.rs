@@ -137,6 +137,7 @@ impl Search {
             return error.clone();
         }
         let search = FailedSearch {
+            damaged_origin: None,
             searched: self.trace.iter().map(|step| step.place.clone()).collect(),
             passed_over: rejected()
                 .map(|error| (error.path().to_owned(), error.cause().clone()))

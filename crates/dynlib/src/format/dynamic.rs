@@ -18,8 +18,9 @@ const NAMES_LIMIT: u64 = 1 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Dynamic {
     pub soname: Option<OsString>,
+    /// Dependencies, and the libraries that it is a filter for.
     pub needed: Vec<OsString>,
-    /// Filter libraries, which are loaded as dependencies are but may be absent.
+    /// Auxiliary libraries, which are loaded as dependencies are but may be absent.
     pub optional: Vec<OsString>,
     /// `None` if there is a run path too, as the loader then ignores it.
     pub rpath: Option<OsString>,
@@ -101,8 +102,8 @@ impl Elf {
         for &(tag, offset) in &tags.0 {
             let mut name = || names.at(strings.saturating_add(offset));
             match tag {
-                elf::DT_NEEDED => dynamic.needed.push(name()?),
-                elf::DT_FILTER | elf::DT_AUXILIARY => dynamic.optional.push(name()?),
+                elf::DT_NEEDED | elf::DT_FILTER => dynamic.needed.push(name()?),
+                elf::DT_AUXILIARY => dynamic.optional.push(name()?),
                 elf::DT_SONAME => dynamic.soname = Some(name()?),
                 elf::DT_RPATH => dynamic.rpath = Some(name()?),
                 elf::DT_RUNPATH => dynamic.runpath = Some(name()?),

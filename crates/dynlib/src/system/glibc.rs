@@ -6,8 +6,9 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::{env, fs, ptr, slice};
+
+use opdock_once::fork::Mutex;
 
 use super::{LoaderPaths, SearchDir};
 
@@ -89,6 +90,9 @@ fn visit<F: FnMut(Mapped<'_>) -> ControlFlow<()>>(mut visitor: F) {
         let (info, visitor) = unsafe { (&*info, &mut *visitor.cast::<F>()) };
         visitor(Mapped(info)).is_break().into()
     }
+    // glibc does not release this call's lock in a forked child, so hold off forks meanwhile.
+    let gate = Mutex::new(());
+    let _no_fork = gate.lock();
     // SAFETY: `visitor` outlives the call, and has the type that `call::<F>` expects.
     unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visitor).cast()) };
 }
@@ -179,17 +183,7 @@ pub(crate) fn is_on_noexec_mount(path: &Path) -> bool {
     }
 }
 
-pub(crate) fn loader_paths() -> &'static LoaderPaths {
-    static PATHS: OnceLock<LoaderPaths> = OnceLock::new();
-    PATHS.get().unwrap_or_else(|| {
-        // Worked out first: this takes the loader's lock, which a constructor that
-        // calls here already holds.
-        let paths = read_loader_paths();
-        PATHS.get_or_init(|| paths)
-    })
-}
-
-fn read_loader_paths() -> LoaderPaths {
+pub(super) fn read_loader_paths() -> LoaderPaths {
     let program = env::current_exe().unwrap_or_default();
     let origin = program.parent().unwrap_or(Path::new("/"));
     let mut paths = LoaderPaths {

@@ -13,6 +13,8 @@ mod portable;
 
 use std::path::{Path, PathBuf};
 
+use opdock_once::fork::Mutex;
+
 pub(crate) use handle::Handle;
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub(crate) use portable::*;
@@ -31,6 +33,17 @@ pub(crate) struct LoaderPaths {
     pub system: Vec<SearchDir>,
     /// Subfolders for better processors, tried in this order before each folder itself.
     pub subfolders: Vec<PathBuf>,
+}
+
+pub(crate) fn loader_paths() -> &'static LoaderPaths {
+    static PATHS: Mutex<Option<&LoaderPaths>> = Mutex::new(None);
+    if let Some(paths) = *PATHS.lock() {
+        return paths;
+    }
+    // Worked out first: this takes the loader's lock, which a constructor that calls here
+    // already holds.
+    let paths = read_loader_paths();
+    PATHS.lock().get_or_insert_with(|| Box::leak(paths.into()))
 }
 
 /// An entry of a search path.
@@ -63,7 +76,7 @@ impl SearchDir {
         if entry.as_os_str().is_empty() {
             return Self::Known(".".into());
         }
-        if !entry.as_os_str().as_encoded_bytes().contains(&b'$') {
+        if crate::token::first_in(&entry).is_none() {
             return Self::Known(entry);
         }
         let rest = entry.to_str().and_then(|entry| {

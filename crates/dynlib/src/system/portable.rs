@@ -3,41 +3,34 @@
 use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use super::{LoaderPaths, SearchDir};
 
-pub(crate) fn loader_paths() -> &'static LoaderPaths {
-    static PATHS: OnceLock<LoaderPaths> = OnceLock::new();
-    PATHS.get_or_init(|| {
-        let (variable, system): (_, Vec<PathBuf>) = if cfg!(windows) {
-            (
-                "PATH",
-                env::var_os("SystemRoot")
-                    .map(|root| Path::new(&root).join("System32"))
-                    .into_iter()
-                    .collect(),
-            )
-        } else if cfg!(target_vendor = "apple") {
-            (
-                "DYLD_LIBRARY_PATH",
-                vec!["/usr/local/lib".into(), "/usr/lib".into()],
-            )
-        } else {
-            (
-                "LD_LIBRARY_PATH",
-                vec!["/lib".into(), "/usr/local/lib".into(), "/usr/lib".into()],
-            )
-        };
-        LoaderPaths {
-            library_path: SearchDir::split(
-                &env::var_os(variable).unwrap_or_default(),
-                Path::new(""),
-            ),
-            system: system.into_iter().map(SearchDir::Known).collect(),
-            ..LoaderPaths::default()
-        }
-    })
+pub(super) fn read_loader_paths() -> LoaderPaths {
+    let (variable, system): (_, Vec<PathBuf>) = if cfg!(windows) {
+        (
+            "PATH",
+            env::var_os("SystemRoot")
+                .map(|root| Path::new(&root).join("System32"))
+                .into_iter()
+                .collect(),
+        )
+    } else if cfg!(target_vendor = "apple") {
+        (
+            "DYLD_LIBRARY_PATH",
+            vec!["/usr/local/lib".into(), "/usr/lib".into()],
+        )
+    } else {
+        (
+            "LD_LIBRARY_PATH",
+            vec!["/lib".into(), "/usr/local/lib".into(), "/usr/lib".into()],
+        )
+    };
+    LoaderPaths {
+        library_path: SearchDir::split(&env::var_os(variable).unwrap_or_default(), Path::new("")),
+        system: system.into_iter().map(SearchDir::Known).collect(),
+        ..LoaderPaths::default()
+    }
 }
 
 pub(crate) fn loaded_as(_name: &OsStr) -> Option<PathBuf> {

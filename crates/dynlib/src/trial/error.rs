@@ -4,16 +4,17 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::os::signal_name;
 use crate::escape;
 
 /// Why a [`Trial`](crate::Trial) did not pass.
 ///
 /// Each `output` is the last 4 KiB that the child wrote to its stdout and stderr.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields repeat from variant to variant")]
 pub enum TrialError {
-    /// A signal killed the child.
+    /// A signal killed the child. On Windows, `signal` is the code of an unhandled exception.
     #[non_exhaustive]
     Crashed {
         signal: i32,
@@ -50,7 +51,7 @@ pub enum TrialError {
     /// The trial program does not call [`trial_main`](crate::trial_main).
     #[non_exhaustive]
     NoHook { program: PathBuf },
-    /// The trial could not be run, such as on a platform without trials.
+    /// The trial could not be run, such as for lack of processes.
     #[non_exhaustive]
     Unavailable { message: String },
 }
@@ -63,6 +64,8 @@ pub enum Stage {
     Load,
     /// Running this task.
     Task(String),
+    /// Exiting, which runs [destructors](crate::Trial::destructors).
+    Exit,
 }
 
 /// How many of the last lines of output are printed.
@@ -105,6 +108,7 @@ impl TrialError {
         let during = |stage: &Stage| match stage {
             Stage::Load => "while loading, in a trial".to_owned(),
             Stage::Task(task) => format!("during {task}, in a trial"),
+            Stage::Exit => "in its destructors at exit, in a trial".to_owned(),
         };
         match self {
             Self::Crashed { signal, stage, .. } => match self.exception() {
@@ -158,10 +162,19 @@ impl TrialError {
     /// What to do about it, on one line.
     pub fn help(&self) -> &'static str {
         match self {
+            Self::Crashed { stage, .. }
+            | Self::Exited { stage, .. }
+            | Self::TimedOut { stage, .. }
+                if *stage == Stage::Exit =>
+            {
+                "it loads, but a program that uses it will not end cleanly; report this to its author"
+            }
             Self::Crashed { .. } if self.exception().is_some() => {
                 "deal with what the exception says; start-up code must not let one escape"
             }
-            Self::Crashed { signal, .. } if signal_name(*signal).starts_with("SIGILL") => {
+            Self::Crashed { signal, .. }
+                if signal_name(*signal).contains("illegal instruction") =>
+            {
                 "it is probably built for a newer CPU; use a build made with a lower -march"
             }
             Self::Crashed { signal, .. } if signal_name(*signal).starts_with("SIGKILL") => {
@@ -199,26 +212,10 @@ impl fmt::Display for TrialError {
     }
 }
 
-impl std::error::Error for TrialError {}
-
-#[cfg(unix)]
-fn signal_name(signal: i32) -> String {
-    match signal {
-        libc::SIGSEGV => "SIGSEGV (segmentation fault)",
-        libc::SIGABRT => "SIGABRT (abort)",
-        libc::SIGILL => "SIGILL (illegal instruction)",
-        libc::SIGBUS => "SIGBUS (bus error)",
-        libc::SIGFPE => "SIGFPE (arithmetic error)",
-        libc::SIGTRAP => "SIGTRAP (trap)",
-        libc::SIGKILL => "SIGKILL (killed)",
-        libc::SIGTERM => "SIGTERM (terminated)",
-        libc::SIGSYS => "SIGSYS (forbidden system call)",
-        _ => return format!("signal {signal}"),
+impl fmt::Debug for TrialError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
-    .to_owned()
 }
 
-#[cfg(not(unix))]
-fn signal_name(signal: i32) -> String {
-    format!("signal {signal}")
-}
+impl std::error::Error for TrialError {}

@@ -1,19 +1,16 @@
 //! Runs untested code in a child process first.
 //!
-//! Three processes take part. The caller starts the trial program as a supervisor, and that
-//! starts itself again as the worker, which runs the foreign code. The supervisor keeps the
-//! deadline, notices if the caller dies, and ends whatever the worker left running.
+//! The caller starts the trial program, whose worker runs the foreign code and reports each
+//! step. How the worker is watched and ended is up to the platform's module.
 
-#[cfg(unix)]
 mod caller;
 mod error;
+mod tail;
 #[cfg(unix)]
-mod process;
-#[cfg(unix)]
-mod supervisor;
-#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 mod wire;
-#[cfg(unix)]
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +19,10 @@ use std::time::Duration;
 
 pub use error::{Stage, TrialError};
 
+#[cfg(unix)]
+use self::unix as os;
+#[cfg(windows)]
+use self::windows as os;
 use crate::tree::{Target, Tree};
 use crate::{Cause, Error, Library, LoadFlags, Warning, check, explain, history};
 
@@ -45,10 +46,10 @@ pub fn trial_main_with(
     handler: impl FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send + 'static,
 ) {
     HOOKED.store(true, Ordering::Relaxed);
-    #[cfg(unix)]
     if std::env::var_os(wire::MARKER).is_some() {
         match std::env::args_os().nth(1) {
-            Some(role) if role == wire::SUPERVISOR => supervisor::main(),
+            #[cfg(unix)]
+            Some(role) if role == wire::SUPERVISOR => os::supervisor::main(),
             Some(role) if role == wire::WORKER => {
                 IS_WORKER.store(true, Ordering::Relaxed);
                 worker::main(Box::new(handler))
@@ -56,8 +57,6 @@ pub fn trial_main_with(
             _ => {}
         }
     }
-    #[cfg(not(unix))]
-    drop(handler);
 }
 
 pub(crate) fn is_worker() -> bool {
@@ -92,7 +91,7 @@ impl Task {
 /// Tries a load or a task in a child process, where a crash, an exit or a hang does no harm.
 ///
 /// No result is remembered, and every process that the child starts is ended with it. A
-/// payload and a reply may each have up to 16 MiB. Trials need Unix.
+/// payload and a reply may each have up to 16 MiB.
 ///
 /// ```no_run
 /// use opdock_dynlib::{Library, LoadOptions, Trial};
@@ -110,20 +109,20 @@ impl Task {
 pub struct Trial {
     program: Option<PathBuf>,
     timeout: Duration,
+    destructors: bool,
 }
 
 /// What the worker is to do.
 #[derive(Debug, Default)]
-#[cfg_attr(not(unix), expect(dead_code, reason = "trials need Unix"))]
 struct Request {
     /// Loaded first, to make the worker like the caller.
     preload: Vec<(PathBuf, LoadFlags)>,
     library: Option<(PathBuf, LoadFlags)>,
     task: Option<(String, Vec<u8>)>,
+    destructors: bool,
 }
 
 /// How a trial ended, if nothing went wrong with the child.
-#[cfg_attr(not(unix), expect(dead_code, reason = "trials need Unix"))]
 pub(crate) enum Verdict {
     Passed(Vec<u8>),
     /// The system loader refused the library, with this text.
@@ -139,6 +138,7 @@ impl Trial {
         Self {
             program: None,
             timeout: Self::DEFAULT_TIMEOUT,
+            destructors: false,
         }
     }
 
@@ -146,7 +146,7 @@ impl Trial {
     pub fn program(path: impl Into<PathBuf>) -> Self {
         Self {
             program: Some(path.into()),
-            timeout: Self::DEFAULT_TIMEOUT,
+            ..Self::this_program()
         }
     }
 
@@ -156,12 +156,23 @@ impl Trial {
         self
     }
 
+    /// Has a child that has passed go on to exit as a program does, which runs the library's
+    /// destructors. A crash, a hang or a failing status there then fails the trial.
+    ///
+    /// It is off by default, as such a library works until the process ends.
+    pub fn destructors(mut self, run: bool) -> Self {
+        self.destructors = run;
+        self
+    }
+
     /// Runs a task of the trial program's [handler](trial_main_with), and returns its reply.
     pub fn run(&self, task: &str, payload: &[u8]) -> Result<Vec<u8>, TrialError> {
-        match self.send(&Request {
+        let request = Request {
             task: Some((task.to_owned(), payload.to_vec())),
+            destructors: self.destructors,
             ..Request::default()
-        })? {
+        };
+        match caller::send(self, &request)? {
             Verdict::Passed(reply) => Ok(reply),
             Verdict::Refused(message) => Err(TrialError::Unavailable { message }),
         }
@@ -232,20 +243,8 @@ impl Trial {
             preload,
             library: Some((tree.nodes[0].path.clone(), flags)),
             task,
+            destructors: self.destructors,
         };
-        self.send(&request)
-            .map_err(|error| tree.blame(0, Cause::Trial(error)))
-    }
-
-    #[cfg(unix)]
-    fn send(&self, request: &Request) -> Result<Verdict, TrialError> {
-        caller::send(self, request)
-    }
-
-    #[cfg(not(unix))]
-    fn send(&self, _: &Request) -> Result<Verdict, TrialError> {
-        Err(TrialError::Unavailable {
-            message: "trials need Unix".into(),
-        })
+        caller::send(self, &request).map_err(|error| tree.blame(0, Cause::Trial(error)))
     }
 }

@@ -1,30 +1,31 @@
 //! The messages between a trial's processes: a tag, a length and that many bytes.
 
-use std::ffi::OsStr;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::Request;
+use super::{Request, os};
 use crate::LoadFlags;
 
 /// Set in the environment of a trial program, so that one without the hook starts no trials.
 pub(super) const MARKER: &str = "OPDOCK_IN_TRIAL";
 /// The first argument of the trial program, in its two roles.
+#[cfg(unix)]
 pub(super) const SUPERVISOR: &str = "--opdock-trial";
 pub(super) const WORKER: &str = "--opdock-trial-worker";
-/// The supervisor's first bytes. The number changes when a message does.
+/// The first bytes that the caller hears. The number changes when a message does.
 pub(super) const GREETING: &[u8; 15] = b"opdock trial 1\n";
 /// The most bytes in one message.
 pub(super) const LIMIT: usize = 16 << 20;
 
 // From the caller to the supervisor.
+#[cfg(unix)]
 pub(super) const TIMEOUT: u8 = b'T';
 // From the caller, by way of the supervisor, to the worker.
 const PRELOAD: u8 = b'P';
 const LIBRARY: u8 = b'L';
 const TASK: u8 = b'N';
 const PAYLOAD: u8 = b'B';
+const DESTRUCTORS: u8 = b'D';
 const END: u8 = b'.';
 // From the worker, by way of the supervisor, to the caller.
 pub(super) const STARTED: u8 = b's';
@@ -34,11 +35,19 @@ pub(super) const PASSED: u8 = b'p';
 pub(super) const FAILED: u8 = b'f';
 pub(super) const UNKNOWN_TASK: u8 = b'u';
 // From the supervisor to the caller. One of the last four ends the trial.
+#[cfg(unix)]
+pub(super) const WORKER_ID: u8 = b'w';
 pub(super) const OUTPUT: u8 = b'o';
 pub(super) const EXITED: u8 = b'x';
 pub(super) const SIGNALLED: u8 = b'k';
 pub(super) const TIMED_OUT: u8 = b't';
+#[cfg(unix)]
 pub(super) const BROKE: u8 = b'!';
+
+/// The exit status of a worker that has no way left to send a message.
+pub(super) const CUT_OFF: i32 = 213;
+
+pub(super) type Message = (u8, Vec<u8>);
 
 pub(super) fn write(to: &mut impl Write, tag: u8, body: &[u8]) -> io::Result<()> {
     if body.len() > LIMIT {
@@ -50,7 +59,7 @@ pub(super) fn write(to: &mut impl Write, tag: u8, body: &[u8]) -> io::Result<()>
     to.write_all(&[&[tag][..], &(body.len() as u32).to_le_bytes(), body].concat())
 }
 
-pub(super) fn read(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
+pub(super) fn read(from: &mut impl Read) -> io::Result<Message> {
     let mut header = [0; 5];
     from.read_exact(&mut header)?;
     let [tag, length @ ..] = header;
@@ -63,6 +72,12 @@ pub(super) fn read(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
     Ok((tag, body))
 }
 
+/// All that a worker sends, which is three messages at most. One that dies may leave the last
+/// unfinished.
+pub(super) fn read_report(from: &mut impl Read) -> Vec<Message> {
+    std::iter::from_fn(|| read(from).ok()).take(3).collect()
+}
+
 impl Request {
     pub(super) fn write(&self, to: &mut impl Write) -> io::Result<()> {
         let preload = self.preload.iter().map(|library| (PRELOAD, library));
@@ -72,12 +87,15 @@ impl Request {
             write(
                 to,
                 tag,
-                &[&flags.bits().to_le_bytes(), path.as_os_str().as_bytes()].concat(),
+                &[&flags.bits().to_le_bytes()[..], &os::path_to_bytes(path)].concat(),
             )?;
         }
         if let Some((name, payload)) = &self.task {
             write(to, TASK, name.as_bytes())?;
             write(to, PAYLOAD, payload)?;
+        }
+        if self.destructors {
+            write(to, DESTRUCTORS, &[])?;
         }
         write(to, END, &[])
     }
@@ -86,7 +104,7 @@ impl Request {
         let library = |body: &[u8]| -> io::Result<(PathBuf, LoadFlags)> {
             let (flags, path) = body.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
             Ok((
-                OsStr::from_bytes(path).into(),
+                os::path_from_bytes(path),
                 LoadFlags::from_bits_truncate(u32::from_le_bytes(*flags)),
             ))
         };
@@ -99,6 +117,7 @@ impl Request {
                     request.task =
                         Some((String::from_utf8_lossy(&name).into_owned(), read(from)?.1))
                 }
+                (DESTRUCTORS, _) => request.destructors = true,
                 (END, _) => return Ok(request),
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             }

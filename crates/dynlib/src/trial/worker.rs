@@ -1,30 +1,29 @@
 //! The process in which a trial's foreign code runs.
 #![allow(unsafe_code, reason = "loading a library runs foreign code")]
 
-use std::io;
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
 
-use super::{Request, Task, process, wire};
+use super::{Request, Task, os, wire};
 use crate::Library;
 
 pub(super) type Handler = Box<dyn FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send>;
 
 pub(super) fn main(handler: Handler) -> ! {
-    process::become_worker();
-    process::run_uncaught(Box::new(|| {
-        if let Err(error) = process::take_stdin().and_then(|channel| work(channel, handler)) {
-            eprintln!("the trial lost contact with its supervisor: {error}");
+    os::become_worker();
+    os::run_uncaught(Box::new(|| {
+        if let Err(error) = os::meet().and_then(|(request, line)| work(request, line, handler)) {
+            let _ = writeln!(io::stderr(), "the trial cannot report: {error}");
+            os::exit_at_once(wire::CUT_OFF);
         }
     }))
 }
 
-fn work(mut channel: UnixStream, handler: Handler) -> io::Result<()> {
-    let request = Request::read(&mut channel)?;
+fn work(request: Request, mut channel: impl Write, handler: Handler) -> io::Result<()> {
     let worker = std::process::id();
     let mut send = |tag, body: &[u8]| {
         // A constructor may fork and return in both processes.
         if std::process::id() != worker {
-            process::exit_at_once();
+            os::exit_at_once(0);
         }
         wire::write(&mut channel, tag, body)
     };
@@ -43,14 +42,15 @@ fn work(mut channel: UnixStream, handler: Handler) -> io::Result<()> {
         Err(message) => return send(wire::REFUSED, message.as_bytes()),
     };
     send(wire::LOADED, &[])?;
-    let Some((name, payload)) = request.task else {
-        return send(wire::PASSED, &[]);
+    let answer = match request.task {
+        Some((name, payload)) => handler(&Task {
+            name,
+            payload,
+            library,
+        }),
+        None => Some(Ok(Vec::new())),
     };
-    match handler(&Task {
-        name,
-        payload,
-        library,
-    }) {
+    match answer {
         Some(Ok(reply)) if reply.len() > wire::LIMIT => send(
             wire::FAILED,
             format!(
@@ -60,7 +60,13 @@ fn work(mut channel: UnixStream, handler: Handler) -> io::Result<()> {
             )
             .as_bytes(),
         ),
-        Some(Ok(reply)) => send(wire::PASSED, &reply),
+        Some(Ok(reply)) => {
+            send(wire::PASSED, &reply)?;
+            if request.destructors {
+                std::process::exit(0);
+            }
+            Ok(())
+        }
         Some(Err(message)) => send(
             wire::FAILED,
             &message.as_bytes()[..message.len().min(wire::LIMIT)],

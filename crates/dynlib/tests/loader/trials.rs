@@ -48,6 +48,7 @@ fn a_task_that_exits_with_success_or_panics_has_failed() {
     assert!(
         matches!(&error, TrialError::Exited { status: 0, stage: Stage::Task(task), .. } if task == "exit")
     );
+    assert_eq!(format!("{error:?}"), error.to_string());
     let error = Trial::this_program().run("panic", b"").unwrap_err();
     assert!(
         error.is_fatal() && error.output().contains("the handler gave up"),
@@ -112,6 +113,54 @@ fn a_library_that_floods_its_output_reads_its_input_or_forks_passes() {
 }
 
 #[test]
+fn a_library_that_tidies_up_descriptors_passes_or_is_told_why_not() {
+    let shop = Shop::new();
+    for behaviour in [
+        "close_descriptors",
+        "reuse_descriptors",
+        "replace_standard_streams",
+    ] {
+        let path = shop.plugin(&format!(
+            "function.c -DNAME=init constructor.c -DBEHAVIOUR={behaviour}"
+        ));
+        // SAFETY: the library affects only its own process.
+        let reply = unsafe {
+            Trial::this_program().load_and_run(path, LoadFlags::empty(), "call", b"init")
+        };
+        assert_eq!(reply.expect(behaviour), [1]);
+    }
+    let path = shop.plugin_that_will("close_all_descriptors");
+    let error = try_load(Trial::this_program(), &path).unwrap_err();
+    assert_eq!(error.cause().code(), "trial_unavailable");
+    assert!(
+        error.summary().contains("closes every descriptor"),
+        "{error}"
+    );
+}
+
+#[test]
+fn destructors_run_only_when_asked_for() {
+    let shop = Shop::new();
+    let strict = || Trial::this_program().destructors(true);
+    try_load(strict(), &shop.plugin_that_will("flood -DAT_EXIT")).unwrap();
+    for (behaviour, trial, code) in [
+        ("follow_null", strict(), "crashed"),
+        ("exit_at_once_with_failure", strict(), "exited"),
+        (
+            "hang",
+            strict().timeout(Duration::from_secs(2)),
+            "timed_out",
+        ),
+    ] {
+        let path = shop.plugin_that_will(&format!("{behaviour} -DAT_EXIT"));
+        try_load(Trial::this_program(), &path).expect(behaviour);
+        let error = try_load(trial, &path).unwrap_err();
+        assert_eq!(error.cause().code(), code);
+        assert!(error.summary().contains("in its destructors"), "{error}");
+    }
+}
+
+#[test]
 fn only_the_end_of_the_output_is_kept() {
     let error = try_load(
         Trial::this_program(),
@@ -148,6 +197,29 @@ fn a_library_that_starts_a_daemon_passes_and_the_daemon_is_ended() {
     try_load(Trial::this_program(), &daemon_plugin(&shop, "start_daemon")).unwrap();
     let daemon = fs::read_to_string(shop.path("pid")).unwrap();
     assert!(!Path::new("/proc").join(daemon.trim()).exists());
+}
+
+#[test]
+fn nothing_outlives_a_supervisor_that_is_ended_and_the_error_says_so() {
+    for signal in ["SIGTERM", "SIGKILL", "SIGUSR1"] {
+        let shop = Shop::new();
+        let path = daemon_plugin(
+            &shop,
+            &format!("start_daemon_and_signal_parent -DSIGNAL={signal}"),
+        );
+        let error = try_load(Trial::this_program(), &path).unwrap_err();
+        let name = signal.replace("SIGUSR1", &format!("signal {}", libc::SIGUSR1));
+        assert!(
+            error
+                .summary()
+                .contains(&format!("supervised it was ended by {name}")),
+            "{error}"
+        );
+        // A process that is dead, even if not yet reaped, has no environment.
+        let daemon = fs::read_to_string(shop.path("pid")).unwrap();
+        let environment = fs::read(format!("/proc/{}/environ", daemon.trim()));
+        assert_eq!(environment.unwrap_or_default(), [], "{signal}");
+    }
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Why a manifest was refused.
 
+use std::fmt;
+
 use crate::nearest::did_you_mean;
 use crate::{MAX_MANIFEST_BYTES, ParseError};
 
 /// A fault in a manifest. Control characters of the input never appear raw in the message.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(
     missing_docs,
@@ -32,6 +34,13 @@ pub enum ManifestError {
     MissingKey { key: &'static str },
     #[error("line {line} of the manifest: {error}")]
     Line { line: usize, error: LineError },
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for ManifestError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// What is wrong with one line of a manifest.

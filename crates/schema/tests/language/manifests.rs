@@ -175,3 +175,11 @@ fn the_densest_manifests_stay_within_the_allocation_bound() {
         within_bound(text.len(), || text.parse::<Manifest>()).unwrap();
     }
 }
+
+#[test]
+fn an_unwrapped_error_reads_as_its_message() {
+    let error = Manifest::parse(b"name").unwrap_err();
+    assert_eq!(format!("{error:?}"), error.to_string());
+    let error = "a::b(".parse::<opdock_schema::Signature>().unwrap_err();
+    assert_eq!(format!("{error:?}"), error.to_string());
+}

@@ -6,21 +6,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::{Request, process, wire};
-
-/// How much of the end of the worker's output is kept.
-const TAIL: usize = 4096;
+use super::{process, signal_name};
+use crate::trial::tail::Tail;
+use crate::trial::{Request, wire};
 
 enum Event {
     WorkerEnded(io::Result<ExitStatus>),
     CallerLeft,
+    Interrupted(i32),
 }
 
-pub(super) fn main() -> ! {
+pub(in crate::trial) fn main() -> ! {
     if let Ok(mut caller) = io::stdin()
         .as_fd()
         .try_clone_to_owned()
@@ -29,7 +29,7 @@ pub(super) fn main() -> ! {
     {
         let _ = wire::write(&mut caller, wire::BROKE, error.to_string().as_bytes());
     }
-    process::exit_at_once()
+    process::exit_at_once(0)
 }
 
 fn supervise(caller: &mut UnixStream) -> io::Result<()> {
@@ -53,8 +53,12 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
         .process_group(0)
         .spawn()?;
     let worker_id = worker.id();
+    wire::write(caller, wire::WORKER_ID, &worker_id.to_le_bytes())?;
 
     let (events, next_event) = mpsc::channel();
+    // After the worker has started, so that it inherits no mask, and before any thread has.
+    let (next_interrupt, interrupted) = (process::hold_interrupts(), events.clone());
+    thread::Builder::new().spawn(move || interrupted.send(Event::Interrupted(next_interrupt())))?;
     let (mut watched, left) = (caller.try_clone()?, events.clone());
     thread::Builder::new().spawn(move || {
         // The caller sends nothing more, so this returns when it has gone.
@@ -65,10 +69,9 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
     let mut conversation = channel.try_clone()?;
     let messages = thread::Builder::new().spawn(move || {
         let _ = request.write(&mut conversation);
-        // A worker sends three at most. One that dies may leave the last unfinished.
-        std::iter::from_fn(|| wire::read(&mut conversation).ok())
-            .take(3)
-            .collect::<Vec<_>>()
+        // The socket stays the worker's stdin, which foreign code must find at its end.
+        let _ = conversation.shutdown(Shutdown::Write);
+        wire::read_report(&mut conversation)
     })?;
     let tail = Tail::follow(output)?;
 
@@ -91,39 +94,10 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
             ),
         },
         Ok(Event::CallerLeft) => Ok(()),
+        Ok(Event::Interrupted(signal)) => Err(io::Error::other(format!(
+            "the process that supervised it was ended by {}",
+            signal_name(signal)
+        ))),
         Err(_) => wire::write(caller, wire::TIMED_OUT, &[]),
-    }
-}
-
-/// Drains a pipe, so that its writer never blocks, and keeps the end.
-struct Tail {
-    bytes: Arc<Mutex<Vec<u8>>>,
-    closed: mpsc::Receiver<()>,
-}
-
-impl Tail {
-    fn follow(mut pipe: io::PipeReader) -> io::Result<Self> {
-        let bytes = Arc::new(Mutex::new(Vec::new()));
-        let (shared, (close, closed)) = (Arc::clone(&bytes), mpsc::channel());
-        thread::Builder::new().spawn(move || {
-            let mut chunk = vec![0; 64 << 10];
-            while let Ok(count @ 1..) = pipe.read(&mut chunk) {
-                let mut bytes = shared.lock().unwrap_or_else(PoisonError::into_inner);
-                bytes.extend(&chunk[count.saturating_sub(TAIL)..count]);
-                let excess = bytes.len().saturating_sub(TAIL);
-                bytes.drain(..excess);
-            }
-            close.send(())
-        })?;
-        Ok(Self { bytes, closed })
-    }
-
-    fn finish(self) -> Vec<u8> {
-        // A process that could not be killed may hold the pipe open.
-        let _ = self.closed.recv_timeout(Duration::from_secs(1));
-        self.bytes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
     }
 }

@@ -5,12 +5,9 @@
 )]
 
 use std::ffi::c_void;
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::{env, io, ptr};
+use std::{env, ptr};
 
 /// A command for this very program, even if its file has been replaced or deleted.
 pub(super) fn this_program() -> Command {
@@ -21,9 +18,9 @@ pub(super) fn this_program() -> Command {
 }
 
 /// Exits without running any library's destructors.
-pub(super) fn exit_at_once() -> ! {
+pub(in crate::trial) fn exit_at_once(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(0) }
+    unsafe { libc::_exit(status) }
 }
 
 /// Kills the process group of a child that leads one.
@@ -57,31 +54,73 @@ pub(super) fn end_descendants(worker: u32) {
                 _ => {}
             }
         }
-        for child in children() {
-            // SAFETY: `kill` touches no memory.
-            unsafe { libc::kill(child, libc::SIGKILL) };
-        }
+        kill_where("stat", is_child);
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
 }
 
+/// Kills each process that started with `entry` in its environment.
+///
+/// When a supervisor is killed, nothing else ties a daemon to its trial.
 #[cfg(target_os = "linux")]
-fn children() -> impl Iterator<Item = libc::pid_t> {
-    let this = std::process::id().to_string();
-    std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(move |entry| {
-            let id = entry.file_name().to_str()?.parse().ok()?;
-            let stat = std::fs::read(entry.path().join("stat")).ok()?;
-            // The fields after the name in parentheses are the state, and then the parent.
-            let stat = String::from_utf8_lossy(&stat);
-            (stat.rsplit_once(')')?.1.split_whitespace().nth(1)? == this).then_some(id)
-        })
+pub(super) fn end_marked(entry: &str) {
+    let is_marked = |block: &[u8]| {
+        let mut entries = block.split(|&byte| byte == 0);
+        entries.any(|found| found == entry.as_bytes())
+    };
+    // A victim may have forked since it was listed.
+    for _ in 0..2000 {
+        if kill_where("environ", is_marked) == 0 {
+            return;
+        }
+    }
 }
 
-pub(super) fn become_worker() {
+/// Kills the processes whose `file` under `/proc` passes a test, and counts them.
+#[cfg(target_os = "linux")]
+fn kill_where(file: &str, test: impl Fn(&[u8]) -> bool) -> usize {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let chosen = entries.filter_map(|entry| {
+        let id: libc::pid_t = entry.file_name().to_str()?.parse().ok()?;
+        test(&std::fs::read(entry.path().join(file)).ok()?).then_some(id)
+    });
+    // SAFETY: `kill` touches no memory.
+    let kill = |&id: &libc::pid_t| unsafe { libc::kill(id, libc::SIGKILL) } == 0;
+    chosen.filter(kill).count()
+}
+
+#[cfg(target_os = "linux")]
+fn is_child(stat: &[u8]) -> bool {
+    // The fields after the name in parentheses are the state, and then the parent.
+    let stat = String::from_utf8_lossy(stat);
+    let parent = stat
+        .rsplit_once(')')
+        .and_then(|(_, fields)| fields.split_whitespace().nth(1)?.parse().ok());
+    parent == Some(std::process::id())
+}
+
+/// Blocks the signals that ask a process to end, in this thread and those that it starts. The
+/// result waits for one.
+pub(super) fn hold_interrupts() -> impl FnOnce() -> i32 + Send {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set, and the old mask is not asked for.
+    let set = unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT] {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, set.as_ptr(), ptr::null_mut());
+        set.assume_init()
+    };
+    move || {
+        let mut signal = 0;
+        // SAFETY: both pointers are to live values.
+        while unsafe { libc::sigwait(&set, &mut signal) } == libc::EINTR {}
+        signal
+    }
+}
+
+pub(in crate::trial) fn become_worker() {
     // SAFETY: the limit is a valid structure, and no handler is installed. Rust's own
     // handlers would swallow a raised SIGSEGV or SIGBUS.
     unsafe {
@@ -102,35 +141,17 @@ pub(super) fn become_worker() {
     };
 }
 
-/// Moves the socket on stdin out of foreign code's way, and leaves `/dev/null` there.
-pub(super) fn take_stdin() -> io::Result<UnixStream> {
-    let null = File::open("/dev/null")?;
-    // SAFETY: these calls touch no memory, and the new descriptor has no other owner.
-    unsafe {
-        let moved = libc::fcntl(0, libc::F_DUPFD_CLOEXEC, 100);
-        let moved = if moved < 0 {
-            libc::fcntl(0, libc::F_DUPFD_CLOEXEC, 3)
-        } else {
-            moved
-        };
-        if moved < 0 || libc::dup2(null.as_raw_fd(), 0) < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(UnixStream::from_raw_fd(moved))
-    }
-}
-
 /// Runs `body` on a thread with nothing that catches exceptions, and then exits.
 ///
 /// Rust catches everything at the bottom of its own threads, and aborts on a C++ exception
 /// without a word about it. With no handler, the C++ runtime prints the type and message.
-pub(super) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
+pub(in crate::trial) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
     type Body = Box<dyn FnOnce() + Send>;
     extern "C-unwind" fn start(body: *mut c_void) -> *mut c_void {
         // SAFETY: this is the box that `run_uncaught` gave up, and it is taken once.
         let body = unsafe { Box::from_raw(body.cast::<Body>()) };
         body();
-        exit_at_once()
+        exit_at_once(0)
     }
     let body = Box::into_raw(Box::new(body)).cast::<c_void>();
     let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -148,5 +169,5 @@ pub(super) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
             libc::pthread_join(thread.assume_init(), ptr::null_mut());
         }
     }
-    exit_at_once()
+    exit_at_once(0)
 }

@@ -1,0 +1,44 @@
+//! Trials on Unix.
+//!
+//! Three processes take part. The caller starts the trial program as a supervisor, and that
+//! starts itself again as the worker. The supervisor keeps the deadline, notices if the caller
+//! dies, and ends whatever the worker left running. If the supervisor dies, the caller does that.
+
+mod launch;
+mod line;
+mod process;
+pub(super) mod supervisor;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub(super) use launch::run;
+pub(super) use line::meet;
+pub(super) use process::{become_worker, exit_at_once, run_uncaught};
+
+pub(super) fn path_to_bytes(path: &Path) -> Vec<u8> {
+    path.as_os_str().as_bytes().to_vec()
+}
+
+pub(super) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+pub(super) fn signal_name(signal: i32) -> String {
+    match signal {
+        libc::SIGSEGV => "SIGSEGV (segmentation fault)",
+        libc::SIGABRT => "SIGABRT (abort)",
+        libc::SIGILL => "SIGILL (illegal instruction)",
+        libc::SIGBUS => "SIGBUS (bus error)",
+        libc::SIGFPE => "SIGFPE (arithmetic error)",
+        libc::SIGTRAP => "SIGTRAP (trap)",
+        libc::SIGKILL => "SIGKILL (killed)",
+        libc::SIGTERM => "SIGTERM (terminated)",
+        libc::SIGINT => "SIGINT (interrupt)",
+        libc::SIGHUP => "SIGHUP (hangup)",
+        libc::SIGSYS => "SIGSYS (forbidden system call)",
+        _ => return format!("signal {signal}"),
+    }
+    .to_owned()
+}
