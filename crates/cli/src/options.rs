@@ -32,8 +32,11 @@ struct Cli {
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
     /// Add a plugin file, or every plugin in a folder; may be repeated
-    #[arg(long = "plugin", value_name = "PATH")]
+    #[arg(long = "plugin", value_name = "PATH", value_hint = clap::ValueHint::AnyPath, value_parser = crate::location::library_path())]
     pub plugins: Vec<PathBuf>,
+    /// Let a plugin take names that are taken, so that the last --plugin wins
+    #[arg(long = "override")]
+    pub overriding: bool,
     /// Use exactly this device [default: the first of CUDA, HIP and the CPU that can do the job]
     #[arg(long, value_name = "KIND[:N]")]
     pub device: Option<DeviceId>,
@@ -50,19 +53,25 @@ pub struct Shared {
 
 /// Reads the process's arguments. Shared options may come before or after a command's name.
 pub fn parse() -> Result<(Command, Shared), clap::Error> {
-    let matches = with_shared_options(Cli::command()).try_get_matches()?;
+    let matches = grammar().try_get_matches()?;
     let mut shared = Shared::default();
     let mut level = Some(&matches);
     while let Some(matches) = level {
         let here = Shared::from_arg_matches(matches)?;
         shared.plugins.extend(here.plugins);
         shared.device = here.device.or(shared.device);
+        shared.overriding |= here.overriding;
         shared.json |= here.json;
         shared.no_trial |= here.no_trial;
         shared.no_built_ins |= here.no_built_ins;
         level = matches.subcommand().map(|(_, matches)| matches);
     }
     Ok((Cli::from_arg_matches(&matches)?.command, shared))
+}
+
+/// Every command and option.
+pub fn grammar() -> clap::Command {
+    with_shared_options(Cli::command())
 }
 
 // With clap's own `global`, a `--plugin` after the command would discard those before it.

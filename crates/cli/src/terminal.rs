@@ -55,7 +55,7 @@ pub fn report(error: &anyhow::Error) {
 /// Prints clap's help, version or complaint, and gives the status to exit with.
 pub fn report_usage(error: &clap::Error) -> ExitCode {
     if error.use_stderr() {
-        note(error.render());
+        note(crate::location::hide_secrets(error.render().to_string()));
         return ExitCode::from(2);
     }
     match print(error.render()) {
@@ -69,7 +69,7 @@ pub fn report_usage(error: &clap::Error) -> ExitCode {
 
 /// Writes bytes to stdout as they are.
 pub fn write_stdout(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
-    let mut stdout = io::stdout().lock();
+    let mut stdout = crate::results::stdout();
     match stdout
         .write_all(bytes.as_ref())
         .and_then(|()| stdout.flush())

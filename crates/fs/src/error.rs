@@ -8,10 +8,8 @@ use crate::Location;
 /// A failed operation. Printing it gives the location, without its secrets, and the cause.
 ///
 /// It converts to an [`io::Error`] of the same [`kind`](Self::kind).
-#[derive(Debug)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug)]
 struct Details {
     operation: Operation,
     location: Location,
@@ -170,6 +168,13 @@ impl fmt::Display for Error {
     }
 }
 
+// `fn main() -> Result` prints this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self.cause() {
@@ -199,7 +204,7 @@ impl fmt::Display for Operation {
 }
 
 /// Why a batch of filesystems was refused. Nothing of it is registered.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum RegisterError {
@@ -220,4 +225,10 @@ pub enum RegisterError {
     )]
     #[non_exhaustive]
     InvalidScheme { scheme: String, owner: String },
+}
+
+impl fmt::Debug for RegisterError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }

@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::local::Local;
 use crate::schemes::Schemes;
 use crate::{
     Batch, Cause, Error, FileSystem, Listing, Location, Metadata, Operation, Prepared, Reader,
@@ -156,10 +155,6 @@ impl FileSystems {
         operation: Operation,
         location: &Location,
     ) -> Result<Arc<dyn FileSystem>, Error> {
-        // With no lock, so that paths work in a child that was forked during a registration.
-        if location.as_path().is_some() {
-            return Ok(Arc::new(Local));
-        }
         if !location.is_exact() {
             return Err(Error::new(operation, location, Cause::NotUtf8));
         }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
+
+use opdock_once::fork::Mutex;
 
 use crate::local::Local;
 use crate::location::is_scheme;
@@ -84,7 +86,7 @@ impl Prepared<'_> {
     /// Registers all of the batch's filesystems at once.
     pub fn commit(mut self) {
         let mut replaced = Vec::new();
-        let mut state = self.table.write();
+        let mut state = self.table.0.lock();
         for scheme in self.schemes.drain(..) {
             state.reserved.remove(&scheme.name);
             replaced.extend(state.active.insert(scheme.name.clone(), scheme));
@@ -98,13 +100,13 @@ impl Prepared<'_> {
 impl Drop for Prepared<'_> {
     fn drop(&mut self) {
         for scheme in &self.schemes {
-            self.table.write().reserved.remove(&scheme.name);
+            self.table.0.lock().reserved.remove(&scheme.name);
         }
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Schemes(RwLock<State>);
+pub(crate) struct Schemes(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -121,7 +123,7 @@ impl Default for Schemes {
             filesystem: Arc::new(Local),
         };
         let active = BTreeMap::from([(file.name.clone(), file)]);
-        Self(RwLock::new(State {
+        Self(Mutex::new(State {
             active,
             ..State::default()
         }))
@@ -130,11 +132,11 @@ impl Default for Schemes {
 
 impl Schemes {
     pub(crate) fn find(&self, name: &str) -> Option<Arc<dyn FileSystem>> {
-        Some(self.read().active.get(name)?.filesystem.clone())
+        Some(self.0.lock().active.get(name)?.filesystem.clone())
     }
 
     pub(crate) fn all(&self) -> Vec<Scheme> {
-        self.read().active.values().cloned().collect()
+        self.0.lock().active.values().cloned().collect()
     }
 
     pub(crate) fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, RegisterError> {
@@ -146,7 +148,7 @@ impl Schemes {
     }
 
     fn reserve(&self, batch: &Batch) -> Result<(), RegisterError> {
-        let mut state = self.write();
+        let mut state = self.0.lock();
         for (index, Scheme { name, owner, .. }) in batch.schemes.iter().enumerate() {
             if !is_scheme(name.as_bytes()) {
                 return Err(RegisterError::InvalidScheme {
@@ -176,13 +178,5 @@ impl Schemes {
             .map(|scheme| (scheme.name.clone(), scheme.owner.clone()));
         state.reserved.extend(names);
         Ok(())
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, State> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }

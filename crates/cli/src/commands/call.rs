@@ -29,19 +29,24 @@ pub struct Args {
     attrs: Vec<Assignment>,
     #[command(flatten)]
     outputs: OutputOptions,
+    #[command(flatten)]
+    tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     args.inputs.check()?;
     Assignment::check_unique(&args.attrs, "attribute")?;
     let runtime = runtime::open(shared)?;
+    args.tvm_ffi.register(&runtime)?;
     let op = runtime.op(&args.op)?;
     let attrs = args
         .attrs
         .iter()
         .map(|attr| attribute(op.signature(), attr))
         .collect::<Result<Vec<_>>>()?;
-    let inputs = args.inputs.read(op.name(), &declared_inputs(&op))?;
+    let inputs = args
+        .inputs
+        .read(runtime.filesystems(), op.name(), &declared_inputs(&op))?;
 
     let dtypes: Vec<_> = inputs
         .iter()
@@ -53,6 +58,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         .id();
     let outputs = call(&runtime, &op, device, inputs, &attrs)?;
     args.outputs.deliver(
+        runtime.filesystems(),
         &outputs,
         json!({ "op": op.name(), "device": device.to_string() }),
         shared,

@@ -24,8 +24,9 @@ const TASK: &str = "the check of its plugin's init";
 #[derive(clap::Args)]
 pub struct Args {
     /// A shared library, which need not be an opdock plugin
+    #[arg(value_parser = crate::location::library_path())]
     path: PathBuf,
-    /// How long the library's start-up code may take [default: 30]
+    /// How long the library's start-up code and destructors may take [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
 }
@@ -58,8 +59,11 @@ impl From<dynlib::Error> for Failure {
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
-    let trial = runtime::trial(shared)
-        .map(|trial| trial.timeout(args.timeout.unwrap_or(Trial::DEFAULT_TIMEOUT)));
+    let trial = runtime::trial(shared).map(|trial| {
+        trial
+            .timeout(args.timeout.unwrap_or(Trial::DEFAULT_TIMEOUT))
+            .destructors(true)
+    });
     // A bare name would be looked for on the loader's path.
     let is_bare = args.path.parent() == Some(Path::new(""));
     let path = if is_bare {

@@ -18,6 +18,7 @@ const EXPORTS_SHOWN: usize = 10;
 #[derive(clap::Args)]
 pub struct Args {
     /// An ELF, Mach-O or PE shared library, for any machine
+    #[arg(value_parser = crate::location::library_path())]
     path: PathBuf,
     /// List every exported and imported symbol
     #[arg(long)]
@@ -97,6 +98,8 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
             .map(symbol_line),
     );
 
+    lines.extend(crate::tvm_ffi::function_lines(&library.path));
+
     match plugin {
         Ok(Some(manifest)) => {
             lines.push(format!(
@@ -166,6 +169,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "dependencies": library.dependencies.iter().map(dependency_json).collect::<Vec<_>>(),
         "exports": symbols(&library.exports),
         "imports": symbols(&library.imports),
+        "tvm_ffi_functions": crate::tvm_ffi::functions(&library.path),
         "plugin": plugin.as_ref().ok().and_then(Option::as_ref).map(manifest_json),
         "manifest_error": plugin.as_ref().err(),
     })

@@ -1,11 +1,16 @@
 //! One module for each command.
 
+mod bindgen;
 mod call;
 pub mod check;
+mod completions;
 mod doctor;
+mod fs;
 mod inspect;
+mod new;
 mod ops;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -27,6 +32,16 @@ pub enum Command {
     Call(call::Args),
     /// Run a model
     Run(run::Args),
+    /// Generate typed Rust wrappers for a plugin's ops
+    Bindgen(bindgen::Args),
+    /// Create a plugin project
+    New(new::Args),
+    /// Test a device's memory, and each of its kernels against the CPU's
+    Selftest,
+    /// List, print and copy files, by path or URI
+    Fs(fs::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -38,6 +53,11 @@ impl Command {
             Self::Ops(args) => ops::run(&args, shared),
             Self::Call(args) => call::run(&args, shared),
             Self::Run(args) => run::run(&args, shared),
+            Self::Bindgen(args) => bindgen::run(&args, shared),
+            Self::New(args) => new::run(&args, shared),
+            Self::Fs(args) => fs::run(&args, shared),
+            Self::Completions(args) => completions::run(&args),
+            Self::Selftest => selftest::run(shared),
         }
     }
 }

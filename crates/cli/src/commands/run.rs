@@ -15,7 +15,7 @@ use crate::tensors::{Declared, InputOptions, OutputOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model's file
+    /// The model's file or URI
     model: PathBuf,
     /// Use exactly this backend [default: the first that can compile the model]
     #[arg(long, value_name = "NAME")]
@@ -33,6 +33,8 @@ pub struct Args {
     inputs: InputOptions,
     #[command(flatten)]
     outputs: OutputOptions,
+    #[command(flatten)]
+    tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
@@ -48,13 +50,16 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         spec = spec.device(device);
     }
     let runtime = runtime::open(shared)?;
+    args.tvm_ffi.register(&runtime)?;
     for (key, value) in &args.options {
         spec = spec.option(key, value);
     }
     let model = crate::slow_load::load(&runtime, spec)?;
 
     let declared: Vec<_> = model.inputs().iter().map(declare).collect();
-    let inputs = args.inputs.read("the model", &declared)?;
+    let inputs = args
+        .inputs
+        .read(runtime.filesystems(), "the model", &declared)?;
     let named: Vec<_> = (declared.iter().zip(&inputs))
         .filter_map(|(declared, input)| Some((declared.name, input.as_deref()?)))
         .collect();
@@ -78,7 +83,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         let (backend, device) = (model.backend().name(), model.device());
         crate::terminal::note(format_args!("{backend} on {device}, {latency}"));
     }
-    args.outputs.deliver(&outputs, report, shared)?;
+    args.outputs
+        .deliver(runtime.filesystems(), &outputs, report, shared)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,26 +1,34 @@
 //! Reading a tensor from a file, whose contents and not its name tell the format.
 
 use std::cmp::Ordering;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{Read, SeekFrom};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap_lex::OsStrExt;
+use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 
 use super::{npy, safetensors};
 use crate::location::{self, Source};
 
 /// Reads `FILE` or `FILE.safetensors:TENSOR` for the input called `input`.
-pub fn read(argument: &OsStr, input: &str) -> Result<Tensor> {
-    let (mut file, mut chosen) = (argument.to_owned(), None);
-    if let Some((stem, name)) = argument.split_once(".safetensors:") {
-        file = [stem, ".safetensors".as_ref()].into_iter().collect();
+pub fn read(files: &FileSystems, argument: &OsStr, input: &str) -> Result<Tensor> {
+    // In a URL, the tensor's name comes before the query string.
+    let is_url = matches!(Location::new(argument).scheme(), "http" | "https");
+    let (path, query) = match argument.split_once("?") {
+        Some((path, query)) if is_url => (path, ["?".as_ref(), query]),
+        _ => (argument, ["".as_ref(); 2]),
+    };
+    let (mut file, mut chosen) = (Location::new(argument), None);
+    if let Some((stem, name)) = path.split_once(".safetensors:") {
+        let parts = [stem, ".safetensors".as_ref()].into_iter().chain(query);
+        file = Location::new(parts.collect::<OsString>());
         chosen = Some(name.to_string_lossy());
     }
-    location::open(&file)
+    location::open(files, &file)
         .and_then(|mut source| read_from(&mut *source, chosen.as_deref(), input))
-        .with_context(|| format!("cannot read {}", file.display()))
+        .map_err(|error| location::cannot_read(&file, error))
 }
 
 pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> Result<Tensor> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use opdock::fs::{FileSystems, Location};
 use opdock::schema::nearest;
 use opdock::tensor::{DType, Tensor};
 
@@ -21,7 +22,7 @@ const PREFERENCE: [DType; 13] = {
 
 #[derive(clap::Args)]
 pub struct InputOptions {
-    /// An input: a .npy file, FILE.safetensors[:TENSOR], or a literal such as [[1,2],[3,4]]
+    /// An input: a .npy file, FILE.safetensors[:TENSOR], or a literal such as [[1,2],[3,4]]; a file may be a URI
     #[arg(
         short = 'i',
         long = "input",
@@ -63,12 +64,17 @@ impl InputOptions {
 
     /// One entry for each of `declared`: `None` for an optional input that was left out.
     /// `owner` names the op or the model in messages.
-    pub fn read(&self, owner: &str, declared: &[Declared<'_>]) -> Result<Vec<Option<Tensor>>> {
+    pub fn read(
+        &self,
+        files: &FileSystems,
+        owner: &str,
+        declared: &[Declared<'_>],
+    ) -> Result<Vec<Option<Tensor>>> {
         self.check_names(owner, declared)?;
         let about = |input: &Declared<'_>| format!("input `{}`", escape(input.name));
         let given = declared
             .iter()
-            .map(|input| self.get(input).with_context(|| about(input)))
+            .map(|input| self.get(files, input).with_context(|| about(input)))
             .collect::<Result<Vec<_>>>()?;
         let dtypes: Vec<_> = (0..declared.len())
             .map(|index| literal_type(index, declared, &given))
@@ -115,21 +121,21 @@ impl InputOptions {
         Ok(())
     }
 
-    fn get(&self, input: &Declared<'_>) -> Result<Option<Given<'_>>> {
+    fn get(&self, files: &FileSystems, input: &Declared<'_>) -> Result<Option<Given<'_>>> {
         let Some(Assignment { value, .. }) = self.find(input.name) else {
             return Ok(None);
         };
         ensure!(!value.is_empty(), "there is no file or literal after `=`");
         let given = match value.to_str().map(Literal::parse).transpose()?.flatten() {
             Some(literal) => Given::Literal(literal),
-            None => Given::File(file::read(value, input.name)?),
+            None => Given::File(file::read(files, value, input.name)?),
         };
         if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
             let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();
             bail!(
                 "it must be {}, but {} holds {found}\nhelp: convert it first; opdock never changes an element type",
                 allowed.join(" or "),
-                value.display()
+                Location::new(value)
             );
         }
         Ok(Some(given))

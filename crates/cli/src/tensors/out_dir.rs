@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use opdock::fs::{FileSystems, Location, Writer};
 use opdock::tensor::Tensor;
 use tempfile::TempPath;
 
@@ -14,22 +16,42 @@ use crate::terminal::escape;
 /// Leaves room for a number and an extension within the usual limit of 255.
 const MAX_STEM_BYTES: usize = 230;
 
-/// Writes one file for each output, and returns their paths.
-pub fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
+/// Writes one file for each output, and returns where they are.
+pub fn write_to(
+    files: &FileSystems,
+    dir: &Location,
+    outputs: &[(String, Tensor)],
+) -> Result<Vec<Location>> {
+    if let Some(dir) = dir.as_path() {
+        return Ok(write(dir, outputs)?
+            .into_iter()
+            .map(Location::path)
+            .collect());
+    }
+    let locations: Vec<_> = file_names(outputs)
+        .iter()
+        .map(|name| dir.join(name))
+        .collect();
+    let mut staged = Vec::new();
+    for ((name, tensor), location) in outputs.iter().zip(&locations) {
+        let mut writer = files.create(location)?;
+        encode(&mut writer, name, tensor)?;
+        staged.push(writer);
+    }
+    staged.into_iter().try_for_each(Writer::commit)?;
+    Ok(locations)
+}
+
+/// Unlike a [`Writer`], it never writes through a link.
+fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(dir)
         .with_context(|| format!("cannot create the folder {}", dir.display()))?;
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
 
     // All are staged before any is renamed, so that a full disk leaves no mix of two runs.
-    let names: Vec<_> = outputs.iter().map(|(name, _)| name.as_str()).collect();
     let mut staged = Vec::new();
-    for ((name, tensor), stem) in outputs.iter().zip(stems(&names)) {
-        let extension = if npy::can_hold(tensor.dtype()) {
-            "npy"
-        } else {
-            "safetensors"
-        };
-        let path = dir.join(format!("{stem}.{extension}"));
+    for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
+        let path = dir.join(file_name);
         staged.push((
             stage(dir, &path, name, tensor).with_context(|| cannot_write(&path))?,
             path,
@@ -58,13 +80,33 @@ fn stage(dir: &Path, path: &Path, name: &str, tensor: &Tensor) -> Result<TempPat
         .prefix(".opdock-")
         .make_in(dir, |path| fs::File::create_new(path))?
         .into_parts();
-    if npy::can_hold(tensor.dtype()) {
-        npy::write(&mut file, tensor)?;
-    } else {
-        safetensors::write(&mut file, name, tensor)?;
-    }
+    encode(&mut file, name, tensor)?;
     file.sync_all()?;
     Ok(temporary)
+}
+
+fn encode(writer: &mut dyn Write, name: &str, tensor: &Tensor) -> Result<()> {
+    if npy::can_hold(tensor.dtype()) {
+        npy::write(writer, tensor)
+    } else {
+        safetensors::write(writer, name, tensor)
+    }
+}
+
+fn file_names(outputs: &[(String, Tensor)]) -> Vec<String> {
+    let names: Vec<_> = outputs.iter().map(|(name, _)| name.as_str()).collect();
+    let file_name = |(stem, (_, tensor)): (String, &(String, Tensor))| {
+        stem + if npy::can_hold(tensor.dtype()) {
+            ".npy"
+        } else {
+            ".safetensors"
+        }
+    };
+    stems(&names)
+        .into_iter()
+        .zip(outputs)
+        .map(file_name)
+        .collect()
 }
 
 /// A different file stem for each name. A name that is fit to be one keeps it.

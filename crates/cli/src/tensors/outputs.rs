@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ use crate::terminal::{self, escape};
 
 #[derive(clap::Args)]
 pub struct OutputOptions {
-    /// Write each output to DIR/NAME.npy, instead of printing it
+    /// Write each output to DIR/NAME.npy, instead of printing it; DIR may be a URI
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -23,6 +24,7 @@ impl OutputOptions {
     /// Writes or prints contiguous CPU tensors. With `--json`, they are added to the object `report`.
     pub fn deliver(
         &self,
+        files: &FileSystems,
         outputs: &[(String, Tensor)],
         mut report: Value,
         shared: &Shared,
@@ -30,11 +32,11 @@ impl OutputOptions {
         let paths = self
             .out
             .as_ref()
-            .map(|dir| out_dir::write(dir, outputs))
+            .map(|dir| out_dir::write_to(files, &Location::new(dir), outputs))
             .transpose()?;
         let mut entries = Vec::new();
         for (index, (name, tensor)) in outputs.iter().enumerate() {
-            let path = paths.as_ref().map(|paths| paths[index].to_string_lossy());
+            let path = paths.as_ref().map(|paths| paths[index].to_string());
             if shared.json {
                 let mut entry = json!({ "name": name, "dtype": tensor.dtype().name(), "shape": tensor.shape() });
                 match path {

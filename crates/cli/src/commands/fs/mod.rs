@@ -1,0 +1,156 @@
+//! `opdock fs`: files on any filesystem.
+
+mod copy;
+mod list;
+mod progress;
+mod walk;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Read, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use opdock::fs::conformance::{Suite, Verdict};
+use opdock::fs::{FileSystems, Location};
+use serde_json::json;
+
+use crate::options::{Shared, UsageError};
+use crate::{runtime, terminal};
+
+const AFTER_HELP: &str = "\
+A URI is a path, or starts with file://, s3://, http://, https:// or a plugin's scheme.
+
+Environment:
+  AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_REGION, AWS_ENDPOINT_URL
+  AWS_SKIP_SIGNATURE=true              Use a public bucket, with no credentials
+  OPDOCK_S3_INSTANCE_CREDENTIALS=true  Ask this cloud machine's metadata service for credentials
+  OPDOCK_FS_TIMEOUT                    How many seconds a server may stall for [default: 15]
+  AWS_MAX_ATTEMPTS                     How often a request is made at most [default: 3]";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List folders or files
+    Ls(list::Args),
+    /// Write files to stdout
+    Cat {
+        #[arg(required = true, value_name = "URI")]
+        files: Vec<OsString>,
+    },
+    /// Copy files; each appears whole or not at all
+    Cp(copy::Args),
+    /// Test a filesystem, in a new folder inside URI that is emptied afterwards
+    Conformance {
+        #[arg(value_name = "URI")]
+        folder: OsString,
+        /// For a filesystem that cannot write: a writable name of the same folder
+        #[arg(long, value_name = "URI")]
+        write_through: Option<OsString>,
+        /// How many files the long listing has
+        #[arg(long, value_name = "N", default_value_t = 120)]
+        listing: usize,
+    },
+}
+
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    let runtime = runtime::open(shared)?;
+    let files = runtime.filesystems();
+    match &args.action {
+        Action::Ls(args) => list::run(args, files, shared),
+        Action::Cp(args) => copy::run(args, files, shared),
+        Action::Cat { .. } if shared.json => {
+            Err(UsageError("`fs cat` prints bytes, so --json does not apply".into()).into())
+        }
+        Action::Cat { files: names } => cat(files, names),
+        Action::Conformance {
+            folder,
+            write_through,
+            listing,
+        } => {
+            let suite = Suite::new(files, folder).listing(*listing);
+            conformance(
+                &suite.writing_through(write_through.as_ref().unwrap_or(folder)),
+                shared,
+            )
+        }
+    }
+}
+
+/// Stops at the first failure, so that stdout never has a file with a gap before it.
+fn cat(files: &FileSystems, names: &[OsString]) -> Result<ExitCode> {
+    let mut stdout = crate::results::stdout();
+    let mut buffer = vec![0; 512 << 10];
+    for name in names {
+        let mut reader = files.open(Location::new(name))?;
+        while let count @ 1.. = reader.read(&mut buffer)? {
+            match stdout
+                .write_all(&buffer[..count])
+                .and_then(|()| stdout.flush())
+            {
+                // Whoever closed the pipe has had all that they wanted.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                    return Ok(ExitCode::SUCCESS);
+                }
+                result => result.context("cannot write to stdout")?,
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn conformance(suite: &Suite, shared: &Shared) -> Result<ExitCode> {
+    let report = suite.run();
+    if shared.json {
+        let checks = report.checks().map(|(name, verdict)| match verdict {
+            Verdict::Passed => json!({ "name": name, "verdict": "passed" }),
+            Verdict::Unsupported(why) => {
+                json!({ "name": name, "verdict": "unsupported", "reason": why })
+            }
+            Verdict::Failed(why) => json!({ "name": name, "verdict": "failed", "reason": why }),
+            _ => json!({ "name": name }),
+        });
+        terminal::print_json(
+            &json!({ "ok": report.is_success(), "checks": checks.collect::<Vec<_>>() }),
+        )?;
+    } else {
+        terminal::print(&report)?;
+    }
+    let has_failure = report
+        .checks()
+        .any(|(_, verdict)| matches!(verdict, Verdict::Failed(_)));
+    anyhow::ensure!(
+        report.is_success() || has_failure,
+        "reading was not checked, as no file could be written\n\
+         help: name a writable way to the same folder with --write-through"
+    );
+    Ok(if has_failure {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+/// Prints the errors of a command that goes on to its other arguments.
+#[derive(Default)]
+struct Failures(bool);
+
+impl Failures {
+    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        self.0 |= result.is_err();
+        result.inspect_err(terminal::report).ok()
+    }
+
+    fn status(self) -> ExitCode {
+        if self.0 {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! HTTP requests that fail when nothing moves, however long they take otherwise.
+
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpRequestBody, HttpResponse,
+    HttpResponseBody, HttpService,
+};
+use opdock_plugin::{Result, Status};
+use reqwest::redirect::Policy;
+use reqwest::{Body, Client, Method, Request, Response, Url};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::config::Config;
+use crate::fault::{Fault, causes};
+use crate::{refusal, tls};
+
+/// An upload's progress is noted after each piece of this size.
+const PIECE_BYTES: usize = 128 << 10;
+
+/// How much of an error document is read.
+const MAX_ERROR_BYTES: usize = 16 << 10;
+
+/// How many timeouts a server may be silent for while it copies an object or joins its parts.
+const SLOW_WORK: u32 = 10;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Transport {
+    client: Client,
+    timeout: Duration,
+    timeout_setting: Arc<str>,
+}
+
+/// When a byte of a request last moved.
+#[derive(Clone)]
+struct Progress(Arc<Mutex<Instant>>);
+
+impl Progress {
+    fn new() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    fn note(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    fn last(&self) -> Instant {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Transport {
+    pub(crate) fn new(config: &Config, redirects: Policy) -> Result<Self> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("opdock/", env!("CARGO_PKG_VERSION")))
+            .tls_backend_preconfigured(tls::client_config(config)?)
+            .http1_only()
+            .redirect(redirects)
+            // It would hand a signed URL to the next server.
+            .referer(false)
+            // A host that links this in may have turned these features on. A file is its bytes.
+            .no_gzip()
+            .no_brotli()
+            .no_zstd()
+            .no_deflate();
+        if !config.uses_environment {
+            builder = builder.no_proxy();
+        }
+        Ok(Self {
+            client: builder.build()?,
+            timeout: config.patience.timeout,
+            timeout_setting: config.name("timeout").into(),
+        })
+    }
+
+    /// One attempt. Any answer but a success is a fault.
+    pub(crate) async fn get(
+        &self,
+        url: Url,
+        headers: reqwest::header::HeaderMap,
+    ) -> Result<Response, Fault> {
+        let host = host(&url);
+        let request = self
+            .client
+            .get(url)
+            .headers(headers)
+            .build()
+            .map_err(|error| broken(&host, error))?;
+        self.send(request, Progress::new(), self.timeout).await
+    }
+
+    async fn send(
+        &self,
+        request: Request,
+        progress: Progress,
+        limit: Duration,
+    ) -> Result<Response, Fault> {
+        let first = host(request.url());
+        let mut secrets: Vec<_> = refusal::secrets_of_headers(request.headers())
+            .chain(refusal::secrets_of_url(request.url()))
+            .collect();
+        let mut pending = pin!(self.client.execute(request));
+        let mut response = loop {
+            let last = progress.last();
+            match timeout_at(last + limit, &mut pending).await {
+                Ok(result) => break result.map_err(|error| broken(&first, error))?,
+                Err(_) if progress.last() == last => return Err(self.stalled(&first, limit)),
+                Err(_) => {}
+            }
+        };
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let mut body = Vec::new();
+        let deadline = Instant::now() + self.timeout;
+        while body.len() < MAX_ERROR_BYTES
+            && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        secrets.extend(refusal::secrets_of_url(response.url()));
+        let body = String::from_utf8_lossy(&body);
+        Err(refusal::explain(
+            &host(response.url()),
+            response.status(),
+            response.headers(),
+            &body,
+            &secrets,
+        ))
+    }
+
+    /// The chunks of a response. Only the time spent waiting for one counts toward the timeout.
+    pub(crate) fn body(
+        &self,
+        response: Response,
+    ) -> impl Stream<Item = Result<Bytes, Fault>> + Send + Sync + use<> {
+        self.body_within(response, self.timeout)
+    }
+
+    fn body_within(
+        &self,
+        response: Response,
+        limit: Duration,
+    ) -> impl Stream<Item = Result<Bytes, Fault>> + Send + Sync + use<> {
+        stream::try_unfold(
+            (self.clone(), response),
+            move |(transport, mut response)| async move {
+                match timeout(limit, response.chunk()).await {
+                    Ok(Ok(chunk)) => Ok(chunk.map(|chunk| (chunk, (transport, response)))),
+                    Ok(Err(error)) => Err(broken(&host(response.url()), error)),
+                    Err(_) => Err(transport.stalled(&host(response.url()), limit)),
+                }
+            },
+        )
+    }
+
+    fn stalled(&self, host: &str, limit: Duration) -> Fault {
+        let seconds = limit.as_secs_f64();
+        Fault::passing(
+            Status::TIMED_OUT,
+            format_args!("timed out: {host} stalled for {seconds} s"),
+        )
+        .help(format_args!(
+            "if the server is only slow, raise {}, which is in seconds",
+            self.timeout_setting
+        ))
+    }
+
+    async fn serve(&self, request: HttpRequest) -> Result<HttpResponse, Fault> {
+        let (parts, body) = request.into_parts();
+        let url = Url::parse(&parts.uri.to_string())
+            .map_err(|error| Fault::new(Status::INVALID_ARGUMENT, error))?;
+        let is_slow = parts.headers.contains_key("x-amz-copy-source")
+            || parts.method == Method::POST
+                && url.query().is_some_and(|query| query.contains("uploadId="));
+        let limit = self.timeout * if is_slow { SLOW_WORK } else { 1 };
+        let progress = Progress::new();
+        let mut request = Request::new(parts.method, url);
+        *request.headers_mut() = parts.headers;
+        *request.body_mut() = Some(watched(body, progress.clone()));
+
+        let mut response = self.send(request, progress, limit).await?;
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let frames = self
+            .body_within(response, limit)
+            .map_ok(http_body::Frame::data)
+            .map_err(HttpError::from);
+        let mut answer = HttpResponse::new(HttpResponseBody::new(StreamBody::new(frames)));
+        (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+        Ok(answer)
+    }
+}
+
+fn watched(body: HttpRequestBody, progress: Progress) -> Body {
+    if let Some(bytes) = body.as_bytes() {
+        return bytes.clone().into();
+    }
+    let pieces = |mut bytes: Bytes| {
+        let next = move || {
+            (!bytes.is_empty())
+                .then(|| Ok::<_, HttpError>(bytes.split_to(PIECE_BYTES.min(bytes.len()))))
+        };
+        stream::iter(std::iter::from_fn(next))
+    };
+    Body::wrap_stream(
+        body.into_data_stream()
+            .map_ok(pieces)
+            .try_flatten()
+            .inspect(move |_| progress.note()),
+    )
+}
+
+/// What messages call a server.
+fn host(url: &Url) -> String {
+    let name = url.host_str().unwrap_or("the server");
+    url.port()
+        .map_or_else(|| name.to_owned(), |port| format!("{name}:{port}"))
+}
+
+fn broken(host: &str, error: reqwest::Error) -> Fault {
+    let error = error.without_url();
+    let cause = causes(&error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    if error.is_connect() && cause.contains("certificate") {
+        Fault::new(
+            Status::UNREACHABLE,
+            format_args!("cannot trust {host}: {cause}"),
+        )
+        .help(
+            "to trust a private authority, name its certificate in SSL_CERT_FILE or AWS_CA_BUNDLE",
+        )
+    } else if error.is_connect() {
+        Fault::passing(
+            Status::UNREACHABLE,
+            format_args!("cannot connect to {host}: {cause}"),
+        )
+    } else if error.is_redirect() || error.is_builder() {
+        Fault::new(
+            Status::FAILED,
+            format_args!("the request to {host} cannot go on: {cause}"),
+        )
+    } else {
+        Fault::passing(
+            Status::DISCONNECTED,
+            format_args!("the connection to {host} was cut: {cause}"),
+        )
+    }
+}
+
+impl HttpService for Transport {
+    // What `#[async_trait]` would write.
+    fn call<'this, 'future>(
+        &'this self,
+        request: HttpRequest,
+    ) -> Pin<Box<dyn Future<Output = Result<HttpResponse, HttpError>> + Send + 'future>>
+    where
+        'this: 'future,
+    {
+        Box::pin(async { Ok(self.serve(request).await?) })
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
