@@ -279,24 +279,36 @@ impl<'a, T> FromOutput<'a, T, OnDevice> for DeviceSlice<'a, T> {
     }
 }
 
+/// Tells the compiler the rank, if the signature fixes it, so that it counts elements without a branch.
+///
+/// # Safety
+///
+/// `tensor` has that rank.
+#[inline(always)]
+unsafe fn of_rank(tensor: &DLTensor, rank: Option<i32>) -> &DLTensor {
+    // SAFETY: the caller's promise.
+    unsafe { std::hint::assert_unchecked(rank.is_none_or(|rank| tensor.ndim == rank)) };
+    tensor
+}
+
 macro_rules! takers {
     ($($required:ident, $optional:ident: $from:ident::$method:ident;)+) => {$(
         /// # Safety
         ///
-        /// The signature has a required tensor of this kind and type at `index`, which is taken once.
+        /// The signature has a required tensor of this kind, type and rank at `index`, which is taken once.
         #[inline(always)]
-        pub unsafe fn $required<'a, T, Place, V: $from<'a, T, Place>>(call: &'a Context<'_>, index: usize) -> Result<V> {
+        pub unsafe fn $required<'a, T, Place, V: $from<'a, T, Place>>(call: &'a Context<'_>, index: usize, rank: Option<i32>) -> Result<V> {
             // SAFETY: the host checked the call against that signature.
-            unsafe { V::$method(call.tensor(index).unwrap_unchecked()) }
+            unsafe { V::$method(of_rank(call.tensor(index).unwrap_unchecked(), rank)) }
         }
 
         /// # Safety
         ///
-        /// The signature has a tensor of this kind and type at `index`, which is taken once.
+        /// The signature has a tensor of this kind, type and rank at `index`, which is taken once.
         #[inline(always)]
-        pub unsafe fn $optional<'a, T, Place, V: $from<'a, T, Place>>(call: &'a Context<'_>, index: usize) -> Result<Option<V>> {
+        pub unsafe fn $optional<'a, T, Place, V: $from<'a, T, Place>>(call: &'a Context<'_>, index: usize, rank: Option<i32>) -> Result<Option<V>> {
             // SAFETY: the host checked the call against that signature.
-            unsafe { call.tensor(index).map(|tensor| V::$method(tensor)).transpose() }
+            unsafe { call.tensor(index).map(|tensor| V::$method(of_rank(tensor, rank))).transpose() }
         }
     )+};
 }
