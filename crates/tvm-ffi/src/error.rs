@@ -5,7 +5,7 @@ use opdock_dynlib::escape;
 use opdock_schema::{ParseError, nearest};
 
 /// Why a library could not be read or loaded, or an op declared. Printing it includes the cause.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
@@ -104,6 +104,13 @@ pub enum Error {
     /// Loading the runtime library needs itself, panicked, or was cut off by a fork.
     #[error("cannot load TVM FFI's runtime library: {0}")]
     Interrupted(String),
+}
+
+/// The same as `Display`, because a `main` that returns an error prints this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 fn shown(path: &Path) -> String {
