@@ -1,11 +1,11 @@
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use opdock_dynlib::escape;
 use opdock_schema::ManifestError;
 
 /// Why wrappers could not be generated. Printing it includes the cause.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
@@ -38,6 +38,13 @@ pub enum Error {
          help: elsewhere, use `Bindings::from_library` and `write`"
     )]
     NotABuildScript,
+}
+
+/// The same as `Display`, because a `main` that returns an error prints this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 fn shown(path: &Path) -> String {

@@ -9,7 +9,7 @@ use opdock_schema::{Element, Signature, TensorParam};
 use crate::Runtime;
 
 /// Generated wrappers do not fit a runtime's ops. Printing it lists every difference.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct BindError {
     plugin: String,
     differences: Vec<Difference>,
@@ -201,6 +201,13 @@ impl fmt::Display for BindError {
             write!(f, "\n  {}", difference.to_string().replace('\n', "\n    "))?;
         }
         f.write_str("\nhelp: add the version of the plugin that they were generated from, or generate them again")
+    }
+}
+
+/// The same as `Display`, because a `main` that returns an error prints this.
+impl fmt::Debug for BindError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,0 +1,39 @@
+//! `opdock bindgen`: typed Rust wrappers for a plugin's ops.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use opdock_bindgen::Bindings;
+use serde_json::json;
+
+use crate::options::Shared;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A plugin for any machine, which is read and not run
+    #[arg(value_parser = crate::location::library_path())]
+    path: PathBuf,
+    /// Write the module to this file, and not to stdout
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    let bindings = Bindings::from_library(&args.path)?;
+    if let Some(file) = &args.out {
+        let id = opdock::dynlib::FileId::of;
+        if id(file).ok() == Some(id(&args.path)?) {
+            anyhow::bail!("--out names the plugin itself, which would be overwritten");
+        }
+        bindings.write(file)?;
+    }
+    match (&args.out, shared.json) {
+        (Some(file), true) => terminal::print_json(&json!({ "file": file.to_string_lossy() }))?,
+        (None, true) => terminal::print_json(&json!({ "source": bindings.source() }))?,
+        (None, false) => terminal::print(bindings.source())?,
+        (Some(_), false) => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
