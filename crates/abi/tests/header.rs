@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use opdock_abi::HEADER;
-use opdock_fixtures::{Cc, Folder};
+use opdock_fixtures::{Cc, Folder, source};
 
 const STRICT: [&str; 4] = ["-pedantic", "-Wall", "-Wextra", "-Werror"];
 
@@ -28,7 +28,7 @@ fn the_header_is_valid_c99_and_cxx_and_may_be_included_twice() {
 
 #[test]
 fn every_struct_has_the_same_layout_in_rust_and_in_compiled_c() {
-    let structs = structs();
+    let structs = structs(HEADER);
     assert!(
         structs.len() >= 16,
         "the header was not understood: {structs:?}"
@@ -94,9 +94,49 @@ fn every_struct_has_the_same_layout_in_rust_and_in_compiled_c() {
     }
 }
 
+#[test]
+fn the_header_keeps_every_field_and_constant_of_abi_1_0() {
+    let frozen = source("abi-1.0/opdock.h");
+    let text = std::fs::read_to_string(&frozen).unwrap();
+    let mut values = Vec::new();
+    for (name, fields) in structs(&text) {
+        if fields[0] != "size" {
+            values.push(format!("sizeof({name})"));
+        }
+        for field in fields {
+            values.extend([
+                format!("offsetof({name}, {field})"),
+                format!("sizeof((({name} *)0)->{field})"),
+            ]);
+        }
+    }
+    let constants = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("#define ")?.split_once(' '));
+    let constants =
+        constants.filter(|(name, value)| value.parse::<i64>().is_ok() && !name.ends_with("_MINOR"));
+    values.extend(constants.map(|(name, _)| name.to_owned()));
+    assert!(
+        values.len() > 300,
+        "the header was not understood: {values:?}"
+    );
+
+    let body: String = values
+        .iter()
+        .map(|value| format!("printf(\"{value} = %ld\\n\", (long)({value}));\n"))
+        .collect();
+    let folder = Folder::new();
+    let [then, now] = [frozen.as_path(), Path::new("opdock.h")].map(|header| {
+        let code =
+            format!("#include <stdio.h>\n#include {header:?}\nint main(void) {{\n{body}}}\n");
+        run(&Cc::new(folder.write("values.c", code)).build("values"))
+    });
+    assert_eq!(then, now);
+}
+
 /// Each struct and union that the header defines, with its fields.
-fn structs() -> Vec<(String, Vec<String>)> {
-    let code: String = HEADER
+fn structs(header: &str) -> Vec<(String, Vec<String>)> {
+    let code: String = header
         .split("/*")
         .map(|part| part.split_once("*/").map_or(part, |(_, code)| code))
         .collect();

@@ -115,16 +115,17 @@ impl Build {
 
     /// Whether this CPU has the features that the manifest asks for.
     pub fn check_cpu(&self) -> Result<(), Error> {
-        let needs = self.0.manifest.cpu_features().iter();
+        let needs = self.manifest().cpu_features().iter();
         let missing: Vec<_> = needs
             .filter(|name| cpu::supports(name) != Some(true))
             .cloned()
             .collect();
-        if missing.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(&self.0.origin, Cause::Cpu { missing }))
-        }
+        let cause = match missing.iter().find(|name| cpu::supports(name).is_none()) {
+            Some(name) => Cause::UnknownCpuFeature { name: name.clone() },
+            None if missing.is_empty() => return Ok(()),
+            None => Cause::Cpu { missing },
+        };
+        Err(Error::new(self.origin(), cause))
     }
 
     /// Equal for builds of one plugin: the manifest without its CPU features and its prose.
@@ -147,6 +148,13 @@ impl Build {
             }
             _ => false,
         }
+    }
+
+    /// Whether it has options or flags that `other` does not.
+    pub(crate) fn asks_more_than(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.0.settings, &other.0.settings);
+        let is_plain = ours.options.is_empty() && ours.flags.is_empty();
+        !is_plain && (&ours.options, ours.flags) != (&theirs.options, theirs.flags)
     }
 
     pub(crate) fn rank(&self) -> u32 {

@@ -8,7 +8,7 @@ use opdock_schema::ManifestError;
 use crate::{Failure, Origin};
 
 /// Why a plugin could not be read or loaded. Printing it gives the cause and a remedy.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Error(Arc<(Origin, Cause)>);
 
 /// What is wrong with a plugin.
@@ -39,12 +39,26 @@ pub enum Cause {
     Abi { major: u32, minor: u32 },
 
     #[error(
-        "it is built for a CPU with {}, which this one lacks or this host does not know\n\
-         help: use a build for {}",
+        "it is built for a CPU with {}, which this one lacks\nhelp: use a build for {}",
         missing.join(" and "), opdock_dynlib::cpu::level()
     )]
     #[non_exhaustive]
     Cpu { missing: Vec<String> },
+
+    #[error(
+        "its manifest asks for the CPU feature {name}, which this host does not know\n\
+         help: correct the manifest's `cpu` line (names are such as avx2, neon or x86-64-v3), or upgrade the host"
+    )]
+    #[non_exhaustive]
+    UnknownCpuFeature { name: String },
+
+    /// The cause is the old version's.
+    #[error(
+        "the file has changed, but this process keeps the version that it loaded first, which fails: {}\n\
+         help: restart this program",
+        .0.to_string().lines().next().unwrap_or_default()
+    )]
+    Stale(Box<Cause>),
 
     #[error(
         "it has a manifest, but does not export {symbol}\n\
@@ -55,7 +69,7 @@ pub enum Cause {
 
     #[error(
         "the loaded library's manifest is not the one that was read from the file\n\
-         help: if the file was replaced, restart this program; if not, point the descriptor's \
+         help: if the file was replaced, restart this program or add it again with overriding; if not, point the descriptor's \
          `manifest` at the text in OPDOCK_MANIFEST"
     )]
     ManifestChanged,
@@ -123,6 +137,13 @@ impl fmt::Display for Error {
                 if line.starts_with("help: ") { "" } else { "  " }
             )
         })
+    }
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -39,9 +39,20 @@ impl Loaded {
         // SAFETY: the ABI gives this symbol this type.
         let entry =
             unsafe { library.get::<unsafe extern "C" fn() -> *const OpdockPlugin>(&symbol) };
-        let entry = entry.map_err(|_| Cause::NoEntry { symbol })?;
+        let is_stale = library
+            .warnings()
+            .iter()
+            .any(|warning| matches!(warning, Warning::ChangedOnDisk { .. }));
+        let explain = |cause| {
+            if is_stale {
+                Cause::Stale(Box::new(cause))
+            } else {
+                cause
+            }
+        };
+        let entry = entry.map_err(|_| explain(Cause::NoEntry { symbol }))?;
         // SAFETY: the caller's promise.
-        let loaded = unsafe { Self::start(entry(), manifest, settings, 0) }?;
+        let loaded = unsafe { Self::start(entry(), manifest, settings, 0) }.map_err(explain)?;
         Ok(Self {
             warnings: library.warnings().to_vec(),
             ..loaded

@@ -1,10 +1,11 @@
 //! A plugin that loads on first use.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use opdock_dynlib::Warning;
 use opdock_once::Once;
+use opdock_once::fork::{Mutex, MutexGuard};
 use opdock_schema::Manifest;
 
 use crate::loaded::Loaded;
@@ -37,7 +38,8 @@ pub enum State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offer {
-    /// The plugin had this file. Unless it is loaded, the new settings apply.
+    /// The plugin had this file. The new path and settings apply only if the plugin is not loaded,
+    /// and they set options or flags or the last attempt failed.
     Known,
     /// It is for other CPU features than the plugin's builds, and is now one of them.
     Variant,
@@ -75,8 +77,16 @@ impl Plugin {
                 Offer::Shadowed(known.origin().clone())
             }
             Some((known, state)) => {
-                if !matches!(state, State::Loaded) {
-                    *known = build;
+                match (state, build.asks_more_than(known)) {
+                    (State::Failed(_), _) | (State::Discovered, true) => *known = build,
+                    (State::Loaded, true) => {
+                        drop(builds);
+                        tracing::warn!(
+                            "{} is loaded already, so its new options and flags do not apply",
+                            build.origin()
+                        );
+                    }
+                    _ => {}
                 }
                 Offer::Known
             }
@@ -190,7 +200,7 @@ impl Plugin {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<(Build, State)>> {
-        self.0.builds.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.builds.lock()
     }
 }
 

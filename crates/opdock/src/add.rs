@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use opdock_abi::LinkedPlugin;
-use opdock_host::{Build, Origin, Settings};
+use opdock_host::{Build, Cause, Origin, Settings};
 
 use crate::catalog::ByIdentity;
 use crate::{AddError, AddOptions, Module, Runtime};
@@ -123,11 +123,20 @@ impl Runtime {
             .iter()
             .map(|builds| self.admit(builds, options))
             .collect();
+        let log = |error: &AddError| match error {
+            // Beside plugins, it is most likely a dependency of one.
+            AddError::Plugin(plugin)
+                if !modules.is_empty() && matches!(plugin.cause(), Cause::NotAPlugin) =>
+            {
+                tracing::info!("{error}");
+            }
+            _ => warn(error),
+        };
         let outcome = |(path, place): (PathBuf, Result<usize, AddError>)| Outcome {
             path,
             result: place
                 .and_then(|index| modules[index].clone())
-                .inspect_err(warn),
+                .inspect_err(log),
         };
         Ok(files.into_iter().zip(places).map(outcome).collect())
     }

@@ -24,6 +24,8 @@ const BUILT_IN: &[LinkedPlugin] = &[
     opdock_plugin_hip::PLUGIN,
     #[cfg(feature = "opencl")]
     opdock_plugin_opencl::PLUGIN,
+    #[cfg(feature = "object-store")]
+    opdock_plugin_object_store::PLUGIN,
 ];
 
 /// The settings of a [`Runtime`].
@@ -98,6 +100,18 @@ impl Builder {
             }
             runtime.link_with(plugin, &options)?;
         }
-        Ok(runtime)
+        let built_in: Vec<_> = runtime
+            .modules()
+            .iter()
+            .map(|module| module.name().to_owned())
+            .collect();
+        match self
+            .options
+            .into_iter()
+            .find(|(name, _)| !built_in.contains(name))
+        {
+            Some((name, _)) => Err(AddError::NotBuiltIn { name, built_in }),
+            None => Ok(runtime),
+        }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use opdock_host::{Build, Offer, Origin, Plugin, State};
 use opdock_once::Once;
+use opdock_once::fork::{Mutex, MutexGuard};
 
 use crate::{AddError, AddOptions, Module, Runtime};
 
@@ -36,10 +37,18 @@ pub(crate) struct Catalog(Mutex<Lists>);
 #[derive(Debug, Default)]
 struct Lists {
     /// Threads that add one plugin meet in its cell.
-    cells: HashMap<ByIdentity, Arc<Once<Module, AddError>>>,
+    cells: HashMap<ByIdentity, Arc<Cell>>,
     modules: Vec<Module>,
     refused: BTreeMap<String, Failed>,
     shadowed: Vec<Shadowed>,
+}
+
+/// One registration of a plugin. Overriding starts a new one.
+#[derive(Debug, Default)]
+struct Cell {
+    module: Once<Module, AddError>,
+    /// What stays registered if this one fails.
+    predecessor: Option<Module>,
 }
 
 /// A key under which the builds of one plugin are equal.
@@ -61,8 +70,20 @@ impl Hash for ByIdentity {
 }
 
 impl Catalog {
+    fn cell(&self, build: &Build, overriding: bool) -> Arc<Cell> {
+        let mut lists = self.lock();
+        let cell = lists.cells.entry(ByIdentity(build.clone())).or_default();
+        if overriding && let Some(module) = cell.module.get() {
+            *cell = Arc::new(Cell {
+                module: Once::new(),
+                predecessor: Some(module.clone()),
+            });
+        }
+        Arc::clone(cell)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Lists> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
@@ -120,46 +141,22 @@ impl Runtime {
     }
 
     fn find_or_register(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
-        let identity = ByIdentity(builds[0].clone());
-        let cell = Arc::clone(
-            self.catalog
-                .lock()
-                .cells
-                .entry(identity.clone())
-                .or_default(),
-        );
-        let module = self.fill(&cell, builds, options)?;
-        let is_duplicate = || matches!(module.plugin.offer(builds[0].clone()), Offer::Shadowed(_));
-        if !(options.overriding && is_duplicate()) {
-            return Ok(module);
-        }
-
-        let successor = Arc::new(Once::new());
-        let winner = self.fill(&successor, builds, options)?;
-        let mut lists = self.catalog.lock();
-        lists.cells.insert(identity, successor);
-        lists.modules.retain(|known| *known != module);
-        drop(lists);
-        self.shadow(module.origin(), winner.origin());
-        Ok(winner)
-    }
-
-    fn fill(
-        &self,
-        cell: &Once<Module, AddError>,
-        builds: &[Build],
-        options: &AddOptions,
-    ) -> Result<Module, AddError> {
         loop {
+            let cell = self.catalog.cell(&builds[0], options.overriding);
             let mut ran = false;
-            let result = cell.get_or_try_init(|| {
+            let result = cell.module.get_or_try_init(|| {
                 ran = true;
-                self.create(builds, options)
+                match &cell.predecessor {
+                    Some(module) if !options.overriding => Ok(module.clone()),
+                    predecessor => self.create(builds, options, predecessor.as_ref()),
+                }
             });
             let is_ours = |error: &AddError| {
                 builds.iter().any(|build| matches!(build.origin(), Origin::File(path) if error.path() == Some(path)))
             };
             return match result {
+                // Something else may have taken its names since, so overriding registers anew.
+                Ok(_) if options.overriding && !ran => continue,
                 Ok(module) => Ok(module.clone()),
                 // Another thread failed with another file, which says nothing about this one.
                 Err(opdock_once::Error::Failed(error)) if !ran && !is_ours(&error) => continue,
@@ -172,22 +169,52 @@ impl Runtime {
         }
     }
 
-    fn create(&self, builds: &[Build], options: &AddOptions) -> Result<Module, AddError> {
-        let plugin = Plugin::new(builds[0].clone());
+    fn create(
+        &self,
+        builds: &[Build],
+        options: &AddOptions,
+        predecessor: Option<&Module>,
+    ) -> Result<Module, AddError> {
+        let has_build =
+            |old: &&Module| !matches!(old.plugin.offer(builds[0].clone()), Offer::Shadowed(_));
+        let kept = predecessor.filter(has_build).map(|old| old.plugin.clone());
+        let plugin = kept.unwrap_or_else(|| Plugin::new(builds[0].clone()));
         for build in &builds[1..] {
             plugin.offer(build.clone());
         }
-        // This CPU can run none of them.
-        if let State::Failed(error) = plugin.state() {
+        if let State::Failed(error) = plugin.state()
+            && builds.iter().all(|build| build.check_cpu().is_err())
+        {
             return Err(error.into());
         }
-        self.register(&plugin, options)?;
-        let module = Module {
-            plugin,
-            registry: self.registry.clone(),
-        };
-        self.catalog.lock().modules.push(module.clone());
+        self.register(&plugin, options)
+            .map_err(|error| self.explain(error, builds[0].origin()))?;
+        let module = Module::new(plugin, &self.registry);
+        let mut lists = self.catalog.lock();
+        if let Some(old) = predecessor {
+            lists.modules.retain(|known| known != old);
+        }
+        lists.modules.push(module.clone());
+        drop(lists);
+        if let Some(old) = predecessor.filter(|old| **old != module) {
+            self.shadow(old.origin(), module.origin());
+        }
         Ok(module)
+    }
+
+    /// A file that conflicts with itself has been replaced.
+    fn explain(&self, error: AddError, origin: &Origin) -> AddError {
+        let is_registered = || {
+            self.modules()
+                .iter()
+                .any(|module| module.origin() == *origin)
+        };
+        match (error, origin) {
+            (AddError::Conflict(_), Origin::File(path)) if is_registered() => {
+                AddError::Replaced { path: path.clone() }
+            }
+            (error, _) => error,
+        }
     }
 
     fn shadow(&self, origin: Origin, by: Origin) {

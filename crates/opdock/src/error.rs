@@ -1,11 +1,11 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
 use opdock_host::Origin;
 
 /// Why a plugin or a folder could not be added. Printing it gives the cause and a remedy.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum AddError {
     /// The plugin cannot be read, or was to be loaded at once and cannot be.
@@ -17,6 +17,26 @@ pub enum AddError {
     /// A name that the plugin provides is taken. Nothing of the plugin is registered.
     #[error(transparent)]
     Conflict(Conflict),
+    /// The file was added before, and now has another manifest.
+    #[error(
+        "cannot add {}\n  the file has been replaced since it was first added\n\
+         help: restart this program or, if the old version was never loaded, add it with overriding",
+        Origin::File(path.clone())
+    )]
+    #[non_exhaustive]
+    Replaced {
+        /// The file.
+        path: PathBuf,
+    },
+    /// [`Builder::option`](crate::Builder::option) names a plugin that is not built in.
+    #[error("an option is given for {name:?}, but the built-in plugins are: {}", built_in.join(", "))]
+    #[non_exhaustive]
+    NotBuiltIn {
+        /// The name that was given.
+        name: String,
+        /// The plugins that are.
+        built_in: Vec<String>,
+    },
     /// Adding the plugin needs itself, or was cut off by a fork.
     #[error("cannot add {origin}: {reason}")]
     #[non_exhaustive]
@@ -28,11 +48,20 @@ pub enum AddError {
     },
 }
 
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for AddError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl AddError {
     /// The file or folder, unless the plugin is linked in.
     pub fn path(&self) -> Option<&Path> {
         let origin = match self {
             Self::Folder(error) => return Some(error.path()),
+            Self::Replaced { path } => return Some(path),
+            Self::NotBuiltIn { .. } => return None,
             Self::Plugin(error) => error.origin(),
             Self::Conflict(Conflict { origin, .. }) | Self::Interrupted { origin, .. } => origin,
         };

@@ -1,18 +1,38 @@
 //! One plugin of a runtime.
 
+use std::sync::Arc;
+
 use opdock_dynlib::Warning;
 use opdock_host::{Origin, Plugin, State};
-use opdock_registry::{Error, Op, Registry};
+use opdock_registry::{Op, Registry};
 use opdock_schema::Manifest;
 
 /// A registered plugin, and just its ops. Two are equal when they are the same plugin.
 #[derive(Debug, Clone)]
 pub struct Module {
     pub(crate) plugin: Plugin,
-    pub(crate) registry: Registry,
+    /// By name.
+    ops: Arc<[Op]>,
 }
 
 impl Module {
+    /// For a plugin that has just been registered.
+    pub(crate) fn new(plugin: Plugin, registry: &Registry) -> Self {
+        let mut names: Vec<_> = plugin
+            .manifest()
+            .ops()
+            .iter()
+            .map(|op| op.signature().name())
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        let ops = names
+            .into_iter()
+            .filter_map(|name| registry.op(name).ok())
+            .collect();
+        Self { plugin, ops }
+    }
+
     /// The name in its manifest.
     pub fn name(&self) -> &str {
         self.manifest().name()
@@ -48,31 +68,19 @@ impl Module {
         self.plugin.load()
     }
 
-    /// The ops that it has kernels for, by name.
+    /// The ops that it has kernels for, by name, as they were when it was added. They call its
+    /// kernels even after another plugin has overridden them.
     pub fn ops(&self) -> Vec<Op> {
-        let mut names: Vec<_> = self
-            .manifest()
-            .ops()
-            .iter()
-            .map(|op| op.signature().name())
-            .collect();
-        names.sort_unstable();
-        names.dedup();
-        names
-            .into_iter()
-            .filter_map(|name| self.registry.op(name).ok())
-            .collect()
+        self.ops.to_vec()
     }
 
-    /// One of its ops, by full name or, where that is unambiguous, without the namespace.
+    /// One of [`Self::ops`], by full name or, where that is unambiguous, without the namespace.
     pub fn op(&self, name: &str) -> Option<Op> {
-        let signatures = self.manifest().ops().iter().map(|op| op.signature());
-        let mut matches = signatures.filter(|op| op.name() == name || op.short_name() == name);
-        let found = matches.next()?.name();
-        let unique = matches.all(|other| other.name() == found);
-        unique
-            .then(|| self.registry.op(found))
-            .and_then(Result::<_, Error>::ok)
+        let mut matches = self
+            .ops
+            .iter()
+            .filter(|op| op.name() == name || op.signature().short_name() == name);
+        matches.next().filter(|_| matches.next().is_none()).cloned()
     }
 }
 

@@ -8,7 +8,6 @@ use opdock_tensor::{BoxError, DeviceKind};
 
 use crate::kernel::{Body, Closure};
 use crate::plan::Plan;
-use crate::registry::lock;
 use crate::{Args, Error, Foreign, Kernel, KernelInfo, Registry};
 
 /// Kernels to register together.
@@ -107,7 +106,7 @@ impl Prepared {
     pub(crate) fn new(registry: &Registry, batch: Batch) -> Result<Self, Error> {
         let mut kernels: Vec<_> = batch.kernels.into_iter().map(Arc::new).collect();
         kernels.sort_by(|a, b| a.signature.name().cmp(b.signature.name()));
-        let mut reservations = lock(&registry.0.reservations);
+        let mut reservations = registry.0.reservations.lock();
         let verdict = by_op(&kernels).try_for_each(|(name, new)| {
             let registered = registry.0.ops.get(name).map_or(&[][..], |kernels| kernels);
             let staying = registered
@@ -139,7 +138,7 @@ impl Prepared {
     /// Makes every kernel of the batch visible at once.
     pub fn commit(mut self) {
         let shared = &self.registry.0;
-        let mut reservations = lock(&shared.reservations);
+        let mut reservations = shared.reservations.lock();
         let merged = by_op(&self.kernels).map(|(name, new)| {
             let registered = shared.ops.get(name).map_or(&[][..], |kernels| kernels);
             let staying = registered.iter().filter(|old| !replaces(new, old));
@@ -157,7 +156,7 @@ impl Prepared {
 impl Drop for Prepared {
     fn drop(&mut self) {
         if !self.kernels.is_empty() {
-            release(&mut lock(&self.registry.0.reservations), &self.kernels);
+            release(&mut self.registry.0.reservations.lock(), &self.kernels);
         }
     }
 }

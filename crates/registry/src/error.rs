@@ -1,10 +1,10 @@
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use opdock_schema::{ParseError, Signature};
 use opdock_tensor::{BoxError, DeviceId, DeviceKind};
 
 /// Why a registration, a lookup or a call failed. Printing it includes the cause.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
@@ -97,6 +97,13 @@ pub enum Error {
         owner: String,
         message: String,
     },
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// The way in which a call does not fit its signature.

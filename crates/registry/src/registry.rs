@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use opdock_once::fork::Mutex;
 use opdock_schema::{Signature, nearest};
 use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef};
 
@@ -82,7 +83,7 @@ impl Registry {
     /// Records that a source of ops was skipped, or with `None` forgets it. The error for an unknown
     /// op names such sources.
     pub fn set_skipped(&self, source: &str, reason: Option<&str>) {
-        let mut skipped = lock(&self.0.skipped);
+        let mut skipped = self.0.skipped.lock();
         match reason {
             Some(reason) => skipped.insert(source.to_owned(), reason.to_owned()),
             None => skipped.remove(source),
@@ -117,7 +118,7 @@ impl Registry {
         Ok(stream)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, name: &str) -> Result<&Kernels, Error> {
         self.0.ops.get(name).ok_or_else(|| self.unknown(name))
     }
@@ -136,7 +137,7 @@ impl Registry {
             .into_iter()
             .map(str::to_owned)
             .collect();
-        let skipped = lock(&self.0.skipped).clone().into_iter();
+        let skipped = self.0.skipped.lock().clone().into_iter();
         let skipped = skipped
             .map(|(source, reason)| Skipped { source, reason })
             .collect();
@@ -150,14 +151,9 @@ impl Registry {
     fn handle(&self, kernels: &Kernels) -> Op {
         Op {
             registry: self.clone(),
-            kernels: Arc::clone(kernels),
+            kernels: kernels.clone(),
         }
     }
-}
-
-/// No user code runs under these locks, so poison cannot mean a half-made change.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Default for Registry {

@@ -10,9 +10,11 @@
 
 use std::hash::BuildHasher;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
+
+use opdock_once::fork::Mutex;
 
 pub(crate) struct Table<V> {
     hasher: foldhash::fast::RandomState,
@@ -58,7 +60,7 @@ impl<V> Table<V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, name: &str) -> Option<&V> {
         // The version first: the buckets are then at least as new.
         let version = self.version.load(Acquire);
@@ -77,7 +79,7 @@ impl<V> Table<V> {
 
     /// Adds or replaces values, which become visible together.
     pub(crate) fn publish(&self, values: Vec<(Box<str>, V)>) {
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.kept.lock();
         let version = self.version.load(Relaxed) + 1;
         let needed = (kept.names + values.len()) * 2;
         if needed > self.buckets().0.len() {
@@ -108,7 +110,7 @@ impl<V> Table<V> {
     }
 
     /// The slot that holds `name`, or the empty one where it would go.
-    #[inline]
+    #[inline(always)]
     fn probe<'a>(
         &'a self,
         buckets: &'a Buckets<V>,
@@ -119,7 +121,7 @@ impl<V> Table<V> {
         loop {
             let slot = &buckets.0[index & (buckets.0.len() - 1)];
             match self.node(slot) {
-                Some(node) if node.hash != hash || *node.name != *name => {
+                Some(node) if node.hash != hash || !same_text(&node.name, name) => {
                     index = index.wrapping_add(1)
                 }
                 node => return (slot, node),
@@ -149,8 +151,41 @@ impl<V> Table<V> {
     }
 }
 
+/// `==` calls `memcmp`, which costs more than the few words of a name.
+#[inline(always)]
+fn same_text(a: &str, b: &str) -> bool {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    match (a.last_chunk::<8>(), b.last_chunk::<8>()) {
+        (Some(a_end), Some(b_end)) if a.len() == b.len() => {
+            let mut words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+            a_end == b_end && words.all(|(a, b)| a == b)
+        }
+        _ => a == b,
+    }
+}
+
 impl<V> Buckets<V> {
     fn new(len: usize) -> Arc<Self> {
         Arc::new(Self((0..len).map(|_| AtomicPtr::default()).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::same_text;
+
+    // Only names with equal hashes are compared, so no lookup would notice a mistake.
+    #[test]
+    fn texts_are_the_same_only_when_every_byte_is() {
+        for len in 0..40 {
+            let text = "a".repeat(len);
+            assert!(same_text(&text, &text.clone()));
+            assert!(!same_text(&text, &"a".repeat(len + 1)));
+            for at in 0..len {
+                let mut other = text.clone();
+                other.replace_range(at..=at, "b");
+                assert!(!same_text(&text, &other), "{other}");
+            }
+        }
     }
 }

@@ -1,7 +1,9 @@
+use std::fmt;
+
 use crate::{DType, DeviceId, DeviceKind, MAX_RANK};
 
 /// Why a tensor, an element type or a device id could not be made or used.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
@@ -49,4 +51,11 @@ pub enum Error {
         DeviceKind::MAX_LEN
     )]
     BadDevice { text: String },
+}
+
+/// As `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }

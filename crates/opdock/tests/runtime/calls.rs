@@ -61,7 +61,7 @@ fn rust_and_c_ops_give_the_right_values() {
                 .unwrap()
                 .input(&floats(&[]))
         ),
-        []
+        [0f32; 0]
     );
 
     let (clamp, mut y) = (runtime.op("cdemo::clamp").unwrap(), floats(&[9.0; 4]));

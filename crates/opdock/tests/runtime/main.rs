@@ -3,7 +3,10 @@
 
 mod base_ops;
 mod calls;
+mod filesystems;
 mod loading;
 mod plugins;
 mod tables;
 mod shutdown;
+mod readding;
+mod frozen_abi;

@@ -68,6 +68,7 @@ pub fn logged<R>(work: impl FnOnce() -> R) -> (R, String) {
     let writer = log.clone();
     let result = tracing::subscriber::with_default(
         tracing_subscriber::fmt()
+            .with_ansi(false)
             .with_writer(move || writer.clone())
             .finish(),
         work,
