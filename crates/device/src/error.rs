@@ -6,7 +6,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 use crate::MemoryUsage;
 
 /// Why an operation on a device failed.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// No driver is registered for the kind.
@@ -138,6 +138,13 @@ pub enum Error {
         /// Who was refused.
         incoming: String,
     },
+}
+
+/// As `Display`, which is what a `main` that returns this error should print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -103,25 +103,34 @@ impl Request {
 
     /// A runtime with the plugin, set up as it is in the parent.
     fn runtime(&self, task: &Task) -> Result<Runtime, String> {
-        let mut builder = Runtime::builder()
-            .environment(self.environment)
-            .built_ins(task.library().is_none());
-        let mut options = AddOptions::new();
-        for (key, value) in &self.options {
-            builder = builder.option(&self.plugin, key, value);
-            options = options.option(key, value);
-        }
-        let runtime = builder.build().map_err(|error| error.to_string())?;
-        let built_in = Origin::Linked(self.plugin.clone()).to_string();
+        let (builder, options) = (
+            Runtime::builder().environment(self.environment),
+            self.options.iter(),
+        );
         if let Some(library) = task.library() {
+            let options = options.fold(AddOptions::new(), |all, (key, value)| {
+                all.option(key, value)
+            });
+            let runtime = builder
+                .built_ins(false)
+                .build()
+                .map_err(|e| e.to_string())?;
             // SAFETY: a task has a library only if the parent trusted it.
             unsafe { runtime.add_with(library.path(), &options) }.map_err(|e| e.to_string())?;
-        } else if runtime.devices().owner(self.kind) != Some(&built_in) {
-            return Err("the child process lacks this program's own driver; \
-                        answer its trials with `Runtime::answer_trial`"
-                .to_owned());
+            return Ok(runtime);
         }
-        Ok(runtime)
+        let builder = options.fold(builder, |all, (key, value)| {
+            all.option(&self.plugin, key, value)
+        });
+        let built_in = Origin::Linked(self.plugin.clone()).to_string();
+        let runtime = builder.build().ok();
+        runtime
+            .filter(|runtime| runtime.devices().owner(self.kind) == Some(&built_in))
+            .ok_or_else(|| {
+                "the child process lacks this program's own driver; \
+                 answer its trials with `Runtime::answer_trial`"
+                    .to_owned()
+            })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Running an op on the CPU, with copies, for tensors on a device that has no kernel for it.
 
+use std::fmt;
+
 use opdock_registry::{Attr, Op};
 use opdock_tensor::{DeviceId, Tensor, TensorRef};
 
@@ -41,7 +43,7 @@ pub struct CpuFallbackOutputs {
 }
 
 /// Why a [`CpuFallbackCall`] failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum CpuFallbackError {
     /// The call failed, on whichever device it ran.
@@ -50,6 +52,13 @@ pub enum CpuFallbackError {
     /// A tensor could not be copied to the CPU or back.
     #[error("cannot copy a tensor for the CPU fallback: {0}")]
     Copy(#[from] opdock_device::Error),
+}
+
+/// As `Display`, which is what a `main` that returns this error should print.
+impl fmt::Debug for CpuFallbackError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Runtime {

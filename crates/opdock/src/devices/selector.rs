@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::sync::Mutex;
 
 use opdock_device::DeviceInfo;
 use opdock_dynlib::Trial;
-use opdock_fallback::{Candidate, Fallback, Ready, Reason, SelectError, Selection};
+use opdock_fallback::{Candidate, Fallback, Ready, Reason, Report, SelectError, Selection};
+use opdock_once::fork::Mutex;
 use opdock_registry::Op;
 use opdock_tensor::{DType, DeviceId, DeviceKind};
 
 use super::probe::{Probe, probe};
-use super::sources::lock;
 use crate::Runtime;
 
 const DEFAULT_ORDER: [DeviceKind; 3] = [DeviceKind::CUDA, DeviceKind::HIP, DeviceKind::CPU];
@@ -168,20 +167,7 @@ impl DeviceSelector<'_> {
             }
         }
         let selection = fallback.select()?;
-        // Passing over a kind that has no kernel for the op at all is no fallback.
-        let passed_over = self
-            .order
-            .iter()
-            .take_while(|kind| kind.name() != selection.name());
-        let is_news = self
-            .job
-            .as_ref()
-            .is_none_or(|(op, _)| passed_over.into_iter().any(|&kind| op.kernel(kind).is_ok()));
-        if let Some(warning) = selection
-            .report()
-            .warning()
-            .filter(|_| is_news && !self.quiet)
-        {
+        if let Some(warning) = self.warning(selection.report()).filter(|_| !self.quiet) {
             self.runtime.device_sources.warn_once(warning);
         }
         Ok(DeviceSelection(selection))
@@ -208,6 +194,34 @@ impl DeviceSelector<'_> {
         devices.kinds().into_iter().map(status).collect()
     }
 
+    /// One short line, in which neighbours with one reason share it. The report has the rest.
+    fn warning(&self, report: &Report) -> Option<String> {
+        let mut passed_over = Vec::new();
+        for attempt in report.attempts() {
+            let kind = attempt.name().parse().ok()?;
+            let reason = match (attempt.reason(), &self.job) {
+                (None | Some(Reason::NotTried(_)), _) => continue,
+                // The op never could have run there.
+                (_, Some((op, _))) if op.kernel(kind).is_err() => continue,
+                (Some(Reason::NotInstalled { .. }), _) => "not installed".to_owned(),
+                (Some(Reason::Unsuitable { .. }), Some((op, inputs))) => {
+                    format!("{} does not take ({})", op.name(), list(inputs))
+                }
+                (Some(reason), _) => reason.to_string(),
+            };
+            passed_over.push((attempt.name(), reason));
+        }
+        let groups = passed_over.chunk_by(|a, b| a.1 == b.1).map(|group| {
+            let kinds: Vec<_> = group.iter().map(|(kind, _)| *kind).collect();
+            format!("{}: {}", kinds.join(", "), group[0].1)
+        });
+        let (reasons, chosen) = (
+            groups.collect::<Vec<_>>().join("; "),
+            report.chosen()?.name(),
+        );
+        (!reasons.is_empty()).then(|| format!("falling back to {chosen} ({reasons})"))
+    }
+
     fn candidate(&self, kind: DeviceKind) -> Candidate<'_, DeviceId> {
         let attempt = move || {
             self.check_job(kind)?;
@@ -219,6 +233,13 @@ impl DeviceSelector<'_> {
                         "there is no cpu:{n}: the only cpu device is cpu:0"
                     ))),
                 };
+            }
+            // A kind that was named may be a slip, so the error lists those that exist.
+            if self.exact.is_some() {
+                self.runtime
+                    .devices()
+                    .device(kind)
+                    .map_err(Reason::unsuitable)?;
             }
             let Probe { devices, ordinal } = self.probe(kind);
             Ok(Ready::new(DeviceId::new(kind, ordinal?), devices.len()))
@@ -233,10 +254,10 @@ impl DeviceSelector<'_> {
 
     fn probe(&self, kind: DeviceKind) -> Probe {
         let key = (kind, self.wanted(kind));
-        let known = lock(&self.probes).get(&key).cloned();
+        let known = self.probes.lock().get(&key).cloned();
         known.unwrap_or_else(|| {
             let probed = probe(self.runtime, kind, key.1, self.child.as_ref());
-            lock(&self.probes).insert(key, probed.clone());
+            self.probes.lock().insert(key, probed.clone());
             probed
         })
     }
@@ -260,7 +281,6 @@ impl DeviceSelector<'_> {
         if kernel.accepts(inputs) || (able.is_empty() && is_first) {
             return Ok(());
         }
-        let types: Vec<_> = inputs.iter().flatten().map(DType::to_string).collect();
         let elsewhere = match able.join(", ") {
             none if none.is_empty() => "no kernel does".to_owned(),
             kinds => format!("the kernels that do are for {kinds}"),
@@ -268,7 +288,12 @@ impl DeviceSelector<'_> {
         Err(Reason::unsuitable(format_args!(
             "{} for {kind} does not take ({}); {elsewhere}",
             op.name(),
-            types.join(", ")
+            list(inputs)
         )))
     }
+}
+
+fn list(inputs: &[Option<DType>]) -> String {
+    let types: Vec<_> = inputs.iter().flatten().map(DType::to_string).collect();
+    types.join(", ")
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opdock_host::{Origin, Plugin, Settings};
+use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceKind;
 
 /// The plugin behind each kind of device, and the warnings already given.
@@ -38,25 +38,21 @@ impl Sources {
                 },
                 settings: settings.clone(),
             };
-            let replaced = lock(&self.plugins).insert(DeviceKind::named(name), source);
+            let replaced = self.plugins.lock().insert(DeviceKind::named(name), source);
             drop(replaced);
         }
     }
 
     /// The plugin, unless something else has overridden its driver and is now the `owner`.
     pub(super) fn get(&self, kind: DeviceKind, owner: &str) -> Option<Source> {
-        let plugins = lock(&self.plugins);
+        let plugins = self.plugins.lock();
         plugins.get(&kind).filter(|s| s.owner == owner).cloned()
     }
 
     /// Logs `warning`, unless this runtime has done so before.
     pub(super) fn warn_once(&self, warning: String) {
-        if lock(&self.warned).insert(warning.clone()) {
+        if self.warned.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
         }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

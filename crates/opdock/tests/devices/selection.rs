@@ -156,7 +156,7 @@ fn an_exact_device_never_falls_back() {
         ),
         ("hip:4000000000", "there is no hip:4000000000"),
         ("cpu:1", "there is no cpu:1"),
-        ("npu", "no plugin provides npu devices"),
+        ("npu", "for npu devices (only for cpu, cuda, hip)"),
     ] {
         for selector in selectors(&runtime) {
             let error = selector
@@ -269,6 +269,22 @@ fn falling_back_warns_once() {
         logged.contains("falling back to cpu (cuda: no devices;"),
         "{logged}"
     );
+}
+
+#[test]
+fn the_warning_is_one_short_line() {
+    let absent: &[&str] = &["FAILS=NOT_INSTALLED"];
+    let runtime = with_stand_ins(&[("cuda", absent), ("hip", absent)]);
+    let add = runtime.op("base::add").unwrap();
+    for (dtype, expected) in [
+        (DType::F32, "not installed"),
+        (DType::F64, "base::add does not take (f64, f64)"),
+    ] {
+        let selector = runtime.select_device().for_op(&add, &[Some(dtype); 2]);
+        let logged = warnings(|| drop(selector.select()));
+        let expected = format!(" falling back to cpu (cuda, hip: {expected})\n");
+        assert!(logged.ends_with(&expected), "{logged}");
+    }
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::any::Any;
 use std::convert::Infallible;
-use std::sync::{Mutex, PoisonError};
 
 use opdock_once::Once;
+use opdock_once::fork::Mutex;
 
 use super::exit::{Gate, register_exit_hook};
 use super::{Device, DeviceInfo, Driver, Unavailable};
@@ -40,14 +40,7 @@ pub fn configure<D: Driver>(init: &Init<'_>) -> Result<()> {
         options: options.collect(),
         uses_environment: init.uses_environment(),
     };
-    let state = State::<D>::get()?;
-    // A driver that has started reads them no more, and a forked child must not take the lock.
-    if state.started.get().is_none() {
-        *state
-            .settings
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = settings;
-    }
+    *State::<D>::get()?.settings.lock() = settings;
     Ok(())
 }
 
@@ -131,10 +124,8 @@ impl<D: Driver> State<D> {
         }
         let started = self.started.get_or_try_init(|| {
             self.gate.arm();
-            let settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
-            let copy = settings.clone();
-            drop(settings);
-            let (driver, listed) = D::start(&copy)?;
+            let settings = self.settings.lock().clone();
+            let (driver, listed) = D::start(&settings)?;
             if listed.is_empty() {
                 return Err(Unavailable::no_devices());
             }
