@@ -5,10 +5,12 @@ mod latency;
 mod location;
 mod logging;
 mod options;
+mod results;
 mod runtime;
 mod slow_load;
 mod tensors;
 mod terminal;
+mod tvm_ffi;
 mod wording;
 
 use std::process::ExitCode;
@@ -19,6 +21,7 @@ fn main() -> ExitCode {
     opdock::dynlib::trial_main_with(|task| {
         opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
     });
+    results::reserve();
     let (command, shared) = match options::parse() {
         Ok(parsed) => parsed,
         Err(error) => return terminal::report_usage(&error),

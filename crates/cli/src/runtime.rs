@@ -4,12 +4,14 @@
     reason = "passes on the user's decision to trust a plugin"
 )]
 
-use std::env;
+use std::env::{self, consts::DLL_SUFFIX};
+use std::path::Path;
 
-use anyhow::Result;
-use opdock::{AddError, AddOptions, DeviceId, Runtime, Trial};
+use anyhow::{Result, bail};
+use opdock::{AddError, AddOptions, DeviceId, Origin, Runtime, Shadowed, Trial};
 
 use crate::options::{Shared, UsageError};
+use crate::terminal::escape;
 
 /// A runtime with the user's plugins, none of which is loaded yet.
 ///
@@ -18,6 +20,9 @@ use crate::options::{Shared, UsageError};
 pub fn open(shared: &Shared) -> Result<Runtime> {
     let (runtime, errors) = open_despite_errors(shared)?;
     match errors.into_iter().next() {
+        Some(error @ AddError::Conflict(_)) if !shared.overriding => {
+            bail!("{error} (pass --override)")
+        }
         Some(error) => Err(error.into()),
         None => Ok(runtime),
     }
@@ -32,19 +37,47 @@ pub fn open_despite_errors(shared: &Shared) -> Result<(Runtime, Vec<AddError>)> 
         builder = builder.trial(trial);
     }
     let runtime = builder.build()?;
-    let mut errors = Vec::new();
-    for path in &shared.plugins {
-        errors.extend(if path.is_dir() {
-            // SAFETY: the user named this folder so that its plugins would run.
-            unsafe { runtime.add_dir(path) }.err()
-        } else {
-            // SAFETY: the user named this plugin so that it would run.
-            unsafe { runtime.add(path) }.err()
-        });
-    }
+    let options = AddOptions::new().overriding(shared.overriding);
     // SAFETY: the user set the variable so that its plugins would run.
-    unsafe { runtime.add_from_env(&AddOptions::new()) };
+    let add_from_env = || drop(unsafe { runtime.add_from_env(&options) });
+    // `--plugin` outranks the variable, whether the first or the last to take a name keeps it.
+    if shared.overriding {
+        add_from_env();
+    }
+    let added = shared
+        .plugins
+        .iter()
+        .map(|path| add(&runtime, path, &options));
+    let errors = added.filter_map(Result::err).collect();
+    if !shared.overriding {
+        add_from_env();
+    }
+    for Shadowed { origin, by, .. } in runtime.shadowed() {
+        if matches!(&origin, Origin::File(path) if shared.plugins.contains(path)) {
+            let help = if shared.overriding {
+                ""
+            } else {
+                "\nhelp: pass --override to use it instead"
+            };
+            tracing::warn!("{origin} is not used: it has the same manifest as {by}{help}");
+        }
+    }
     Ok((runtime, errors))
+}
+
+fn add(runtime: &Runtime, path: &Path, options: &AddOptions) -> Result<(), AddError> {
+    if !path.is_dir() {
+        // SAFETY: the user named this plugin so that it would run.
+        return unsafe { runtime.add_with(path, options) }.map(drop);
+    }
+    // SAFETY: the user named this folder so that its plugins would run.
+    if unsafe { runtime.add_dir_with(path, options) }?.is_empty() {
+        tracing::warn!(
+            "the folder {} has no shared libraries (*{DLL_SUFFIX}); its subfolders are not searched",
+            escape(&path.to_string_lossy())
+        );
+    }
+    Ok(())
 }
 
 /// The child process in which foreign code runs first, unless `--no-trial` is given.

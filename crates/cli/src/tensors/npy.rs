@@ -157,8 +157,13 @@ fn parse_header(text: &str) -> Result<Header> {
 }
 
 fn parse_descr(descr: &str) -> Result<(DType, bool)> {
+    // For NumPy, `=`, `|` and no mark at all each mean this machine's byte order.
     let ty: TypeStr = descr
         .parse()
+        .or_else(|_| {
+            let bare = descr.strip_prefix(['=', '|']).unwrap_or(descr);
+            format!("{}{bare}", Endianness::of_machine()).parse()
+        })
         .map_err(|_| anyhow!("its element type `{descr}` is unknown"))?;
     let is_it = |&&(dtype, kind): &&(DType, _)| {
         kind == ty.type_char() && dtype.size() as u64 == ty.size_field()

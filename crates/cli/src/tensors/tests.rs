@@ -51,6 +51,14 @@ fn byte_order_axis_order_and_version_do_not_change_the_values() {
 }
 
 #[test]
+fn a_type_without_a_byte_order_is_in_this_machines() {
+    for descr in ["'=f4'", "'f4'", "'|f4'"] {
+        let tensor = read(&npy_file(1, descr, "False", "(1,)", &1.5f32.to_ne_bytes())).unwrap();
+        assert_eq!(tensor.as_slice::<f32>().unwrap(), [1.5]);
+    }
+}
+
+#[test]
 fn every_element_type_survives_a_literal_both_formats_and_printing() {
     for &dtype in DType::ALL {
         for text in ["1", "[[],[]]", "[[0,1,1]]"] {

@@ -88,6 +88,18 @@ fn a_plugins_init_and_manifest_are_checked_too() {
 }
 
 #[test]
+fn a_destructor_that_crashes_fails_a_plugin_and_any_other_library() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    let recipe = "constructor.c -DBEHAVIOUR=follow_null -DAT_EXIT";
+    for path in [shop.plugin(recipe), shop.link("plain.so", recipe)] {
+        let printed = opdock().arg("check").arg(path).fails();
+        let words = "SIGSEGV (segmentation fault) in its destructors";
+        assert!(printed.stderr.contains(words), "{}", printed.stderr);
+    }
+}
+
+#[test]
 fn the_timeout_is_in_seconds_and_above_zero() {
     let hangs = c_variant(&["INIT_HANGS"]);
     assert!(

@@ -11,6 +11,7 @@ mod inspect;
 mod new;
 mod onnxruntime;
 mod ops;
+mod plugins;
 mod run;
 mod selftest;
 mod tvm_ffi;

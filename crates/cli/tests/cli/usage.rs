@@ -60,6 +60,25 @@ fn wrong_usage_exits_with_2_and_prints_no_result() {
 }
 
 #[test]
+fn each_shells_completions_have_the_commands_and_the_shared_options() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let output = opdock().args(["completions", shell]).output().unwrap();
+        let script = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{shell}");
+        assert!(
+            script.contains("doctor") && script.contains("no-trial"),
+            "{shell}"
+        );
+    }
+    let closed = io::pipe().unwrap().1;
+    opdock()
+        .args(["completions", "bash"])
+        .stdout(closed)
+        .succeeds();
+    opdock().args(["completions", "csh"]).exits(2);
+}
+
+#[test]
 fn the_device_option_outranks_the_variable() {
     let mut command = opdock();
     command
