@@ -2,9 +2,9 @@
 
 use std::ffi::CString;
 
-use opdock_schema::{Element, ElementType, Manifest, Signature};
+use opdock_schema::{Element, ElementType, Manifest, ParseError, Signature};
 use proc_macro2::{Literal, Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{format_ident, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, ItemFn, Lit, LitStr, Meta, Result, Token};
@@ -23,9 +23,15 @@ pub(crate) struct Declaration {
 
 impl Parse for Declaration {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
-        let text: LitStr = input.parse()?;
-        let signature =
-            Signature::parse(&text.value()).map_err(|error| Error::new(text.span(), error))?;
+        let text: LitStr = input.parse().map_err(|error| {
+            let example = r#"#[op("demo::double(x: f32[n]) -> (y: f32[n])")]"#;
+            Error::new(
+                error.span(),
+                format!("expected a signature, as in `{example}`"),
+            )
+        })?;
+        let signature = Signature::parse(&text.value())
+            .map_err(|error| Error::new(text.span(), with_caret(&text.value(), &error)))?;
         let mut device = "cpu".to_owned();
         if input.parse::<Option<Token![,]>>()?.is_some() && !input.is_empty() {
             let key: Ident = input.parse()?;
@@ -54,6 +60,17 @@ impl Parse for Declaration {
     }
 }
 
+/// A span cannot point inside a string literal, so the message does.
+fn with_caret(signature: &str, error: &ParseError) -> String {
+    let (before, after) = signature
+        .split_at_checked(error.offset())
+        .unwrap_or((signature, ""));
+    let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
+    let after = after.lines().next().unwrap_or_default();
+    let indent = " ".repeat(before.chars().count());
+    format!("{}\n  {before}{after}\n  {indent}^", error.kind())
+}
+
 pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<TokenStream> {
     let Declaration {
         signature,
@@ -63,7 +80,20 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
     if let Some(token) = &function.sig.asyncness {
         return Err(Error::new(token.span(), "an op cannot be async"));
     }
-    let parameters = parameter::match_up(signature, *span, &function.sig)?;
+    if let syn::Safety::Unsafe(token) = &function.sig.safety {
+        let message = "an op cannot be an `unsafe fn`, because safe code calls it with any arguments that fit its signature";
+        return Err(Error::new(token.span(), message));
+    }
+    if let Some(attr) = function
+        .attrs
+        .iter()
+        .find(|attr| attr.path().is_ident("target_feature"))
+    {
+        let message = "an op cannot have `target_feature`, because it is called on any CPU that the plugin is loaded on; \
+                       build the plugin for that CPU, and say so with `cpu` in `plugin!`";
+        return Err(Error::new_spanned(attr, message));
+    }
+    let parameters = parameter::match_up(signature, &function.sig)?;
     let instances = signature
         .type_vars()
         .iter()
@@ -85,6 +115,11 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
         place,
     }
     .dispatch(&mut Vec::new());
+
+    let body = match uses_half(signature) {
+        true => quote_spanned!(*span=> ::opdock_plugin::__needs_half!({ #body })),
+        false => body,
+    };
 
     let mut lines = vec![(format!("op[{device}]"), signature.to_string())];
     lines.extend(
@@ -112,9 +147,28 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
 
             #[inline(always)]
             unsafe fn run(__frame: &::opdock_plugin::Context<'_>) -> ::opdock_plugin::Result<()> {
-                #body
+                // Safe, so that the compiler refuses a function that needs `unsafe` to call.
+                #[inline(always)]
+                fn __run(__frame: &::opdock_plugin::Context<'_>) -> ::opdock_plugin::Result<()> {
+                    #body
+                }
+                __run(__frame)
             }
         }
+    })
+}
+
+fn uses_half(signature: &Signature) -> bool {
+    let tensors = signature.inputs().iter().chain(signature.outputs());
+    let choices = signature.type_vars().iter().flat_map(|var| var.choices());
+    let mut elements = tensors
+        .map(|tensor| tensor.element())
+        .chain(choices.map(|&ty| Element::Fixed(ty)));
+    elements.any(|element| {
+        matches!(
+            element,
+            Element::Fixed(ElementType::F16 | ElementType::Bf16)
+        )
     })
 }
 
@@ -223,13 +277,10 @@ impl Instances<'_> {
             syn::ReturnType::Default => function.span(),
         };
         // The call is outside the `unsafe` blocks, so that an `unsafe fn` is refused.
-        let finish = quote::quote_spanned!(span=> ::opdock_plugin::__private::Outcome::finish(#function(#(#names),*)));
+        let finish = quote_spanned!(span=> ::opdock_plugin::__private::Outcome::finish(#function(#(#names),*)));
         quote! {
-            #[deny(unsafe_op_in_unsafe_fn)]
-            {
-                #(let #names = unsafe { #values };)*
-                return #finish;
-            }
+            #(let #names = unsafe { #values };)*
+            #finish
         }
     }
 }

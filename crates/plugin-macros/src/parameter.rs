@@ -1,8 +1,8 @@
 //! Matches a function's parameters to the names in its op's signature.
 
 use opdock_schema::{AttrType, Dim, Element, ElementType, Signature, TensorParam, nearest};
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, Pat, Result, Type};
@@ -47,11 +47,7 @@ enum Source {
     Context,
 }
 
-pub(crate) fn match_up(
-    signature: &Signature,
-    span: Span,
-    function: &syn::Signature,
-) -> Result<Vec<Parameter>> {
+pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Result<Vec<Parameter>> {
     let tensors = signature
         .inputs()
         .iter()
@@ -69,6 +65,13 @@ pub(crate) fn match_up(
                 "an op is a free function, and has no `self`",
             ));
         };
+        // The borrow checker refuses it too, but blames the attribute.
+        if let Some(span) = find_static(typed.ty.to_token_stream()) {
+            return Err(Error::new(
+                span,
+                "an op's arguments are only lent for the call, so they cannot be `'static`",
+            ));
+        }
         let source = if is_context(&typed.ty) {
             Source::Context
         } else {
@@ -111,6 +114,9 @@ pub(crate) fn match_up(
             seen.push(name.to_owned());
             source
         };
+        if let Some(message) = wrong_form(&source, &typed.ty) {
+            return Err(Error::new_spanned(&typed.ty, message));
+        }
         parameters.push(Parameter {
             span: typed.ty.span(),
             source,
@@ -120,12 +126,63 @@ pub(crate) fn match_up(
         .iter()
         .find(|name| !seen.iter().any(|seen| seen == *name))
     {
-        Some(name) => Err(Error::new(
-            span,
-            format!("`{}` has no parameter named `{name}`", function.ident),
-        )),
+        Some(name) => {
+            let hint = match signature
+                .outputs()
+                .iter()
+                .any(|output| output.name() == *name)
+            {
+                true => {
+                    "an op writes each output to a parameter, and does not return it".to_owned()
+                }
+                false => format!("name it `_{name}` if it is unused"),
+            };
+            let message = format!(
+                "the signature declares `{name}`, but `{}` has no such parameter; {hint}",
+                function.ident
+            );
+            Err(Error::new(function.paren_token.span.join(), message))
+        }
         None => Ok(parameters),
     }
+}
+
+/// Mistakes for which the compiler would suggest a change that makes no sense. Any other name may
+/// be an alias, so it is left to the compiler.
+fn wrong_form(source: &Source, ty: &Type) -> Option<&'static str> {
+    let outermost = match ty {
+        Type::Group(group) => return wrong_form(source, &group.elem),
+        Type::Reference(_) => "&".to_owned(),
+        Type::Path(path) => path.path.segments.last()?.ident.to_string(),
+        _ => return None,
+    };
+    let is_tensor = ["&", "Input", "Output", "DeviceSlice"].contains(&&*outermost);
+    let is_number = outermost == "isize" || ElementType::from_name(&outermost).is_some();
+    Some(match source {
+        Source::Tensor { param, .. } if param.is_optional() && is_tensor => {
+            "a call may leave this input out, so take it as an `Option`"
+        }
+        Source::Tensor { param, .. } if !param.is_optional() && outermost == "Option" => {
+            "this tensor is always there; remove the `Option`, or declare an optional input as `name?:`"
+        }
+        Source::Deferred { .. } if is_tensor => {
+            "this output has a `?` in its shape, so take it as a `Deferred<T>` and allocate it"
+        }
+        Source::Size { .. } if is_number || is_tensor => "a size is a `usize`",
+        Source::Group { .. } if is_number || outermost == "usize" => {
+            "a group of dimensions is a `&[usize]`"
+        }
+        Source::Context if outermost == "Context" => "take the context by reference, as `&Context`",
+        _ => return None,
+    })
+}
+
+fn find_static(tokens: TokenStream) -> Option<Span> {
+    tokens.into_iter().find_map(|token| match token {
+        TokenTree::Ident(word) if word == "static" => Some(word.span()),
+        TokenTree::Group(group) => find_static(group.stream()),
+        _ => None,
+    })
 }
 
 fn is_context(ty: &Type) -> bool {
@@ -210,7 +267,13 @@ impl Parameter {
                     (true, true) => "optional_output",
                 };
                 let take = format_ident!("{take}");
-                quote_spanned!(self.span=> #private::#take::<#element, ::opdock_plugin::#place, _>(#frame, #index)?)
+                let rank = param.dims().len() as i32;
+                let rank = if param.dims().iter().any(|dim| matches!(dim, Dim::Group(_))) {
+                    quote!(::core::option::Option::None)
+                } else {
+                    quote!(::core::option::Option::Some(#rank))
+                };
+                quote_spanned!(self.span=> #private::#take::<#element, ::opdock_plugin::#place, _>(#frame, #index, #rank)?)
             }
             Source::Deferred { index, element } => {
                 let element = rust(*element);

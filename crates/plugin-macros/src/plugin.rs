@@ -1,10 +1,13 @@
 //! `plugin!`: the manifest, the descriptor and the entry symbol.
 
+use std::collections::HashSet;
+
 use opdock_schema::Manifest;
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, LitStr, Result, Token, Type, bracketed};
 
 const FIELDS: &str = "name, version, description, cpu, init, ops, devices, backends, filesystems";
@@ -55,7 +58,10 @@ impl Parse for Fields {
             }
         }
         if fields.name.is_empty() {
-            return Err(input.error("a plugin needs a name, such as `name: \"demo\"`"));
+            return Err(Error::new(
+                input.span(),
+                "a plugin needs a name, such as `name: \"demo\"`",
+            ));
         }
         Ok(fields)
     }
@@ -76,9 +82,15 @@ fn name(input: ParseStream<'_>) -> Result<String> {
 fn list(input: ParseStream<'_>) -> Result<Vec<Type>> {
     let content;
     bracketed!(content in input);
-    Ok(Punctuated::<Type, Token![,]>::parse_terminated(&content)?
-        .into_iter()
-        .collect())
+    let items = Punctuated::<Type, Token![,]>::parse_terminated(&content)?;
+    let mut seen = HashSet::new();
+    match items
+        .iter()
+        .find(|item| !seen.insert(quote!(#item).to_string()))
+    {
+        Some(again) => Err(Error::new_spanned(again, "this is listed twice")),
+        None => Ok(items.into_iter().collect()),
+    }
 }
 
 pub(crate) fn expand(fields: &Fields) -> TokenStream {
@@ -102,32 +114,27 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
         .as_ref()
         .map_or(quote!(|_| ()), |init| quote!(#init));
 
-    let wrapped = |types: &[Type], wrapper: TokenStream| -> Vec<_> {
-        types
-            .iter()
-            .map(|ty| quote!(<#private::#wrapper<#ty> as #private::Provided>))
-            .collect()
-    };
     let groups = [
-        (
-            quote!(kernels),
-            fields
-                .ops
-                .iter()
-                .map(|op| quote!(<#op as #private::Provided>))
-                .collect(),
-        ),
-        (quote!(devices), wrapped(&fields.devices, quote!(Device))),
-        (quote!(backends), wrapped(&fields.backends, quote!(Backend))),
-        (
-            quote!(filesystems),
-            wrapped(&fields.filesystems, quote!(FileSystem)),
-        ),
+        (quote!(kernels), &fields.ops, None),
+        (quote!(devices), &fields.devices, Some("Device")),
+        (quote!(backends), &fields.backends, Some("Backend")),
+        (quote!(filesystems), &fields.filesystems, Some("FileSystem")),
     ];
-    let provided = groups.iter().flat_map(|(_, items)| items);
-    let tables = groups.iter().filter(|(_, items)| !items.is_empty());
+    let slots = 1 + 2 * groups
+        .iter()
+        .map(|(_, types, _)| types.len())
+        .sum::<usize>();
+    let lines = groups
+        .iter()
+        .flat_map(|(_, types, wrapper)| types.iter().map(|ty| provided(ty, *wrapper, "LINES")));
     let tables =
-        tables.map(|(field, items)| quote!(#field: #abi::OpdockTables::new(&[#(#items::TABLE),*])));
+        groups
+            .iter()
+            .filter(|(_, types, _)| !types.is_empty())
+            .map(|(field, types, wrapper)| {
+                let tables = types.iter().map(|ty| provided(ty, *wrapper, "TABLE"));
+                quote!(#field: #abi::OpdockTables::new(&[#(#tables),*]))
+            });
 
     quote! {
         /// This plugin, for a host that links it in.
@@ -139,8 +146,10 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
                     #private::ABI_LINE,
                     #(#optional),*
                 ],
-                #(#provided::LINES),*
+                #(#lines),*
             ];
+
+            const _: () = #private::check_manifest::<#slots>(__LINES);
 
             // The descriptor points at it, which keeps it through LTO and `--gc-sections`.
             #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__TEXT,__opdock"))]
@@ -172,4 +181,15 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
             unsafe { #abi::LinkedPlugin::new(__entry) }
         };
     }
+}
+
+/// A constant of `Provided`. With the span of `ty`, a missing trait is blamed on that type.
+fn provided(ty: &Type, wrapper: Option<&str>, constant: &str) -> TokenStream {
+    let span = ty.span();
+    let provider = match wrapper.map(|wrapper| Ident::new(wrapper, span)) {
+        Some(wrapper) => quote_spanned!(span=> ::opdock_plugin::__private::#wrapper<#ty>),
+        None => quote!(#ty),
+    };
+    let constant = Ident::new(constant, span);
+    quote_spanned!(span=> <#provider as ::opdock_plugin::__private::Provided>::#constant)
 }

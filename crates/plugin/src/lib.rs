@@ -31,6 +31,7 @@ mod host_ops;
 mod init;
 mod log;
 mod manifest;
+mod manifest_rules;
 mod tensors;
 
 pub use context::Context;
@@ -60,6 +61,12 @@ pub use init::Init;
 ///
 /// The function returns nothing or a `Result<(), E>`. With type variables it is generic, and is
 /// compiled for each choice. The first paragraph of its documentation goes into the manifest.
+///
+/// Tensors of `f16` and `bf16` need this crate's `half` feature. The function cannot be `unsafe` or
+/// have `#[target_feature]`: build the whole plugin for that CPU, and say so with `cpu` in [`plugin!`].
+///
+/// The macro also defines a hidden type with the function's name. A module or a type of that name
+/// beside it clashes, so rename one: the op's name comes from the signature alone.
 pub use opdock_plugin_macros::op;
 /// Declares the plugin, once in a crate. It defines the manifest, the entry symbol and `PLUGIN`.
 ///
@@ -72,7 +79,12 @@ pub use opdock_plugin_macros::op;
 /// | `init` | A function of [`&Init`](Init) that returns nothing or a `Result<(), E>` |
 /// | `ops` | `[functions]` that have [`#[op]`](op) |
 /// | `devices`, `backends`, `filesystems` | `[types]` that implement the matching trait |
+///
+/// A shared library can hold one plugin. A `cdylib` that links a crate with its own `plugin!`, or the
+/// `opdock` crate with its built-in plugins, carries their manifests too, and the host refuses it.
+/// Keep code that two plugins share in a crate without `plugin!`.
 pub use opdock_plugin_macros::plugin;
+pub use opdock_once as once;
 pub use opdock_tensor::{
     DType, DeviceId, DeviceKind, Element, StreamRef, Tensor, TensorRef, View, ViewMut,
 };
@@ -90,5 +102,26 @@ pub mod __private {
     pub use crate::filesystem::Table as FileSystem;
     pub use crate::init::{init, run_init};
     pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};
+    pub use crate::manifest_rules::check_manifest;
     pub use crate::tensors::{deferred, input, optional_input, optional_output, output};
+}
+
+/// Wraps the body of an op that has `f16` or `bf16` tensors.
+#[cfg(feature = "half")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __needs_half {
+    ($body:block) => {
+        $body
+    };
+}
+
+/// Wraps the body of an op that has `f16` or `bf16` tensors.
+#[cfg(not(feature = "half"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __needs_half {
+    ($body:block) => {
+        ::core::compile_error!("f16 and bf16 need the `half` feature of opdock-plugin")
+    };
 }
