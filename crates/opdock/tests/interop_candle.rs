@@ -1,0 +1,29 @@
+//! The candle application in `fixtures/apps/candle`, whose own test shows that nothing is copied.
+
+use std::process::Command;
+
+#[test]
+#[ignore = "needs candle; run by cargo xtask test-interop"]
+fn a_candle_program_calls_a_plugins_op() {
+    let program =
+        std::env::var_os("OPDOCK_TEST_CANDLE_APP").expect("OPDOCK_TEST_CANDLE_APP is set");
+    let output = Command::new(program)
+        .arg(opdock_fixtures::rust_sample())
+        .env("RUST_BACKTRACE", "0")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    print!("{printed}");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    assert_eq!(
+        printed,
+        "y = [[3.0, 4.0, 5.0], [60.0, 70.0, 80.0]]\n\
+         sum of y = 222\n\
+         with a scale of the wrong length: cannot call demo::scale_rows: \
+         scale has 3 elements, but n = 2 (from x, dimension 0)\n"
+    );
+}
