@@ -15,11 +15,9 @@ const REMINDER: u32 = 10;
 
 /// Loads a model, with a line on stderr for each second in which the step has changed.
 pub fn load(runtime: &Runtime, spec: ModelSpec<'_>) -> Result<Model, ModelError> {
-    watch(
-        TICK,
-        |line| terminal::note(line),
-        |set_step| runtime.load_model_with(&spec.progress(&|step| set_step(step.to_string()))),
-    )
+    watch(TICK, terminal::note, |set_step| {
+        runtime.load_model_with(&spec.progress(&|step| set_step(step.to_string())))
+    })
 }
 
 /// Runs `work`, which is given a function for naming its current step.

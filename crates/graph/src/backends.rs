@@ -1,5 +1,6 @@
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opdock_once::fork::{Mutex, MutexGuard};
 
 use crate::{Backend, CompiledGraph, Error, Program, RegisteredBackend, Target};
 
@@ -190,7 +191,7 @@ impl Backends {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

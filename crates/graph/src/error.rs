@@ -5,7 +5,7 @@ use opdock_tensor::DeviceId;
 use crate::{BuildError, TensorInfo};
 
 /// Why a backend could not be registered, or a graph compiled or run.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
@@ -97,6 +97,13 @@ pub enum Error {
     BuilderPanicked(String),
     #[error("the graph is needed by its own builder")]
     Reentered,
+}
+
+// `fn main() -> Result` prints this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<BuildError<Self>> for Error {

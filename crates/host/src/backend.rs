@@ -108,8 +108,8 @@ impl Backend for Lazy {
         let mut found = Requirements::default();
         if let Some(requirements) = table.requirements {
             let report = requirements_report(&mut found);
-            // SAFETY: `data` is the table's, and the program, `found` and the sink outlive the call.
             lend(program, |program| {
+                // SAFETY: `data` is the table's, and the program, `found` and the sink outlive the call.
                 ask(|error| unsafe { requirements(table.data, program, &report, error) })
             })?;
         }
@@ -167,8 +167,8 @@ impl Engine for Opened {
         let (compile, mut graph) = (self.table.compile.expect(VALIDATED), ptr::null_mut());
         let mut description = Description::default();
         let report = description.report();
-        // SAFETY: the engine is open, and the program, the description and the sink outlive the call.
         lend(program, |program| {
+            // SAFETY: the engine is open, and the program, the description and the sink outlive the call.
             ask(|error| unsafe { compile(self.engine, program, &report, &mut graph, error) })
         })?;
 
@@ -189,8 +189,8 @@ impl Engine for Opened {
     }
 
     fn release(self: Box<Self>) -> Result<(), Failure> {
-        // SAFETY: the engine is open and its graph is released, and this consumes it.
         self.table.close.map_or(Ok(()), |close| {
+            // SAFETY: the engine is open and its graph is released, and this consumes it.
             ask(|error| unsafe { close(self.engine, error) })
         })
     }
@@ -253,8 +253,8 @@ impl Graph for Compiled {
     }
 
     fn release(self: Box<Self>) -> Result<(), Failure> {
-        // SAFETY: the graph is live, and this consumes it.
         self.table.release.map_or(Ok(()), |release| {
+            // SAFETY: the graph is live, and this consumes it.
             ask(|error| unsafe { release(self.graph, error) })
         })
     }

@@ -12,6 +12,7 @@ pub(crate) mod ptx;
 mod onnxruntime;
 mod object_store;
 mod python_peers;
+pub(crate) mod tools;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;

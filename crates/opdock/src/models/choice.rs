@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use opdock_fs::Location;
 use opdock_graph::{
     CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
 };
@@ -111,9 +112,7 @@ impl Runtime {
             .map(|name| registry.get(name))
             .transpose()?;
         let extension = match &spec.source {
-            Source::File(path) => path
-                .extension()
-                .map(|extension| extension.to_string_lossy().to_lowercase()),
+            Source::File(path) => extension(&Location::new(path)),
             Source::Bytes(_) => None,
         };
         let only_format = named
@@ -196,4 +195,14 @@ impl Runtime {
             Ok(())
         })
     }
+}
+
+fn extension(location: &Location) -> Option<String> {
+    let name = location.file_name()?;
+    Some(
+        std::path::Path::new(&name)
+            .extension()?
+            .to_string_lossy()
+            .to_lowercase(),
+    )
 }

@@ -5,7 +5,7 @@ use opdock_graph::Refusal;
 use opdock_tensor::DeviceId;
 
 /// A model that could not be loaded.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct ModelError(Box<(String, ModelCause)>);
 
 /// Why a model could not be loaded.
@@ -89,6 +89,13 @@ impl fmt::Display for ModelError {
                 if line.starts_with("help:") { "" } else { "  " }
             )
         })
+    }
+}
+
+// `fn main() -> Result` prints this.
+impl fmt::Debug for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -80,7 +80,7 @@ impl Builder {
 }
 
 impl Runtime {
-    /// Loads a model with the first device and backend that accept it.
+    /// Loads a model from a path or URI, with the first device and backend that accept it.
     ///
     /// It is compiled only if the map lacks it, but it is always read and hashed. To skip that too,
     /// keep the [`Model`] or give it a [key](ModelSpec::key).

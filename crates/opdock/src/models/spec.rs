@@ -51,7 +51,8 @@ pub enum Progress<'a> {
 }
 
 impl<'a> ModelSpec<'a> {
-    /// The model in a file. The files that it names must be inside the same folder.
+    /// The model at a path, or at a URI of one of [`Runtime::filesystems`](crate::Runtime::filesystems).
+    /// The files that it names must be inside the same folder.
     ///
     /// Its format is its extension, if a backend reads that; or else the first format of the
     /// [backend](Self::backend), if one is named; or else `onnx`.
@@ -137,7 +138,9 @@ impl<'a> ModelSpec<'a> {
     /// What messages call the model.
     pub(super) fn name(&self) -> String {
         match (&self.source, &self.key) {
-            (Source::File(path), _) => opdock_dynlib::escape(&path.to_string_lossy()).into_owned(),
+            (Source::File(path), _) => {
+                opdock_dynlib::escape(&opdock_fs::Location::new(path).to_string()).into_owned()
+            }
             (_, Some(key)) => format!("the model {key:?}"),
             _ => "the model".to_owned(),
         }

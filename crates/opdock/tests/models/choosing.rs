@@ -153,3 +153,52 @@ fn a_panic_anywhere_in_a_backend_stays_in_its_plugin() {
     runtime.models().clear();
     assert!(runtime.models().is_empty());
 }
+
+#[test]
+fn a_gpu_that_is_there_is_tried_first_and_one_that_was_asked_for_is_the_only_one() {
+    use opdock::DeviceKind;
+    use opdock::device::{DeviceInfo, Driver, Unavailable};
+
+    struct Gpus(usize);
+    impl Driver for Gpus {
+        fn start(&self) -> Result<Vec<DeviceInfo>, Unavailable> {
+            Ok(vec![DeviceInfo::new("stand-in"); self.0])
+        }
+    }
+    let with_gpus = |runtime: Runtime| {
+        runtime
+            .devices()
+            .register(DeviceKind::CUDA, Gpus(0))
+            .unwrap();
+        runtime
+            .devices()
+            .register(DeviceKind::HIP, Gpus(1))
+            .unwrap();
+        runtime
+    };
+    let (hip, runtime) = (DeviceId::from(DeviceKind::HIP), with_gpus(runtime()));
+
+    let model = runtime.load_model_with(&spec(affine())).unwrap();
+    let passed_over: Vec<_> = model.refusals().iter().map(ToString::to_string).collect();
+    assert_eq!(model.device(), DeviceId::CPU);
+    assert_eq!(passed_over, ["rten on hip:0: it runs only on the CPU"]);
+
+    assert_eq!(
+        runtime
+            .load_model_with(&spec(affine()).device(hip))
+            .unwrap_err()
+            .refusals()
+            .len(),
+        1
+    );
+    assert_says(
+        runtime
+            .load_model_with(&spec(affine()).device(DeviceKind::CUDA))
+            .unwrap_err(),
+        "cuda",
+    );
+    let model = with_gpus(three_backends())
+        .load_model_with(&spec(affine()))
+        .unwrap();
+    assert_eq!((model.backend().name(), model.device()), ("fragile", hip));
+}

@@ -158,6 +158,14 @@ fn other_things_that_rten_would_get_wrong_are_refused() {
         refusal(unary("NonMaxSuppression", Type::F32, Type::I64, &[])),
         "across classes",
     );
+    let lower = [
+        ("kernel_shape", Attr::Ints(&[2])),
+        ("auto_pad", Attr::Text("SAME_LOWER")),
+    ];
+    assert_says(
+        refusal(unary("MaxPool", Type::F32, Type::F32, &lower)),
+        "pads more at the start",
+    );
 
     let model = ModelBuilder::new()
         .opset(11)

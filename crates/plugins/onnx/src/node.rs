@@ -46,10 +46,15 @@ impl<'m, 'a> Node<'m, 'a> {
             .map(|message| (message.text(attribute::NAME), message))
     }
 
+    /// The attribute of this name.
+    pub fn attribute(self, name: &str) -> Option<&'m Message<'a>> {
+        self.attributes()
+            .find_map(|(other, held)| (other == name).then_some(held))
+    }
+
     /// An attribute that is an integer.
     pub fn int(self, name: &str) -> Option<i64> {
-        let (_, message) = self.attributes().find(|(other, _)| *other == name)?;
-        Some(message.int(attribute::I).unwrap_or(0))
+        Some(self.attribute(name)?.int(attribute::I).unwrap_or(0))
     }
 }
 

@@ -307,7 +307,7 @@ unsafe extern "system" fn compute(
 
 /// The body of a function that ONNX Runtime calls: nothing unwinds out of it.
 fn answer(body: impl FnOnce() -> Result<()>) -> OrtStatusPtr {
-    let result = opdock_once::catch_panic(body)
+    let result = opdock_plugin::once::catch_panic(body)
         .unwrap_or_else(|message| Err(Error::new(Status::PANICKED, message)));
     let Err(error) = result else {
         return OrtStatusPtr::default();

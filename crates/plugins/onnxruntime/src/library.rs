@@ -6,10 +6,11 @@
 
 use std::ffi::CStr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_once::Once;
+use opdock_plugin::once::fork::Mutex;
+use opdock_plugin::once::{self, Once};
 use opdock_plugin::{Error, Init, Result, Status, tracing};
 use ort::environment::Environment;
 use ort::logging::LogLevel;
@@ -57,7 +58,7 @@ pub(crate) fn configure(init: &Init<'_>) -> Result<()> {
         }
     }
     if STARTED.get().is_none() {
-        *SETTINGS.lock().unwrap_or_else(PoisonError::into_inner) = settings;
+        *SETTINGS.lock() = settings;
     }
     Ok(())
 }
@@ -65,17 +66,14 @@ pub(crate) fn configure(init: &Init<'_>) -> Result<()> {
 /// Loads the library, unless that has been done.
 pub(crate) fn started() -> Result<&'static Started> {
     STARTED.get_or_try_init(start).map_err(|error| match error {
-        opdock_once::Error::Failed(error) => error,
-        opdock_once::Error::Forked => Error::new(Status::FORKED, error),
+        once::Error::Failed(error) => error,
+        once::Error::Forked => Error::new(Status::FORKED, error),
         _ => Error::new(Status::FAILED, error),
     })
 }
 
 fn start() -> Result<Started> {
-    let settings = SETTINGS
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .clone();
+    let settings = SETTINGS.lock().clone();
     let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment);
     if settings.uses_environment {
         finder = finder.override_var("OPDOCK_ONNXRUNTIME_LIBRARY");

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use opdock_once::Once;
 use opdock_onnx::schema::{graph, value_info};
 use opdock_onnx::{Model, describe, unsupported};
 use opdock_plugin::backend::{Backend, Graph, Program, Requirements, TensorInfo};
+use opdock_plugin::once::Once;
 use opdock_plugin::{DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
 use rten::{LoadErrorKind, ModelOptions, NodeId, RunOptions, ThreadPool};
 

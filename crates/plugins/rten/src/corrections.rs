@@ -76,6 +76,10 @@ impl<'a> Editor<'a> {
             "Softmax" | "LogSoftmax" if self.opset < 13 => {
                 return Ok(self.old_softmax(node, input, output));
             }
+            // rten multiplies by a scalar divisor's reciprocal, and 41 * (1 / 41) is below 1.
+            "Div" if is_float && made.origin == Origin::Data && self.rounded.contains(output) => {
+                self.divide(input, node.inputs().nth(1).unwrap_or_default(), output);
+            }
             "ArgMax" | "ArgMin" => self.arg_extreme(node, input, output),
             // rten's sign of a zero is 1 or -1.
             "Sign" if is_float => {
@@ -188,7 +192,14 @@ impl<'a> Editor<'a> {
         self.push(new_node("Squeeze", &[&indices, &axes], output, &[]));
     }
 
-    /// rten multiplies by a scalar divisor's reciprocal, which moves ties, and lets the scale be zero.
+    /// A true division, as the divisor is no longer a scalar.
+    fn divide(&mut self, dividend: &str, divisor: &str, output: &str) {
+        let shape = self.add("Shape", &[dividend], &[]);
+        let divisors = self.add("Expand", &[divisor, &shape], &[]);
+        self.push(new_node("Div", &[dividend, &divisors], output, &[]));
+    }
+
+    /// rten's own multiplies by the scale's reciprocal, which moves ties, and lets the scale be zero.
     fn dynamic_quantize(&mut self, node: Node<'_, 'a>, input: &str) {
         let mut wanted = node.outputs().map(str::to_owned);
         let [y, scale, zero_point] = [(); 3].map(|()| {
@@ -212,9 +223,8 @@ impl<'a> Editor<'a> {
             &scale,
             &[],
         ));
-        let shape = self.add("Shape", &[input], &[]);
-        let divisors = self.add("Expand", &[&scale, &shape], &[]);
-        let steps = self.add("Div", &[input, &divisors], &[]);
+        let steps = self.fresh_name();
+        self.divide(input, &scale, &steps);
         self.push(new_node(
             "QuantizeLinear",
             &[&steps, &one, &zero_point],
@@ -225,11 +235,7 @@ impl<'a> Editor<'a> {
 
     /// rten needs these optional attributes spelt out.
     fn window_defaults(&mut self, node: Node<'_, 'a>, weight_rank: Option<usize>) {
-        let given = |wanted| {
-            node.attributes()
-                .find(|(name, _)| *name == wanted)
-                .map(|(_, held)| held)
-        };
+        let given = |name| node.attribute(name);
         let axes = given("kernel_shape").map(|held| held.ints(attribute::INTS).count());
         let mut message = node.0.clone();
         if let Some(axes) = axes.or(weight_rank.and_then(|rank| rank.checked_sub(2))) {

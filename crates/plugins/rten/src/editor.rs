@@ -11,15 +11,14 @@ use crate::guard::{Condition, Guard};
 
 /// Edits `model`, and returns a guard for each output that it has gained.
 pub(crate) fn correct(model: &mut Model<'_>) -> Result<Vec<Guard>> {
-    let integer_products = model
-        .nodes()
-        .filter(|node| matches!(node.op_type(), "MatMulInteger" | "ConvInteger"));
+    let inputs_of = |ops: &[&str]| {
+        let nodes = model.nodes().filter(|node| ops.contains(&node.op_type()));
+        nodes.flat_map(Node::inputs).map(str::to_owned).collect()
+    };
     let mut editor = Editor {
         opset: model.opset().unwrap_or(i64::MAX),
-        multiplied: integer_products
-            .flat_map(Node::inputs)
-            .map(str::to_owned)
-            .collect(),
+        multiplied: inputs_of(&["MatMulInteger", "ConvInteger"]),
+        rounded: inputs_of(&["Round", "Floor", "Ceil", "Cast"]),
         ..Editor::default()
     };
     let main = model.graph_mut();
@@ -39,6 +38,8 @@ pub(crate) struct Editor<'a> {
     pub(crate) opset: i64,
     /// The inputs of the integer products of a quantised model.
     pub(crate) multiplied: HashSet<String>,
+    /// The values that may be rounded, so that their last bit matters.
+    pub(crate) rounded: HashSet<String>,
     pub(crate) known: Known,
     /// The nodes so far of the graph that is being edited, and how deep that is.
     nodes: Vec<Message<'a>>,

@@ -22,7 +22,7 @@ const TYPE_ATTRIBUTES: [&str; 7] = [
 
 pub(crate) fn check<'t>(
     model: &Model<'_>,
-    interface: impl Iterator<Item = &'t TensorInfo>,
+    mut interface: impl Iterator<Item = &'t TensorInfo>,
     ops: HostOps<'_>,
 ) -> Result<()> {
     if let Some(op) = model.foreign_ops().first() {
@@ -36,10 +36,7 @@ pub(crate) fn check<'t>(
             )),
         });
     }
-    for info in interface
-        .filter(|info| !TYPES.contains(&info.dtype()))
-        .take(1)
-    {
+    if let Some(info) = interface.find(|info| !TYPES.contains(&info.dtype())) {
         check_type(Some(info.dtype()), || {
             format!("the type of {:?}", info.name())
         })?;
@@ -84,32 +81,34 @@ fn check_node(node: Node<'_, '_>) -> Result<()> {
     TYPE_ATTRIBUTES
         .into_iter()
         .try_for_each(|name| check_type(named(name), || node.to_string()))?;
-    let is_cubic = || {
-        node.attributes()
-            .any(|(name, value)| name == "mode" && value.text(attribute::S) == "cubic")
+    let says = |name, text| {
+        node.attribute(name)
+            .is_some_and(|held| held.text(attribute::S) == text)
     };
-    match node.op_type() {
+    let all = |name, test: fn(i64) -> bool| {
+        node.attribute(name)
+            .map(|held| held.ints(attribute::INTS).all(test))
+    };
+    let pads_evenly = all("kernel_shape", |size| size % 2 == 1) == Some(true)
+        && all("strides", |step| step == 1) != Some(false);
+    let may_be_random =
+        node.op_type() != "Dropout" || node.inputs().nth(2).is_some_and(|mode| !mode.is_empty());
+
+    let reason = match node.op_type() {
         "BitCast" if matches!(named("to"), Some(DType::I64 | DType::F16 | DType::Bool)) => {
-            Err(refuse(format!(
-                "{node} needs the bits of a type that rten holds at another width"
-            )))
+            "needs the bits of a type that rten holds at another width"
         }
-        "NonMaxSuppression" => Err(refuse(format!(
-            "{node} is not run, as rten suppresses boxes across classes and batches"
-        ))),
-        "Dropout"
-            if node.inputs().nth(2).is_some_and(|mode| !mode.is_empty())
-                && node.int("seed").is_some() =>
-        {
-            Err(refuse(format!(
-                "{node} may drop at random, and rten would not follow its seed as ONNX does"
-            )))
+        "NonMaxSuppression" => "is not run, as rten suppresses boxes across classes and batches",
+        "Resize" if says("mode", "cubic") => "is cubic, and rten would interpolate linearly",
+        _ if says("auto_pad", "SAME_LOWER") && !pads_evenly => {
+            "pads more at the start, and rten would pad more at the end"
         }
-        "Resize" if is_cubic() => Err(refuse(format!(
-            "{node} is cubic, and rten would interpolate linearly"
-        ))),
-        _ => Ok(()),
-    }
+        _ if node.attribute("seed").is_some() && may_be_random => {
+            "has a seed, from which rten would make other numbers than other engines"
+        }
+        _ => return Ok(()),
+    };
+    Err(refuse(format!("{node} {reason}")))
 }
 
 /// rten saturates an `i64` constant. That is exact only where it bounds a slice, as `x[1:]` does.

@@ -191,6 +191,17 @@ backend_tests!(
         );
     }
 
+    fn a_whole_quotient_stays_whole() {
+        let model = ModelBuilder::new()
+            .input("x", Type::F32, &[-1])
+            .floats("w", &[], &[41.0]);
+        let model = model
+            .node("Div", &["x", "w"], &["q"], &[])
+            .node("Floor", &["q"], &["y"], &[]);
+        let model = load(model.output("y", Type::F32));
+        assert_eq!(apply::<f32>(&model, &vector(&[41.0f32, 82.0])), [1.0, 2.0]);
+    }
+
     fn quantising_rounds_a_tie_to_even() {
         let model = ModelBuilder::new().input("x", Type::F32, &[-1]);
         let model = model
