@@ -57,6 +57,7 @@ impl<'a> BoundCall<'a> {
         );
         let foreign = info
             .foreign
+            .function
             .get()
             .filter(|_| stream.device() == DeviceId::CPU);
         let direct = foreign.map(|foreign| {

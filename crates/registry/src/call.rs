@@ -2,17 +2,17 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::sync::Arc;
 
 use opdock_schema::{MAX_TENSORS, Signature, TensorParam};
-use opdock_tensor::{DeviceId, StreamRef, Tensor, TensorRef, Writable};
+use opdock_tensor::{BoxError, DeviceId, StreamRef, Tensor, TensorRef, Writable};
 
 use crate::args::{Args, allocate};
 use crate::attr::{self, Attr, Given};
 use crate::check::Arguments;
 use crate::error::{Refusal, join, refuse};
 use crate::inline::Inline;
-use crate::op::kernel_for;
+use crate::op::{Kernels, kernel_for};
+use crate::plan::WIDTH;
 use crate::{BoundCall, Error, KernelInfo, Mismatch, Registry};
 
 type Tensors<'a> = Inline<Option<&'a TensorRef>, MAX_TENSORS>;
@@ -26,7 +26,7 @@ static ON_CPU: StreamRef<'static> = StreamRef::null(DeviceId::CPU);
 #[must_use = "a call does nothing until `run`"]
 pub struct Call<'a> {
     registry: &'a Registry,
-    kernels: &'a [Arc<KernelInfo>],
+    kernels: &'a Kernels,
     /// In the order given. The two masks say which are outputs, and which are borrowed exclusively.
     tensors: Tensors<'a>,
     outputs: u32,
@@ -38,7 +38,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub(crate) fn new(registry: &'a Registry, kernels: &'a [Arc<KernelInfo>]) -> Self {
+    pub(crate) fn new(registry: &'a Registry, kernels: &'a Kernels) -> Self {
         let (tensors, attrs) = (Inline::new(), Inline::new());
         Self {
             registry,
@@ -106,28 +106,48 @@ impl<'a> Call<'a> {
     /// fails, what it was to write holds unspecified values.
     #[inline(always)]
     pub fn run(&mut self) -> Result<Vec<Tensor>, Error> {
-        let (tensors, no_attrs) = (self.tensors.as_slice(), self.attrs.pushed() == 0);
-        if let Some(info) = self.kernels.first()
-            && self.device.is_none_or(|device| device == DeviceId::CPU)
+        // Nothing here takes the address of `self`, so that the compiler can keep it in registers.
+        let (info, tensors) = (&*self.kernels.first, self.tensors.as_slice());
+        let planned = self.device.is_none_or(|device| device == DeviceId::CPU)
             && self.stream.is_none()
-            && info
-                .plan
-                .accepts(tensors, self.outputs, self.writable)
-                .is_some()
+            && (info.plan.accepts(tensors, self.outputs, self.writable)).is_some();
+        if planned
+            && self.attrs.pushed() == 0
+            && let Some(foreign) = info.foreign.plain.get()
         {
-            let done = match info.foreign.get() {
-                Some(foreign) if no_attrs && !info.plan.has_attrs => foreign
-                    .run_plain(self.registry, tensors)
-                    .map_err(|cause| info.failed(cause)),
-                _ => {
-                    std::hint::cold_path();
-                    self.invoke(info, tensors, &ON_CPU, &[])
-                }
+            let mut copy = Inline::<_, WIDTH>::new();
+            tensors.iter().for_each(|&tensor| copy.push(tensor));
+            return match foreign.run_plain(self.registry, copy.as_slice()) {
+                Ok(()) => Ok(Vec::new()),
+                Err(cause) => Err(*failed(info, cause)),
             };
-            return done.map(|()| Vec::new());
         }
         std::hint::cold_path();
-        self.run_in_general()
+        let mut copy = Self::new(self.registry, self.kernels);
+        copy.tensors.copy_from(&self.tensors);
+        copy.attrs.copy_from(&self.attrs);
+        (copy.outputs, copy.writable) = (self.outputs, self.writable);
+        (copy.device, copy.stream) = (self.device, self.stream);
+        copy.run_out_of_line(planned).map_err(|error| *error)
+    }
+
+    /// `planned` says that the tensors passed the masks of the first kernel's plan.
+    ///
+    /// The error is boxed, or the caller's whole result would have to be in memory on every path.
+    #[inline(never)]
+    fn run_out_of_line(&self, planned: bool) -> Result<Vec<Tensor>, Box<Error>> {
+        let (info, tensors) = (&*self.kernels.first, self.tensors.as_slice());
+        if !planned || info.plan.accepts_links(tensors).is_none() {
+            return Ok(self.run_in_general()?);
+        }
+        let no_attrs = self.attrs.pushed() == 0 && info.signature.attrs().is_empty();
+        match info.foreign.function.get() {
+            Some(foreign) if no_attrs => foreign
+                .run_plain(self.registry, tensors)
+                .map_err(|cause| info.failed(cause))?,
+            _ => self.invoke(info, tensors, &ON_CPU, &[])?,
+        }
+        Ok(Vec::new())
     }
 
     /// Checks the arguments and loads the kernel once, for a call that is repeated on the same
@@ -343,6 +363,13 @@ impl<'a> Call<'a> {
         };
         info.run(&mut args)
     }
+}
+
+/// Boxed for the reason that [`Call::run_out_of_line`] gives.
+#[cold]
+#[inline(never)]
+fn failed(info: &KernelInfo, cause: BoxError) -> Box<Error> {
+    Box::new(info.failed(cause))
 }
 
 fn arity(signature: &Signature) -> usize {

@@ -112,15 +112,37 @@ impl Foreign {
     /// `frame` is from [`Self::frame`], for arguments that fit the kernel's signature and are alive.
     #[inline(always)]
     pub(crate) unsafe fn call(&self, frame: &OpdockCall) -> Result<(), BoxError> {
-        let mut message = Vec::new();
+        let mut message = Message(None);
         // SAFETY: the caller's promise, and `new`'s.
-        match unsafe { (self.run)(frame, OpdockSink::appending_to(&mut message)) } {
-            OpdockStatus::OK => Ok(()),
-            status => {
-                std::hint::cold_path();
-                Err((self.fail)(status, &message))
-            }
+        let status = unsafe { (self.run)(frame, OpdockSink::appending_to(&mut message)) };
+        if status == OpdockStatus::OK && message.0.is_none() {
+            return Ok(());
         }
+        self.conclude(status, message)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn conclude(&self, status: OpdockStatus, message: Message) -> Result<(), BoxError> {
+        match status {
+            OpdockStatus::OK => Ok(()),
+            _ => Err((self.fail)(status, message.as_ref())),
+        }
+    }
+}
+
+/// What a kernel says. It starts as one word, where an empty vector is three.
+struct Message(Option<Vec<u8>>);
+
+impl<'a> Extend<&'a u8> for Message {
+    fn extend<I: IntoIterator<Item = &'a u8>>(&mut self, bytes: I) {
+        self.0.get_or_insert_default().extend(bytes);
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
     }
 }
 

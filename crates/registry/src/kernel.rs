@@ -38,11 +38,18 @@ pub(crate) enum Body {
     Foreign(Box<dyn Fn() -> Result<Foreign, BoxError> + Send + Sync>),
 }
 
+#[derive(Default)]
+pub(crate) struct Found {
+    pub(crate) function: OnceLock<Foreign>,
+    /// The same, if the plan [is complete](Plan::is_complete), so that one test asks both.
+    pub(crate) plain: OnceLock<Foreign>,
+}
+
 /// A registered kernel.
 pub struct KernelInfo {
     pub(crate) plan: Plan,
     /// What `Body::Foreign` found.
-    pub(crate) foreign: OnceLock<Foreign>,
+    pub(crate) foreign: Found,
     pub(crate) body: Body,
     pub(crate) signature: Signature,
     pub(crate) device: DeviceKind,
@@ -102,9 +109,14 @@ impl KernelInfo {
 
     #[inline]
     fn resolve(&self, find: &dyn Fn() -> Result<Foreign, BoxError>) -> Result<&Foreign, BoxError> {
-        match self.foreign.get() {
+        match self.foreign.function.get() {
             Some(foreign) => Ok(foreign),
-            None => find().map(|foreign| self.foreign.get_or_init(|| foreign)),
+            None => find().map(|foreign| {
+                if self.plan.is_complete() {
+                    self.foreign.plain.get_or_init(|| foreign);
+                }
+                self.foreign.function.get_or_init(|| foreign)
+            }),
         }
     }
 

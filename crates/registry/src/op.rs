@@ -1,6 +1,7 @@
 //! A handle on one op.
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use opdock_schema::Signature;
@@ -17,7 +18,29 @@ pub struct Op {
 }
 
 /// An op's kernels: at least one, at most one for each kind of device, with the CPU's first.
-pub(crate) type Kernels = Arc<[Arc<KernelInfo>]>;
+#[derive(Clone)]
+pub(crate) struct Kernels {
+    /// The first of `all`, one load nearer.
+    pub(crate) first: Arc<KernelInfo>,
+    all: Arc<[Arc<KernelInfo>]>,
+}
+
+impl From<Vec<Arc<KernelInfo>>> for Kernels {
+    fn from(all: Vec<Arc<KernelInfo>>) -> Self {
+        Self {
+            first: Arc::clone(&all[0]),
+            all: all.into(),
+        }
+    }
+}
+
+impl Deref for Kernels {
+    type Target = [Arc<KernelInfo>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.all
+    }
+}
 
 impl Op {
     /// Starts a call.
@@ -76,6 +99,6 @@ pub(crate) fn kernel_for(
 
 impl fmt::Debug for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Op").field(&self.kernels).finish()
+        f.debug_tuple("Op").field(&self.kernels.all).finish()
     }
 }

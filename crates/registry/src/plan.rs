@@ -9,25 +9,23 @@ use opdock_tensor::{MAX_RANK, TensorRef, class};
 use crate::check::{choices, is_variable, params, rank};
 
 /// An op with more tensors has no plan. It does enough work not to notice the general check.
-const WIDTH: usize = 6;
+pub(crate) const WIDTH: usize = 6;
 const PAIRS: usize = WIDTH * (WIDTH - 1) / 2;
 
-/// Masks, so that a call takes one branch for all its types and shapes. The default accepts nothing.
+/// Masks, so that a call takes one branch for all its types and sizes. The default accepts nothing.
 #[derive(Default)]
 pub(crate) struct Plan {
     /// See [`form`].
     form: u32,
-    /// Bit `i` is set when the kernel writes tensor `i`.
-    written: u32,
     /// For each tensor, the bits of its class that rule it out.
     forbidden: [u64; WIDTH],
     /// For each [`pair`], the bits of the two classes that must be equal.
     same_class: [u64; PAIRS],
     /// For each [`pair`], all ones if the two shapes must be equal.
-    same_shape: [i8; PAIRS],
+    same_shape: [u64; PAIRS],
     /// What the masks cannot say, each with the tensor that it is about.
     links: Vec<(u8, Link)>,
-    pub(crate) has_attrs: bool,
+    has_attrs: bool,
 }
 
 enum Link {
@@ -53,15 +51,15 @@ impl Plan {
             has_attrs: !signature.attrs().is_empty(),
             ..Self::default()
         };
-        let mut outputs = 0;
+        let (mut outputs, mut written) = (0, 0);
         for (index, param) in params.iter().enumerate() {
             let is_output = index >= signature.inputs().len();
             outputs |= u32::from(is_output) << index;
-            plan.written |= u32::from(is_output || param.is_mut()) << index;
+            written |= u32::from(is_output || param.is_mut()) << index;
             plan.add(signature, &params[..=index])?;
         }
         Some(Self {
-            form: form(params.len(), outputs),
+            form: form(params.len(), outputs, written),
             ..plan
         })
     }
@@ -76,7 +74,7 @@ impl Plan {
             .map(class::of)
             .chain(ranks)
             .fold(class::NO_KEY, |all, bit| all | bit)
-            | if self.written & 1 << index == 0 {
+            | if index < signature.inputs().len() && !param.is_mut() {
                 class::READ_ONLY
             } else {
                 0
@@ -109,7 +107,7 @@ impl Plan {
         };
         if let Some(twin) = earlier.iter().position(is_twin) {
             self.same_class[pair(twin, index)] |= class::RANKS | class::NO_KEY;
-            self.same_shape[pair(twin, index)] = -1;
+            self.same_shape[pair(twin, index)] = u64::MAX;
             self.forbidden[index] |= class::NO_KEY;
             return Some(());
         }
@@ -141,7 +139,7 @@ impl Plan {
         Some(())
     }
 
-    /// Whether `tensors` are every input and then every output, and fit.
+    /// Whether `tensors` are every input and then every output, and fit as far as masks can say.
     ///
     /// At a call site the length and both masks are usually constants, so the loops unroll.
     #[inline(always)]
@@ -152,8 +150,8 @@ impl Plan {
         writable: u32,
     ) -> Option<()> {
         require(tensors.len() <= WIDTH)?;
-        let mut faults =
-            u64::from(self.form ^ form(tensors.len(), outputs) | self.written & !writable);
+        require(self.form == form(tensors.len(), outputs, writable))?;
+        let mut faults = 0;
         for (index, tensor) in tensors.iter().enumerate() {
             faults |= tensor.map_or(class::ABSENT, TensorRef::class) & self.forbidden[index];
             for (position, other) in tensors[..index].iter().enumerate() {
@@ -162,23 +160,23 @@ impl Plan {
                 };
                 let pair = pair(position, index);
                 faults |= (tensor.class() ^ other.class()) & self.same_class[pair];
-                faults |= (tensor.shape_key() ^ other.shape_key())
-                    & i64::from(self.same_shape[pair]) as u64;
+                faults |= (tensor.shape_key() ^ other.shape_key()) & self.same_shape[pair];
                 if writable & (1 << index | 1 << position) != 0 {
                     require(!overlap(tensor, other))?;
                 }
             }
         }
-        require(faults == 0)?;
-        if self.links.is_empty() {
-            Some(())
-        } else {
-            self.accepts_links(tensors)
-        }
+        require(faults == 0)
     }
 
-    #[inline(never)]
-    fn accepts_links(&self, tensors: &[Option<&TensorRef>]) -> Option<()> {
+    /// Whether a call without attributes that [`Self::accepts`] needs nothing more.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.links.is_empty() && !self.has_attrs
+    }
+
+    /// The rest of the check.
+    #[inline]
+    pub(crate) fn accepts_links(&self, tensors: &[Option<&TensorRef>]) -> Option<()> {
         let shape = |position: u8| Some(tensors.get(usize::from(position))?.as_ref()?.shape());
         for (position, link) in &self.links {
             let Some(own) = shape(*position) else {
@@ -196,10 +194,11 @@ impl Plan {
     }
 }
 
-/// A bit for each tensor that is an output, below one that marks the end.
+/// A bit for each tensor that is an output, below one that marks the end. Above those, a bit for
+/// each that is written.
 #[inline(always)]
-fn form(tensors: usize, outputs: u32) -> u32 {
-    1 << tensors | outputs
+fn form(tensors: usize, outputs: u32, written: u32) -> u32 {
+    written << (WIDTH + 1) | 1 << tensors | outputs
 }
 
 /// Numbers the pairs of tensors.

@@ -5,6 +5,7 @@ mod loops;
 mod ops;
 mod real;
 mod simd;
+mod stream;
 #[cfg(test)]
 mod tests;
 

@@ -3,16 +3,26 @@
 
 use crate::real::Real;
 use crate::simd::Level;
+use crate::stream;
 
 /// How many partial results a reduction keeps: enough vectors that no step waits for the last.
 const LANES: usize = 16;
 
-pub(crate) fn add<T: Real>(level: Level, a: &[T], b: &[T], y: &mut [T]) {
+/// Memory limits its speed, so a large result is worth writing `past_cache`.
+pub(crate) fn add<T: Real>(level: Level, a: &[T], b: &[T], y: &mut [T], past_cache: bool) {
+    let fill = |start: usize, y: &mut [T]| {
+        let (a, b) = (&a[start..][..y.len()], &b[start..][..y.len()]);
+        for ((y, &a), &b) in y.iter_mut().zip(a).zip(b) {
+            *y = a + b;
+        }
+    };
     level.run(
         #[inline(always)]
         || {
-            for ((y, &a), &b) in y.iter_mut().zip(a).zip(b) {
-                *y = a + b;
+            if past_cache {
+                stream::write(y, fill);
+            } else {
+                fill(0, y);
             }
         },
     );

@@ -2,14 +2,14 @@
 
 use opdock_plugin::op;
 
-use crate::loops;
 use crate::real::Real;
 use crate::simd::Level;
+use crate::{loops, stream};
 
 /// Adds two tensors of one shape.
 #[op("base::add<T: f32 | f64>(a: T[..s], b: T[..s]) -> (y: T[..s])")]
 pub(crate) fn add<T: Real>(a: &[T], b: &[T], y: &mut [T]) {
-    loops::add(Level::best(), a, b, y);
+    loops::add(Level::best(), a, b, y, size_of_val(a) >= stream::FROM_BYTES);
 }
 
 /// x / (1 + exp(-x)), element by element.

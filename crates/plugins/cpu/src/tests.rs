@@ -106,10 +106,16 @@ fn assert_close<T: Precision>(found: f64, expected: f64, epsilons: f64, floor: f
 
 #[test]
 fn add_is_correctly_rounded() {
-    fn check<T: Precision>(a: &[T], b: &[T], _: usize) {
-        let y = at_each_level(a.len(), |level, y| loops::add(level, a, b, y));
-        for ((y, a), b) in y.into_iter().zip(widen(a)).zip(widen(b)) {
-            assert_close::<T>(y, a + b, 0.0, 0.0);
+    fn check<T: Precision>(a: &[T], b: &[T], n: usize) {
+        for past_cache in [false, true] {
+            // The result starts at each place in a cache line.
+            let skip = n % 16;
+            let y = at_each_level(skip + a.len(), |level, y| {
+                loops::add(level, a, b, &mut y[skip..], past_cache);
+            });
+            for ((&y, a), b) in y[skip..].iter().zip(widen(a)).zip(widen(b)) {
+                assert_close::<T>(y, a + b, 0.0, 0.0);
+            }
         }
     }
     at_each_length(check::<f32>);
