@@ -1,4 +1,4 @@
-//! Loads native ML extensions at run time: op libraries, devices and graph backends.
+//! Loads native ML extensions at run time: op libraries, devices, graph backends and filesystems.
 //!
 //! ```
 //! use opdock::{Runtime, View};
@@ -59,3 +59,7 @@ pub use {
     opdock_graph as graph, opdock_host as host, opdock_registry as registry,
     opdock_schema as schema, opdock_tensor as tensor,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
