@@ -37,6 +37,17 @@ fn what_a_plugin_prints_goes_to_stderr_and_leaves_the_json_whole() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_plugin_that_closes_or_reuses_descriptors_does_not_lose_the_result() {
+    for behaviour in ["close_descriptors", "reuse_descriptors"] {
+        let folder = Folder::new();
+        let plugin = Workshop::new(folder.path()).plugin_that_will(behaviour);
+        let printed = with_plugins("call cdemo::clamp -i x=[2]", &[&plugin]).succeeds();
+        assert_eq!(printed.stdout, "y: f32[1]\n[1.]\n");
+    }
+}
+
 #[test]
 fn a_named_file_that_is_shadowed_is_a_warning_until_it_overrides() {
     let folder = Folder::new();
