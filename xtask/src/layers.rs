@@ -149,6 +149,7 @@ mod tests {
             name,
             dir: dir.into(),
             dependencies: Vec::new(),
+            is_library: true,
             tests: Vec::new(),
         }
     }

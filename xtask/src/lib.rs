@@ -4,6 +4,7 @@
 
 mod bench;
 mod codegen;
+mod cross_check;
 mod fuzz;
 mod gpu_bundle;
 pub mod interop;
@@ -11,6 +12,7 @@ mod layers;
 mod lint;
 mod onnx_cases;
 mod process;
+mod semver;
 mod workspace;
 
 use anyhow::Result;
@@ -29,6 +31,10 @@ pub enum Task {
     TestInterop(interop::Options),
     /// Check formatting, clippy, the documentation, the layers and generated files.
     Lint,
+    /// Type-check every shipped crate for Windows and macOS, with a toolchain from conda-forge.
+    CrossCheck,
+    /// Fail if the public Rust API has lost or changed anything since a commit.
+    Semver(semver::Options),
     /// Check that each crate depends only on what its layer allows.
     Layers,
     /// Run a folder of ONNX test cases through the command line, on each backend.
@@ -60,6 +66,8 @@ impl Task {
             Self::TestInterop(options) => interop::test(&options),
             Self::Lint => lint::lint(),
             Self::OnnxCases(options) => onnx_cases::check(&options),
+            Self::CrossCheck => cross_check::check(),
+            Self::Semver(options) => semver::check(&options),
             Self::Layers => layers::check(),
             Self::Codegen { check: true } => codegen::check(),
             Self::Codegen { check: false } => codegen::write(),

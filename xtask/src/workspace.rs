@@ -23,6 +23,8 @@ pub struct Package {
     /// Its folder, from the workspace's root.
     pub dir: PathBuf,
     pub dependencies: Vec<Dependency>,
+    /// Whether Rust code can link it, which a program or a procedural macro cannot be.
+    pub is_library: bool,
     /// The names of its integration test targets.
     pub tests: Vec<String>,
 }
@@ -38,6 +40,12 @@ impl Workspace {
         let json = output(cargo().args(["metadata", "--no-deps", "--format-version", "1"]))?;
         Self::from_json(&serde_json::from_str(&json)?)
             .context("unexpected output from `cargo metadata`")
+    }
+
+    /// The packages under `crates`, as opposed to fixtures and tools.
+    pub fn shipped(&self) -> impl Iterator<Item = &Package> {
+        let is_shipped = |package: &&Package| package.dir.starts_with("crates");
+        self.packages.iter().filter(is_shipped)
     }
 
     fn from_json(metadata: &Value) -> Option<Self> {
@@ -70,6 +78,10 @@ fn package(json: &Value, root: &str) -> Option<Package> {
             .iter()
             .map(dependency)
             .collect::<Option<_>>()?,
+        is_library: (targets.clone())
+            .filter_map(|target| target["kind"].as_array())
+            .flatten()
+            .any(|kind| kind == "lib" || kind == "rlib"),
         tests: targets
             .filter(|target| target["kind"][0] == "test")
             .filter_map(name)

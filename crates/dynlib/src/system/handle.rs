@@ -44,8 +44,10 @@ impl Handle {
     pub unsafe fn open(path: &Path, flags: LoadFlags) -> Result<Self, String> {
         // These leave the current directory out of the search for dependencies.
         let mode = os::LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | os::LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR;
+        // The loader wants backslashes, which this gives.
+        let path = std::path::absolute(path).map_err(|error| error.to_string())?;
         // SAFETY: the caller trusts the library's constructors and destructors.
-        let library = unsafe { os::Library::load_with_flags(path, mode) }.map_err(message)?;
+        let library = unsafe { os::Library::load_with_flags(&path, mode) }.map_err(message)?;
         if !flags.contains(LoadFlags::UNLOAD) {
             library.pin().map_err(message)?;
         }

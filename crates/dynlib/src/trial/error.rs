@@ -197,7 +197,9 @@ impl TrialError {
             Self::NoHook { .. } => {
                 "call trial_main at the top of its main, or use the opdock binary of the same version as the trial program"
             }
-            Self::Unavailable { .. } => "go without a trial, or remove the obstacle",
+            Self::Unavailable { .. } => {
+                "try again once the obstacle is gone, or go without a trial (--no-trial)"
+            }
         }
     }
 }
