@@ -1,4 +1,5 @@
-//! The execution provider for a device. A GPU's is used or fails: the CPU's never stands in.
+//! The execution provider for a device. A GPU's starts or fails, though ONNX Runtime still gives the
+//! CPU any node that it lacks.
 
 use opdock_onnx::unsupported;
 use opdock_plugin::{DeviceId, DeviceKind, Result};
