@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each copy is a process of its own, and the two ways take turns. Both sync a downloaded file and
-//! rename it. Peak memory is read from `/proc`, so it needs Linux.
+//! rename it. Peak memory is read from `/proc`, so it needs Linux. Each round takes 2 GB of disk.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -30,7 +30,7 @@ const BLOCKS: usize = 1000;
 fn main() -> Result {
     let args: Vec<_> = std::env::args().skip(1).collect();
     match &args[..] {
-        [] => compare(5),
+        [] => compare(3),
         [rounds] => compare(rounds.parse()?),
         [way, direction, ..] => {
             let start = Instant::now();
@@ -70,19 +70,15 @@ fn compare(rounds: usize) -> Result {
     }
     file.sync_all()?;
 
+    let server = Seaweed::start();
+    // Not counted: a new server holds its first upload for about 15 s.
+    measure(&server, &folder, "object_store", "up")?;
     for direction in ["up", "down"] {
         let mut results = [
             ("opdock", Vec::new(), 0.0),
             ("object_store", Vec::new(), 0.0),
         ];
-        let mut server = Seaweed::start();
         for round in 0..rounds.max(1) {
-            if direction == "up" && round > 0 {
-                // Or the disk would fill with replaced objects.
-                server = Seaweed::start();
-            } else if direction == "down" && round == 0 {
-                measure(&server, &folder, "opdock", "up")?;
-            }
             for turn in [round % 2, 1 - round % 2] {
                 let (way, speeds, peak) = &mut results[turn];
                 let (speed, memory) = measure(&server, &folder, way, direction)?;
