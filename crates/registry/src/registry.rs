@@ -120,11 +120,12 @@ impl Registry {
 
     #[inline(always)]
     fn find(&self, name: &str) -> Result<&Kernels, Error> {
-        self.0.ops.get(name).ok_or_else(|| self.unknown(name))
+        // Boxed on its way, or a call would have to be built in memory, where this would write.
+        self.0.ops.get(name).ok_or_else(|| *self.unknown(name))
     }
 
     #[cold]
-    fn unknown(&self, name: &str) -> Error {
+    fn unknown(&self, name: &str) -> Box<Error> {
         let names = self
             .0
             .ops
@@ -141,11 +142,11 @@ impl Registry {
         let skipped = skipped
             .map(|(source, reason)| Skipped { source, reason })
             .collect();
-        Error::UnknownOp {
+        Box::new(Error::UnknownOp {
             name: name.to_owned(),
             near,
             skipped,
-        }
+        })
     }
 
     fn handle(&self, kernels: &Kernels) -> Op {

@@ -8,7 +8,7 @@
     reason = "readers follow pointers to nodes that the map keeps"
 )]
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -64,7 +64,7 @@ impl<V> Table<V> {
     pub(crate) fn get(&self, name: &str) -> Option<&V> {
         // The version first: the buckets are then at least as new.
         let version = self.version.load(Acquire);
-        let (_, node) = self.probe(self.buckets(), self.hasher.hash_one(name), name);
+        let (_, node) = self.probe(self.buckets(), self.hash(name), name);
         self.visible(node, version)
     }
 
@@ -92,7 +92,7 @@ impl<V> Table<V> {
             self.buckets.store(Arc::as_ptr(&larger).cast_mut(), Release);
         }
         for (name, value) in values {
-            let hash = self.hasher.hash_one(&*name);
+            let hash = self.hash(&name);
             let (slot, older) = self.probe(self.buckets(), hash, &name);
             kept.names += usize::from(older.is_none());
             let older = AtomicPtr::new(slot.load(Relaxed));
@@ -109,6 +109,14 @@ impl<V> Table<V> {
         self.version.store(version, Release);
     }
 
+    /// Without the terminator that `str` adds, which costs a second multiplication.
+    #[inline(always)]
+    fn hash(&self, name: &str) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(name.as_bytes());
+        hasher.finish()
+    }
+
     /// The slot that holds `name`, or the empty one where it would go.
     #[inline(always)]
     fn probe<'a>(
@@ -117,12 +125,13 @@ impl<V> Table<V> {
         hash: u64,
         name: &str,
     ) -> (&'a AtomicPtr<Node<V>>, Option<&'a Node<V>>) {
-        let mut index = hash as usize;
+        let (slots, mut index) = (&*buckets.0, hash as usize);
         loop {
-            let slot = &buckets.0[index & (buckets.0.len() - 1)];
+            let slot = &slots[index & (slots.len() - 1)];
             match self.node(slot) {
                 Some(node) if node.hash != hash || !same_text(&node.name, name) => {
-                    index = index.wrapping_add(1)
+                    std::hint::cold_path();
+                    index = index.wrapping_add(1);
                 }
                 node => return (slot, node),
             }
@@ -132,6 +141,7 @@ impl<V> Table<V> {
     #[inline]
     fn visible<'a>(&'a self, mut node: Option<&'a Node<V>>, version: u64) -> Option<&'a V> {
         while node?.version > version {
+            std::hint::cold_path();
             node = self.node(&node?.older);
         }
         Some(&node?.value)
@@ -155,13 +165,20 @@ impl<V> Table<V> {
 #[inline(always)]
 fn same_text(a: &str, b: &str) -> bool {
     let (a, b) = (a.as_bytes(), b.as_bytes());
-    match (a.last_chunk::<8>(), b.last_chunk::<8>()) {
-        (Some(a_end), Some(b_end)) if a.len() == b.len() => {
-            let mut words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
-            a_end == b_end && words.all(|(a, b)| a == b)
-        }
-        _ => a == b,
+    if a.len() != b.len() || a.len() < 8 {
+        std::hint::cold_path();
+        return a == b;
     }
+    let same_word = |at: usize| a[at..].first_chunk::<8>() == b[at..].first_chunk::<8>();
+    let last = a.len() - 8;
+    let mut at = 8;
+    while at < last {
+        if !same_word(at) {
+            return false;
+        }
+        at += 8;
+    }
+    same_word(0) && same_word(last)
 }
 
 impl<V> Buckets<V> {

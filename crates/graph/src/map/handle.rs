@@ -18,9 +18,8 @@ pub(super) type Hold<V> = CachePadded<Arc<Entry<V>>>;
 
 pub(super) struct Entry<V> {
     pub(super) value: V,
-    /// The map's clock at the latest hit. No two entries have the same. It has its own cache line,
-    /// since every hit reads the other fields.
-    pub(super) last_used: CachePadded<AtomicU64>,
+    /// The map's clock at the latest hit. No two entries have the same.
+    pub(super) last_used: AtomicU64,
     /// Set while the map is beyond its bounds, and so wants to hear of handles being dropped.
     pub(super) overfull: Arc<CachePadded<AtomicBool>>,
     pub(super) map: Weak<dyn Trim>,

@@ -250,7 +250,7 @@ where
         books.stats.builds += 1;
         let entry = Arc::new(Entry {
             value,
-            last_used: AtomicU64::new(self.tick()).into(),
+            last_used: AtomicU64::new(self.tick()),
             overfull: Arc::clone(&self.overfull),
             map: Arc::<Self>::downgrade(self),
         });
