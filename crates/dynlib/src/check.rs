@@ -59,5 +59,6 @@ pub(crate) fn locate(asked: &Path) -> Result<PathBuf, Error> {
     if here.exists() {
         search.out_of_reach.insert(0, here);
     }
+    let search = Box::new(search);
     Err(fail(Cause::NotInstalled { search }))
 }

@@ -318,7 +318,7 @@ impl Tree {
             edge.from,
             Cause::MissingDependency {
                 name: edge.name.to_string_lossy().into_owned(),
-                search,
+                search: Box::new(search),
             },
         )
     }

@@ -18,7 +18,7 @@ pub enum Cause {
     #[non_exhaustive]
     NotInstalled {
         /// Where it was looked for.
-        search: FailedSearch,
+        search: Box<FailedSearch>,
     },
     /// The path is, or passes through, a symbolic link that leads nowhere.
     #[non_exhaustive]
@@ -106,7 +106,7 @@ pub enum Cause {
         /// The name that is needed.
         name: String,
         /// Where it was looked for.
-        search: FailedSearch,
+        search: Box<FailedSearch>,
     },
     /// It needs symbol versions from a library that is not among its dependencies.
     #[non_exhaustive]

@@ -149,6 +149,7 @@ impl Search {
                 .collect(),
             out_of_reach: Vec::new(),
         };
+        let search = Box::new(search);
         Error::new(Action::Load, &self.name, Cause::NotInstalled { search })
     }
 }
