@@ -11,6 +11,8 @@ pub fn lint() -> Result<()> {
     interop::check_groups()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path", fuzz::MANIFEST]))?;
+    let candle = interop::ecosystem::CANDLE_MANIFEST;
+    run(cargo().args(["fmt", "--check", "--manifest-path", candle]))?;
     run(cargo()
         .args([
             "clippy",

@@ -13,7 +13,7 @@ use crate::workspace::root;
 
 pub(super) const DEVICES: Group = Group {
     name: "devices",
-    tests: &["interop_devices", "interop_gpu"],
+    tests: &["interop_devices", "interop_gpu", "interop_own_kernels"],
     install,
 };
 
