@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use opdock::schema::{Element, Value, nearest};
 use opdock::{DType, DeviceId, Op, Runtime, Signature, Tensor};
@@ -39,6 +39,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let runtime = runtime::open(shared)?;
     args.tvm_ffi.register(&runtime)?;
     let op = runtime.op(&args.op)?;
+    check_flags(args, op.signature())?;
     let attrs = args
         .attrs
         .iter()
@@ -64,6 +65,24 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         shared,
     )?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Refuses an attribute that is given with `-i`, and an input that is given with `-a`.
+fn check_flags(args: &Args, signature: &Signature) -> Result<()> {
+    let op = signature.name();
+    for name in signature.attrs().iter().map(|attr| attr.name()) {
+        ensure!(
+            args.inputs.find(name).is_none(),
+            "`{name}` is an attribute of {op}, not an input\nhelp: pass it as -a {name}=VALUE"
+        );
+    }
+    for name in signature.inputs().iter().map(|input| input.name()) {
+        ensure!(
+            args.attrs.iter().all(|attr| attr.name != name),
+            "`{name}` is an input of {op}, not an attribute\nhelp: pass it as -i {name}=FILE"
+        );
+    }
+    Ok(())
 }
 
 fn attribute<'a>(signature: &Signature, given: &'a Assignment) -> Result<(&'a str, Value)> {

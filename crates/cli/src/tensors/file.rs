@@ -46,7 +46,9 @@ pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> 
             }
             npy::read(source, size)?
         }
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(source, size, chosen, input)?,
+        [_, _, _, _, 0, 0, 0, 0, first, ..] if first == b'{' || first.is_ascii_whitespace() => {
+            safetensors::read(source, size, chosen, input)?
+        }
         [b'P', b'K', 3 | 5, 4 | 6, ..] => bail!(
             "it is a zip archive, such as a .npz or a PyTorch checkpoint\n\
              help: unzip a .npz to get its .npy files, or save the one array with numpy.save"

@@ -91,7 +91,7 @@ impl InputOptions {
             .collect()
     }
 
-    fn find(&self, name: &str) -> Option<&Assignment> {
+    pub fn find(&self, name: &str) -> Option<&Assignment> {
         self.inputs.iter().find(|input| input.name == name)
     }
 

@@ -59,6 +59,15 @@ fn a_type_without_a_byte_order_is_in_this_machines() {
 }
 
 #[test]
+fn a_safetensors_header_may_start_with_white_space() {
+    for space in [" ", "\r\n\t", &" ".repeat(40)] {
+        let header = format!(r#"{space}{{"x":{{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}}}"#);
+        let tensor = read(&safetensors_file(&header, &[7])).unwrap();
+        assert_eq!(tensor.as_slice::<u8>().unwrap(), [7]);
+    }
+}
+
+#[test]
 fn every_element_type_survives_a_literal_both_formats_and_printing() {
     for &dtype in DType::ALL {
         for text in ["1", "[[],[]]", "[[0,1,1]]"] {

@@ -34,6 +34,14 @@ fn a_plugins_op_takes_attributes_and_reports_as_json() {
 }
 
 #[test]
+fn a_name_under_the_wrong_flag_points_to_the_right_one() {
+    for (arguments, help) in [("-i eps=1", "-a eps=VALUE"), ("-a x=[1]", "-i x=FILE")] {
+        let printed = call(&format!("base::rms_norm {arguments}")).fails();
+        assert!(printed.stderr.contains(help), "{}", printed.stderr);
+    }
+}
+
+#[test]
 fn an_input_that_is_changed_in_place_is_an_output() {
     let mut command = call("probe::add_in_place -i x=[1,2] -i step=[5,5]");
     let printed = command.arg("--plugin").arg(rust_probe()).succeeds();
