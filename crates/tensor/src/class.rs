@@ -9,7 +9,7 @@ pub const DTYPES: u64 = (1 << 24) - 1;
 pub const RANKS: u64 = ((1 << (MAX_RANK + 1)) - 1) << 24;
 /// Stands for the class of an optional tensor that is not there.
 pub const ABSENT: u64 = 1 << 58;
-/// The sizes do not fit in a [`shape_key`].
+/// The sizes do not fit in a shape key.
 pub const NO_KEY: u64 = 1 << 59;
 pub const STRIDED: u64 = 1 << 60;
 pub const MISALIGNED: u64 = 1 << 61;
