@@ -112,6 +112,9 @@ impl KernelInfo {
         match self.foreign.function.get() {
             Some(foreign) => Ok(foreign),
             None => find().map(|foreign| {
+                // A child forked inside `get_or_init` would wait on the cell for ever.
+                static STORING: opdock_once::fork::Mutex<()> = opdock_once::fork::Mutex::new(());
+                let _no_fork = STORING.lock();
                 if self.plan.is_complete() {
                     self.foreign.plain.get_or_init(|| foreign);
                 }
