@@ -109,7 +109,7 @@ fn opencl_says_what_is_missing() {
         (
             "OPDOCK_OPENCL_LIBRARY",
             empty.path().join("absent.so"),
-            "not installed",
+            "_LIBRARY names /",
         ),
         (
             "OPDOCK_OPENCL_LIBRARY",
@@ -160,7 +160,7 @@ fn each_way_for_a_driver_to_be_unusable_is_told_apart() {
             "cuda",
             "OPDOCK_CUDA_LIBRARY",
             "/absent/libcuda.so.1",
-            "not installed",
+            "_LIBRARY names /",
         ),
         ("cuda", "DOUBLE_INIT", "34", "is a stub"),
         (
@@ -201,7 +201,7 @@ fn each_way_for_a_driver_to_be_unusable_is_told_apart() {
             "hip",
             "OPDOCK_HIP_LIBRARY",
             "/absent/libamdhip64.so",
-            "not installed",
+            "_LIBRARY names /",
         ),
         (
             "hip",

@@ -108,7 +108,8 @@ impl Device {
     /// # Safety
     ///
     /// Until the result is dropped, `raw` is null or a live stream of this device that any thread
-    /// may use. For CUDA, it belongs to the device's primary context.
+    /// may use, and is not being captured into a graph. For CUDA, it belongs to the device's primary
+    /// context.
     pub unsafe fn borrow_stream(&self, raw: Handle) -> Result<Stream, Error> {
         let open = self.slot.context()?;
         // SAFETY: the caller's promise.

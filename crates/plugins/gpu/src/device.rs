@@ -79,7 +79,7 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
 
     unsafe fn free(&self, memory: Handle, _: usize) -> Result<()> {
         // SAFETY: the caller gives the memory up, and no work is left to use it: a wait fails only
-        // when a fault has ended the device's work.
+        // when a fault has ended the device's work, or during a stream capture, which is ruled out.
         self.enter(|| unsafe { call!(self, synchronize()).and(call!(self, free(memory))) })
     }
 
@@ -156,7 +156,10 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
         let Gpu { vendor, api } = self.gpu;
         // SAFETY: the caller says that the event is live.
         self.enter(|| match unsafe { (api.query_event)(event) } {
-            Code::NOT_READY => Ok(false),
+            Code::NOT_READY => {
+                vendor.forget_failure();
+                Ok(false)
+            }
             code => vendor.check(V::NAMES.query_event, code).map(|()| true),
         })
     }

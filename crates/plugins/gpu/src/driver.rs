@@ -57,6 +57,9 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// The kernels, in a form that the driver loads for this device.
     fn image(&self, ordinal: u32) -> Result<Cow<'static, [u8]>>;
 
+    /// Clears a failure that the driver keeps for the thread, where a framework would take it for its own.
+    fn forget_failure(&self) {}
+
     /// Turns the result of the function `name` into ours.
     #[inline]
     fn check(&self, name: &str, code: Code) -> Result<()> {
@@ -65,6 +68,7 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
             Code::OUT_OF_MEMORY => Status::OUT_OF_MEMORY,
             _ => Status::FAILED,
         };
+        self.forget_failure();
         let message = format!("{name} failed with error {}{}", code.0, self.describe(code));
         Err(Error::new(status, message))
     }
@@ -99,18 +103,27 @@ impl<V: Vendor> Driver for Gpu<V> {
 
 fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> {
     let mut finder = V::finder().environment(settings.uses_environment());
-    if let Some(path) = settings.option("library") {
+    let from_variable = settings
+        .uses_environment()
+        .then(|| std::env::var_os(V::LIBRARY_VARIABLE));
+    let named = match settings.option("library") {
+        Some(path) => Some(("the option `library`", path.into())),
+        None => from_variable
+            .flatten()
+            .filter(|path| !path.is_empty())
+            .map(|path| (V::LIBRARY_VARIABLE, path)),
+    };
+    if let Some((_, path)) = &named {
         finder = finder.exact(path);
-    } else if settings.uses_environment() {
-        finder = finder.override_var(V::LIBRARY_VARIABLE);
     }
     let mut search = finder.find();
     // SAFETY: `Vendor` promises that the search finds the vendor's driver.
     let first = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
-        if error.is_not_installed() {
-            Unavailable::not_installed(format_args!("{} was not found", error.path().display()))
-        } else {
-            format!("{}; {}", error.summary(), error.help()).into()
+        let path = error.path().display();
+        match (&named, error.is_not_installed()) {
+            (Some((by, _)), true) => format!("{by} names {path}, which does not exist").into(),
+            (None, true) => Unavailable::not_installed(format_args!("{path} was not found")),
+            (_, false) => format!("{}; {}", error.summary(), error.help()).into(),
         }
     })?;
     if !V::is_stub(&first) {

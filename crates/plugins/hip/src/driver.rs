@@ -30,6 +30,7 @@ struct Properties {
 
 pub(crate) struct Hip {
     error_name: unsafe extern "C" fn(Code) -> *const c_char,
+    take_last_error: unsafe extern "C" fn() -> Code,
     get_device: GetInteger,
     set_device: unsafe extern "C" fn(c_int) -> Code,
     runtime: Library,
@@ -67,6 +68,7 @@ unsafe impl Vendor for Hip {
         load_module: "hipModuleLoadData",
         unload_module: "hipModuleUnload",
         find_function: "hipModuleGetFunction",
+        // HIP 5.2's header calls `kernelParams` unimplemented, but AMD's runtime source reads it.
         launch: "hipModuleLaunchKernel",
     };
 
@@ -100,6 +102,7 @@ unsafe impl Vendor for Hip {
         let mut hip = unsafe {
             Self {
                 error_name: symbol(library, "hipGetErrorName")?,
+                take_last_error: symbol(library, "hipGetLastError")?,
                 get_device: symbol(library, "hipGetDevice")?,
                 set_device: symbol(library, "hipSetDevice")?,
                 runtime: library.clone(),
@@ -140,6 +143,11 @@ unsafe impl Vendor for Hip {
         }
         // SAFETY: the runtime gave a static, NUL-terminated string.
         format!(" ({})", unsafe { CStr::from_ptr(name) }.to_string_lossy())
+    }
+
+    fn forget_failure(&self) {
+        // SAFETY: it has no arguments.
+        unsafe { (self.take_last_error)() };
     }
 
     fn retain(&self, ordinal: u32) -> Result<c_int, Unavailable> {

@@ -13,23 +13,33 @@ const NAME: &str = if cfg!(windows) {
 } else {
     "libOpenCL.so.1"
 };
+const VARIABLE: &str = "OPDOCK_OPENCL_LIBRARY";
 const PROBE: &str = "clGetPlatformIDs";
 
 pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
     let mut finder = Finder::new("OpenCL")
         .versions(["1"])
         .environment(settings.uses_environment());
-    if let Some(path) = settings.option("library") {
+    let from_variable = settings
+        .uses_environment()
+        .then(|| std::env::var_os(VARIABLE));
+    let named = match settings.option("library") {
+        Some(path) => Some(("the option `library`", path.into())),
+        None => from_variable
+            .flatten()
+            .filter(|path| !path.is_empty())
+            .map(|path| (VARIABLE, path)),
+    };
+    if let Some((_, path)) = &named {
         finder = finder.exact(path);
-    } else if settings.uses_environment() {
-        finder = finder.override_var("OPDOCK_OPENCL_LIBRARY");
     }
     // SAFETY: the search is for the system's OpenCL library, or for the one that the user named.
     let library = unsafe { finder.find().open(&LoadOptions::new()) }.map_err(|error| {
-        if error.is_not_installed() {
-            Unavailable::not_installed(format_args!("{} was not found", error.path().display()))
-        } else {
-            format!("{}; {}", error.summary(), error.help()).into()
+        let path = error.path().display();
+        match (&named, error.is_not_installed()) {
+            (Some((by, _)), true) => format!("{by} names {path}, which does not exist").into(),
+            (None, true) => Unavailable::not_installed(format_args!("{path} was not found")),
+            (_, false) => format!("{}; {}", error.summary(), error.help()).into(),
         }
     })?;
 

@@ -61,7 +61,17 @@ pub(crate) fn rms_norm(
 ) -> Result<()> {
     let rows = y.len().checked_div(n).unwrap_or(0);
     // Its root, with its sign, which fits an `f32` wherever the square of an `f32` would matter.
-    let root = Some(eps.abs().sqrt().copysign(eps) as f32);
+    let smallest = if eps == 0.0 {
+        0.0
+    } else {
+        f32::MIN_POSITIVE.into()
+    };
+    let root = Some(
+        eps.abs()
+            .sqrt()
+            .clamp(smallest, f64::INFINITY)
+            .copysign(eps) as f32,
+    );
     // SAFETY: these are the kernel's parameters, and `x` and `y` are `rows` by `n`.
     unsafe {
         launch(
