@@ -40,6 +40,7 @@ pub use error::{Error, Result, Status};
 pub use half;
 pub use host_ops::{HostOp, HostOps};
 pub use init::Init;
+pub use opdock_once as once;
 /// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`, or
 /// `#[op("signature", device = "cuda")]`.
 ///
@@ -84,7 +85,6 @@ pub use opdock_plugin_macros::op;
 /// `opdock` crate with its built-in plugins, carries their manifests too, and the host refuses it.
 /// Keep code that two plugins share in a crate without `plugin!`.
 pub use opdock_plugin_macros::plugin;
-pub use opdock_once as once;
 pub use opdock_tensor::{
     DType, DeviceId, DeviceKind, Element, StreamRef, Tensor, TensorRef, View, ViewMut,
 };

@@ -157,7 +157,8 @@ mod tests {
     #[test]
     fn it_refuses_what_the_host_would() {
         const F: &str = "a::f<T: f32>(x: T[n]) -> ()";
-        let cases: &[(&[(&str, &str)], Option<&str>)] = &[
+        type Lines = &'static [(&'static str, &'static str)];
+        let cases: &[(Lines, Option<&str>)] = &[
             (
                 &[
                     ("cpu", "x86-64-v3, sse4.2"),

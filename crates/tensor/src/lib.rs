@@ -19,10 +19,10 @@
 //! ```
 
 mod allocator;
-#[doc(hidden)]
-pub mod class;
 #[cfg(feature = "ndarray")]
 mod arrays;
+#[doc(hidden)]
+pub mod class;
 mod device;
 mod dlpack;
 mod dtype;

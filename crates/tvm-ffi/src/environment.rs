@@ -97,8 +97,8 @@ unsafe extern "C" fn allocate(
     context: *mut c_void,
     set_error: SetError,
 ) -> c_int {
-    // SAFETY: the caller describes the type, shape and device of the tensor that it wants.
     let made = opdock_once::catch_panic(|| {
+        // SAFETY: the caller describes the type, shape and device of the tensor that it wants.
         unsafe { like(&*prototype) }.map_err(|error| error.to_string())
     });
     match made.and_then(|made| made) {

@@ -8,9 +8,9 @@ mod devices;
 mod dlpack_header;
 pub(crate) mod ecosystem;
 mod install;
-pub(crate) mod ptx;
-mod onnxruntime;
 mod object_store;
+mod onnxruntime;
+pub(crate) mod ptx;
 mod python_peers;
 pub(crate) mod tools;
 

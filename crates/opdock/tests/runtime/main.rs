@@ -4,9 +4,9 @@
 mod base_ops;
 mod calls;
 mod filesystems;
+mod frozen_abi;
 mod loading;
 mod plugins;
-mod tables;
-mod shutdown;
 mod readding;
-mod frozen_abi;
+mod shutdown;
+mod tables;
