@@ -152,6 +152,22 @@ pub enum FailureKind {
     Other,
 }
 
+impl FailureKind {
+    /// A stable key for logs and JSON, such as `invalid_program`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Unavailable => "unavailable",
+            Self::Unsupported => "unsupported",
+            Self::InvalidProgram => "invalid_program",
+            Self::InvalidArgument => "invalid_argument",
+            Self::Panicked => "panicked",
+            Self::Reentered => "reentered",
+            Self::Forked => "forked",
+            Self::Other => "other",
+        }
+    }
+}
+
 impl Failure {
     /// A failure whose `message` gives the cause, and if possible what to do.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {

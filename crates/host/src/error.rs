@@ -93,6 +93,28 @@ pub enum Cause {
     Interrupted(String),
 }
 
+impl Cause {
+    /// A stable key for logs and JSON, such as `init_failed`. A fault in the library itself has
+    /// [that cause's](opdock_dynlib::Cause::code).
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Library(error) => error.cause().code(),
+            Self::NotAPlugin => "not_a_plugin",
+            Self::Manifest(_) => "invalid_manifest",
+            Self::Abi { .. } => "wrong_abi",
+            Self::Cpu { .. } => "missing_cpu_feature",
+            Self::UnknownCpuFeature { .. } => "unknown_cpu_feature",
+            Self::Stale(_) => "stale",
+            Self::NoEntry { .. } => "no_entry",
+            Self::ManifestChanged => "manifest_changed",
+            Self::Tables { .. } => "invalid_tables",
+            Self::Init(_) => "init_failed",
+            Self::Builds(_) => "no_usable_build",
+            Self::Interrupted(_) => "interrupted",
+        }
+    }
+}
+
 fn list(errors: &[Error]) -> String {
     errors
         .iter()
