@@ -29,7 +29,7 @@ const LAYERS: &[&[&str]] = &[
 
 const SDK: &str = "opdock-plugin";
 const MACROS: &str = "opdock-plugin-macros";
-const FACADE: &str = "opdock";
+pub const FACADE: &str = "opdock";
 
 /// All that a plugin author compiles.
 const SDK_USES: &[&str] = &[
@@ -41,7 +41,7 @@ const SDK_USES: &[&str] = &[
 ];
 
 /// Each is useful alone, and its own tests and examples show that.
-const FRONT_DOOR: &[&str] = &[
+pub const FRONT_DOOR: &[&str] = &[
     "opdock-dynlib",
     "opdock-registry",
     "opdock-device",
@@ -148,9 +148,7 @@ mod tests {
         Package {
             name,
             dir: dir.into(),
-            dependencies: Vec::new(),
-            is_library: true,
-            tests: Vec::new(),
+            ..Package::default()
         }
     }
 

@@ -11,6 +11,7 @@ pub mod interop;
 mod layers;
 mod lint;
 mod onnx_cases;
+mod package;
 mod process;
 mod semver;
 mod workspace;
@@ -35,6 +36,8 @@ pub enum Task {
     CrossCheck,
     /// Fail if the public Rust API has lost or changed anything since a commit.
     Semver(semver::Options),
+    /// Package the crates, then install them and use them outside the checkout.
+    Package(package::Options),
     /// Check that each crate depends only on what its layer allows.
     Layers,
     /// Run a folder of ONNX test cases through the command line, on each backend.
@@ -68,6 +71,7 @@ impl Task {
             Self::OnnxCases(options) => onnx_cases::check(&options),
             Self::CrossCheck => cross_check::check(),
             Self::Semver(options) => semver::check(&options),
+            Self::Package(options) => package::check(&options),
             Self::Layers => layers::check(),
             Self::Codegen { check: true } => codegen::check(),
             Self::Codegen { check: false } => codegen::write(),

@@ -18,8 +18,10 @@ pub struct Workspace {
     pub packages: Vec<Package>,
 }
 
+#[derive(Default)]
 pub struct Package {
     pub name: String,
+    pub version: String,
     /// Its folder, from the workspace's root.
     pub dir: PathBuf,
     pub dependencies: Vec<Dependency>,
@@ -27,6 +29,12 @@ pub struct Package {
     pub is_library: bool,
     /// The names of its integration test targets.
     pub tests: Vec<String>,
+    /// Its features, less `default`.
+    pub features: Vec<String>,
+    /// False if it has `publish = false`.
+    pub is_published: bool,
+    /// All that `cargo metadata` says of it.
+    pub metadata: Value,
 }
 
 pub struct Dependency {
@@ -37,7 +45,12 @@ pub struct Dependency {
 
 impl Workspace {
     pub fn read() -> Result<Self> {
-        let json = output(cargo().args(["metadata", "--no-deps", "--format-version", "1"]))?;
+        Self::read_at(root())
+    }
+
+    pub fn read_at(root: &Path) -> Result<Self> {
+        let metadata = ["metadata", "--no-deps", "--format-version", "1"];
+        let json = output(cargo().current_dir(root).args(metadata))?;
         Self::from_json(&serde_json::from_str(&json)?)
             .context("unexpected output from `cargo metadata`")
     }
@@ -72,6 +85,7 @@ fn package(json: &Value, root: &str) -> Option<Package> {
     let targets = json["targets"].as_array()?.iter();
     Some(Package {
         name: name(json)?,
+        version: json["version"].as_str()?.to_owned(),
         dir: manifest.parent()?.strip_prefix(root).ok()?.to_owned(),
         dependencies: json["dependencies"]
             .as_array()?
@@ -86,5 +100,11 @@ fn package(json: &Value, root: &str) -> Option<Package> {
             .filter(|target| target["kind"][0] == "test")
             .filter_map(name)
             .collect(),
+        features: (json["features"].as_object()?.keys())
+            .filter(|feature| *feature != "default")
+            .cloned()
+            .collect(),
+        is_published: json["publish"] != Value::Array(Vec::new()),
+        metadata: json.clone(),
     })
 }
