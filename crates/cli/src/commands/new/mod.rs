@@ -1,5 +1,7 @@
 //! `opdock new`: a plugin project that builds.
 
+mod sdk;
+
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,7 +16,7 @@ use crate::terminal::{self, escape};
 
 macro_rules! templates {
     ($($file:literal from $template:literal),+ $(,)?) => {
-        &[$(($file, include_str!(concat!("../../templates/", $template)))),+]
+        &[$(($file, include_str!(concat!("../../../templates/", $template)))),+]
     };
 }
 
@@ -43,7 +45,7 @@ pub struct Args {
     /// The plugin's language
     #[arg(long, value_enum, default_value_t = Language::Rust)]
     lang: Language,
-    /// For Rust: take the SDK from this copy of opdock's source [default: the one that this program was built from]
+    /// For Rust: take the SDK from this copy of opdock's source [default: where this program was installed from]
     #[arg(long, value_name = "DIR", conflicts_with = "git")]
     path: Option<PathBuf>,
     /// For Rust: take the SDK from this git repository
@@ -72,7 +74,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             let cargo = |command| format!("cargo {command} --release{here}");
             (
                 RUST,
-                dependency(args)?,
+                sdk::dependency(args.git.as_deref(), args.path.as_deref())?,
                 cargo("build"),
                 cargo("test"),
                 format!("target/release/{file_name}"),
@@ -166,37 +168,6 @@ fn plugin_name(folder: &Path) -> Result<&str, UsageError> {
         "a plugin cannot be named `{}`: {problem}",
         escape(&given)
     )))
-}
-
-/// The inside of the SDK's entry in `Cargo.toml`.
-fn dependency(args: &Args) -> Result<String> {
-    // A JSON string is also a TOML string, once DEL is escaped too.
-    let quoted = |text: &str| json!(text).to_string().replace('\x7f', "\\u007f");
-    if let Some(url) = &args.git {
-        return Ok(format!("git = {}", quoted(url)));
-    }
-    let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("plugin");
-    let candidates = args.path.as_ref().map_or(vec![built_from], |dir| {
-        vec![dir.join("crates/plugin"), dir.clone()]
-    });
-    let is_sdk = |dir: &&PathBuf| {
-        let manifest = fs::read_to_string(dir.join("Cargo.toml")).unwrap_or_default();
-        manifest
-            .lines()
-            .any(|line| line == r#"name = "opdock-plugin""#)
-    };
-    let Some(sdk) = candidates.iter().find(is_sdk) else {
-        bail!(
-            "the crate opdock-plugin is not at {}\n\
-             help: name a copy of opdock's source with --path DIR, or its repository with --git URL",
-            escape(&candidates[0].to_string_lossy())
-        );
-    };
-    let sdk = fs::canonicalize(sdk).with_context(|| format!("cannot resolve {}", sdk.display()))?;
-    let sdk = sdk
-        .to_str()
-        .with_context(|| format!("Cargo cannot use {}, which is not UTF-8", sdk.display()))?;
-    Ok(format!("path = {}", quoted(sdk)))
 }
 
 /// Fills a new or empty folder, and overwrites nothing.
