@@ -1,13 +1,13 @@
 //! A backend in C, for a format of its own.
 
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
 use std::thread;
 
 use opdock::{Model, ModelError, ModelSpec, Runtime, State};
 use opdock_fixtures::{Cc, Folder};
+use tracing::Level;
 
 use crate::every_backend::steps::{apply, assert_says, vector};
+use crate::log::logged;
 
 fn runtime() -> Runtime {
     let runtime = crate::runtime();
@@ -23,33 +23,10 @@ fn load(runtime: &Runtime, program: &str) -> Result<Model, ModelError> {
     runtime.load_model_with(&ModelSpec::bytes("offset", program.as_bytes()))
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// What is logged on this thread during `work`, with a runtime that is dropped at its end.
 fn steps(work: impl FnOnce(&Runtime)) -> String {
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .without_time()
-        .with_level(false)
-        .with_target(false)
-        .with_writer(move || writer.clone());
-    // With a single subscriber, `tracing` takes the interest of whichever thread logs first for all.
-    let _second = tracing::Dispatch::new(tracing_subscriber::fmt().with_writer(io::sink).finish());
-    tracing::subscriber::with_default(subscriber.finish(), || work(&runtime()));
-    let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-    text.lines()
+    logged(Level::INFO, || work(&runtime()))
+        .lines()
         .map(|line| line.trim().trim_start_matches("offset: "))
         .collect::<Vec<_>>()
         .join(", ")

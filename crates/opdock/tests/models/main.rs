@@ -6,7 +6,9 @@ mod choosing;
 #[path = "../onnx/every_backend/mod.rs"]
 mod every_backend;
 mod keys;
+mod log;
 mod rten;
+mod rten_guards;
 
 use opdock::Runtime;
 

@@ -1,6 +1,5 @@
 //! What rten cannot compute exactly is refused, and never changed.
 
-use opdock::{DType, Tensor};
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type};
 
 use crate::every_backend::steps::{apply, assert_says, load, spec, unary, vector};
@@ -169,16 +168,9 @@ fn other_things_that_rten_would_get_wrong_are_refused() {
 
     let model = ModelBuilder::new()
         .opset(11)
-        .input("x", Type::F32, &[1, 1, 2, 2]);
-    let model = load(
-        model
-            .node("Softmax", &["x"], &["y"], &[("axis", Attr::Int(2))])
-            .output("y", Type::F32),
-    );
-    let error = model
-        .run(&[("x", &Tensor::zeros(DType::F32, &[1, 1, 2, 2]).unwrap())])
-        .unwrap_err();
-    assert_says(error, "spans several axes");
+        .input("x", Type::F32, &[1, 1, 2, 2])
+        .node("Softmax", &["x"], &["y"], &[("axis", Attr::Int(2))]);
+    assert_says(refusal(model.output("y", Type::F32)), "spans several axes");
 }
 
 #[test]

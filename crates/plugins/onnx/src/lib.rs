@@ -14,6 +14,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod facts;
 mod message;
 mod model;
 mod node;
@@ -25,7 +26,7 @@ mod wire;
 
 pub use message::{Field, Message};
 pub use model::Model;
-pub use node::{Node, ints_attribute, new_node};
+pub use node::{Node, ints_attribute, new_constant, new_node};
 pub use value_info::describe;
 
 use opdock_plugin::{Error, Status};

@@ -1,7 +1,9 @@
 use std::fmt;
 
-use crate::Message;
-use crate::schema::{Kind, attribute, attribute_type, node};
+use opdock_plugin::DType;
+
+use crate::schema::{Kind, attribute, attribute_type, node, tensor as field};
+use crate::{Field, Message, tensor};
 
 /// A node's message, for reading. It prints as an error would name it.
 #[derive(Debug, Clone, Copy)]
@@ -56,6 +58,16 @@ impl<'m, 'a> Node<'m, 'a> {
     pub fn int(self, name: &str) -> Option<i64> {
         Some(self.attribute(name)?.int(attribute::I).unwrap_or(0))
     }
+
+    /// A copy that reads `name` as its input at `position`.
+    pub fn with_input(self, position: usize, name: &str) -> Message<'a> {
+        let mut copy = self.0.clone();
+        copy.remove(node::INPUT);
+        for (index, input) in self.inputs().enumerate() {
+            copy.push(node::INPUT, if index == position { name } else { input });
+        }
+        copy
+    }
 }
 
 impl fmt::Display for Node<'_, '_> {
@@ -95,6 +107,22 @@ pub fn new_node<'a>(
         );
     }
     message
+}
+
+/// A `Constant` node, in the form that every opset has. `data` is little-endian.
+pub fn new_constant<'a>(output: &str, dtype: DType, shape: &[i64], data: &[u8]) -> Message<'a> {
+    let stored = shape
+        .iter()
+        .fold(Message::new(Kind::Tensor), |stored, &size| {
+            stored.with(field::DIMS, size)
+        })
+        .with(field::DATA_TYPE, tensor::code(dtype))
+        .with(field::RAW_DATA, Field::Bytes(data.to_vec().into()));
+    let value = Message::new(Kind::Attribute)
+        .with(attribute::NAME, "value")
+        .with(attribute::TYPE, attribute_type::TENSOR)
+        .with(attribute::T, stored);
+    new_node("Constant", &[], output, &[]).with(node::ATTRIBUTE, value)
 }
 
 /// An attribute that is a list of integers.

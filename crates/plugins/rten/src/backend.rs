@@ -7,8 +7,7 @@ use opdock_plugin::once::Once;
 use opdock_plugin::{DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
 use rten::{LoadErrorKind, ModelOptions, NodeId, RunOptions, ThreadPool};
 
-use crate::guard::Guard;
-use crate::{editor, refusals, values};
+use crate::{editor, guard, refusals, values};
 
 const MAX_THREADS: usize = 1024;
 
@@ -52,7 +51,7 @@ impl Backend for Rten {
         let mut model = Model::load(program)?;
         let (inputs, outputs, weights) = (model.inputs()?, outputs(&model)?, model.weights());
         refusals::check(&model, inputs.iter().chain(&outputs), ops)?;
-        let guards = editor::correct(&mut model)?;
+        editor::correct(&mut model)?;
 
         let (bytes, files) = model.into_parts();
         let mut options = ModelOptions::with_all_ops();
@@ -63,7 +62,7 @@ impl Backend for Rten {
             LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType => {
                 opdock_onnx::corrupt(error)
             }
-            _ => unsupported(error),
+            _ => guard::failed(&error).unwrap_or_else(|| unsupported(error)),
         })?;
 
         let input_ids = inputs
@@ -80,7 +79,6 @@ impl Backend for Rten {
             inputs,
             outputs,
             weights,
-            guards,
             pool,
         }))
     }
@@ -122,12 +120,11 @@ fn outputs(model: &Model<'_>) -> Result<Vec<TensorInfo>> {
 struct Loaded {
     model: rten::Model,
     input_ids: Vec<NodeId>,
-    /// Those of `outputs`, then those of `guards`.
+    /// Those of `outputs`, then that of the guards if there are any.
     output_ids: Vec<NodeId>,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
     weights: Vec<TensorInfo>,
-    guards: Vec<Guard>,
     pool: Option<Arc<ThreadPool>>,
 }
 
@@ -151,18 +148,14 @@ impl Graph for Loaded {
         let mut options = RunOptions::default();
         options.thread_pool.clone_from(&self.pool);
 
-        let mut results = self.model.run(
-            given.collect::<Result<_>>()?,
-            &self.output_ids,
-            Some(options),
-        )?;
-        for (guard, evidence) in self
-            .guards
-            .iter()
-            .zip(results.split_off(self.outputs.len()))
-        {
-            guard.check(evidence)?;
-        }
+        let results = self
+            .model
+            .run(
+                given.collect::<Result<_>>()?,
+                &self.output_ids,
+                Some(options),
+            )
+            .map_err(|error| guard::failed(&error).unwrap_or_else(|| error.into()))?;
         self.outputs
             .iter()
             .zip(results)

@@ -1,33 +1,16 @@
 //! Where rten's result would differ from ONNX's: other nodes that give the right one, or a guard.
 
+use opdock_onnx::facts::Origin;
 use opdock_onnx::schema::{attribute, node};
-use opdock_onnx::{Message, Node, ints_attribute, new_node, unsupported};
+use opdock_onnx::{Node, ints_attribute, new_node, unsupported};
 use opdock_plugin::{DType, Result};
 
 use crate::editor::Editor;
-use crate::facts::Origin;
-use crate::guard::Condition;
-
-/// Ops whose result on `i64` can be larger than their inputs.
-const GROWING: [&str; 13] = [
-    "Abs",
-    "Add",
-    "CumSum",
-    "Einsum",
-    "MatMul",
-    "Mul",
-    "Neg",
-    "Pow",
-    "ReduceL1",
-    "ReduceProd",
-    "ReduceSum",
-    "ReduceSumSquare",
-    "Sub",
-];
 
 impl<'a> Editor<'a> {
     /// Appends the nodes that stand for `node`, or returns false if it can stay as it is.
     pub(crate) fn replace(&mut self, node: Node<'_, 'a>) -> Result<bool> {
+        self.check_exact(node)?;
         let (Some(input), Some(output)) = (node.inputs().next(), node.outputs().next()) else {
             return Ok(false);
         };
@@ -37,9 +20,6 @@ impl<'a> Editor<'a> {
             .nth(1)
             .and_then(|second| self.known.of(second).rank);
         let is_float = matches!(from.dtype, Some(DType::F32 | DType::F16));
-        // Arithmetic on sizes stays small, and rten's optimiser removes most of it.
-        let may_overflow =
-            self.can_guard() && made.dtype == Some(DType::I64) && made.origin != Origin::Sizes;
 
         match node.op_type() {
             "CastLike" if made.dtype.is_none() => {
@@ -50,29 +30,27 @@ impl<'a> Editor<'a> {
             "Cast" | "CastLike" if made.dtype == Some(DType::Bool) && from.dtype != made.dtype => {
                 self.cast_to_bool(input, output)
             }
-            "Cast" | "CastLike" if may_overflow && is_float => {
-                let evidence = self.add("Ceil", &[input], &[]);
-                self.guard(node, Condition::Fits, evidence);
-                return Ok(false);
+            "Cast" | "CastLike" if made.dtype == Some(DType::F16) => {
+                let float = self.cast_to_float(input);
+                self.round_to_half(&float, output);
             }
             // rten keeps the vector's axis when the other side is a batch.
             "MatMul" if second_rank == Some(1) => {
                 let (vector, last) = (node.inputs().nth(1).unwrap_or_default(), self.list(-1));
                 let column = self.add("Unsqueeze", &[vector, &last], &[]);
-                let product = new_node("MatMul", &[input, &column], &self.fresh_name(), &[]);
-                if may_overflow {
-                    self.guard_overflow(Node(&product));
-                } else {
-                    self.push(product.clone());
-                }
-                self.push(new_node(
-                    "Squeeze",
-                    &[product.text(node::OUTPUT), &last],
-                    output,
-                    &[],
-                ));
+                let product = self.add("MatMul", &[input, &column], &[]);
+                self.push(new_node("Squeeze", &[&product, &last], output, &[]));
             }
-            op if may_overflow && GROWING.contains(&op) => self.guard_overflow(node),
+            // rten's own give their lower bound for NaN.
+            "Relu" => {
+                let zero = if is_float {
+                    self.float(0.0)
+                } else {
+                    self.int(0)
+                };
+                self.push(new_node("Max", &[input, &zero], output, &[]));
+            }
+            "Clip" if is_float => self.clip(node, input, output),
             "Softmax" | "LogSoftmax" if self.opset < 13 => {
                 return Ok(self.old_softmax(node, input, output));
             }
@@ -80,10 +58,14 @@ impl<'a> Editor<'a> {
             "Div" if is_float && made.origin == Origin::Data && self.rounded.contains(output) => {
                 self.divide(input, node.inputs().nth(1).unwrap_or_default(), output);
             }
+            // It also folds a quotient of whole constants as if they were integers.
+            "Div" if is_float && made.origin != Origin::Data => {
+                self.divide_few(input, node.inputs().nth(1).unwrap_or_default(), output);
+            }
             "ArgMax" | "ArgMin" => self.arg_extreme(node, input, output),
             // rten's sign of a zero is 1 or -1.
             "Sign" if is_float => {
-                let zero = self.float(0);
+                let zero = self.float(0.0);
                 let (is_zero, sign) = (
                     self.add("Equal", &[input, &zero], &[]),
                     self.add("Sign", &[input], &[]),
@@ -102,39 +84,31 @@ impl<'a> Editor<'a> {
             "Conv" | "ConvInteger" | "ConvTranspose" | "MaxPool" | "AveragePool" => {
                 self.window_defaults(node, second_rank)
             }
-            _ => return Ok(false),
+            _ => return Ok(self.guard_size(node) || self.guard_integers(node)),
         }
         Ok(true)
     }
 
     /// rten would keep 2 as 2, and make 0.5 false.
     fn cast_to_bool(&mut self, input: &str, output: &str) {
-        let (float, zero) = (self.cast_to_float(input), self.float(0));
+        let (float, zero) = (self.cast_to_float(input), self.float(0.0));
         let is_zero = self.add("Equal", &[&float, &zero], &[]);
         self.push(new_node("Not", &[&is_zero], output, &[]));
     }
 
-    /// A result that wrapped differs from the same op's on floats by about a multiple of 2^32.
-    fn guard_overflow(&mut self, node: Node<'_, 'a>) {
-        let has_axes = node.op_type() == "CumSum" || node.op_type().starts_with("Reduce");
-        let mut twin = node.0.clone();
-        twin.remove(node::NAME);
-        twin.remove(node::INPUT);
-        for (position, input) in node.inputs().enumerate() {
-            let input = if has_axes && position > 0 {
-                input.to_owned()
-            } else {
-                self.cast_to_float(input)
-            };
-            twin.push(node::INPUT, &*input);
-        }
-        self.push(node.0.clone());
-        let (expected, found) = (
-            self.renamed(twin),
-            self.cast_to_float(node.0.text(node::OUTPUT)),
-        );
-        let evidence = self.add("Sub", &[&expected, &found], &[]);
-        self.guard(node, Condition::Fits, evidence);
+    /// Before opset 11, the bounds are attributes.
+    fn clip(&mut self, node: Node<'_, 'a>, input: &str, output: &str) {
+        let [low, high] =
+            [(1, "min", f32::MIN), (2, "max", f32::MAX)].map(|(at, name, default)| {
+                match node.inputs().nth(at).filter(|bound| !bound.is_empty()) {
+                    Some(bound) => bound.to_owned(),
+                    None => self.float(node.attribute(name).map_or(default, |held| {
+                        held.floats(attribute::F).last().unwrap_or(0.0)
+                    })),
+                }
+            });
+        let raised = self.add("Max", &[input, &low], &[]);
+        self.push(new_node("Min", &[&raised, &high], output, &[]));
     }
 
     /// Before opset 13, these span every axis from `axis` on.
@@ -142,10 +116,18 @@ impl<'a> Editor<'a> {
         match node.int("axis").unwrap_or(1) {
             -1 => return false,
             // Exporters mean the last axis by this. It is in attention, which rten fuses if left whole.
-            axis @ 2.. if self.can_guard() => {
+            axis @ 2.. if self.is_in_main_graph() => {
                 self.push(node.0.clone());
-                let evidence = self.add("Shape", &[output], &[]);
-                self.guard(node, Condition::Rank(axis.saturating_add(1)), evidence);
+                let shape = self.add("Shape", &[output], &[]);
+                let (rank, most) = (
+                    self.add("Size", &[&shape], &[]),
+                    self.int(axis.saturating_add(1)),
+                );
+                let has_more = self.add("Greater", &[&rank, &most], &[]);
+                let problem =
+                    "spans several axes, as it could before opset 13, and rten would use one";
+                let token = self.guard(node, &has_more, problem);
+                self.keep(token);
             }
             axis => {
                 let (rows, shape) = (
@@ -199,6 +181,21 @@ impl<'a> Editor<'a> {
         self.push(new_node("Div", &[dividend, &divisors], output, &[]));
     }
 
+    /// A true division even of one element, for twice the work: each is divided in a pair.
+    pub(crate) fn divide_few(&mut self, dividend: &str, divisor: &str, output: &str) {
+        let (last, pair, first) = (self.list(-1), self.list(2), self.int(0));
+        let [dividend, divisor] =
+            [dividend, divisor].map(|name| self.add("Unsqueeze", &[name, &last], &[]));
+        let divisors = self.add("Expand", &[&divisor, &pair], &[]);
+        let pairs = self.add("Div", &[&dividend, &divisors], &[]);
+        self.push(new_node(
+            "Gather",
+            &[&pairs, &first],
+            output,
+            &[("axis", -1)],
+        ));
+    }
+
     /// rten's own multiplies by the scale's reciprocal, which moves ties, and lets the scale be zero.
     fn dynamic_quantize(&mut self, node: Node<'_, 'a>, input: &str) {
         let mut wanted = node.outputs().map(str::to_owned);
@@ -215,7 +212,7 @@ impl<'a> Editor<'a> {
                 .with(node::OUTPUT, &*zero_point),
         );
 
-        let (zero, one) = (self.float(0), self.float(1));
+        let (zero, one) = (self.float(0.0), self.float(1.0));
         let is_zero = self.add("Equal", &[&raw_scale, &zero], &[]);
         self.push(new_node(
             "Where",
@@ -253,21 +250,5 @@ impl<'a> Editor<'a> {
             }
         }
         self.push(message);
-    }
-
-    /// Appends a node with a new name for its one output, and returns that.
-    fn renamed(&mut self, mut message: Message<'a>) -> String {
-        let name = self.fresh_name();
-        message.set(node::OUTPUT, &*name);
-        self.push(message);
-        name
-    }
-
-    /// A constant vector of one integer.
-    fn list(&mut self, value: i64) -> String {
-        self.renamed(
-            new_node("Constant", &[], "", &[])
-                .with(node::ATTRIBUTE, ints_attribute("value_ints", &[value])),
-        )
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::HashSet;
 
+use opdock_onnx::facts::Known;
 use opdock_onnx::schema::{Kind, attribute, graph, node, value_info};
-use opdock_onnx::{Message, Model, Node, new_node, tensor};
+use opdock_onnx::{Message, Model, Node, ints_attribute, new_constant, new_node, tensor};
 use opdock_plugin::{DType, Result};
 
-use crate::facts::Known;
-use crate::guard::{Condition, Guard};
-
-/// Edits `model`, and returns a guard for each output that it has gained.
-pub(crate) fn correct(model: &mut Model<'_>) -> Result<Vec<Guard>> {
+/// Edits `model`, which may gain a last output that only makes its guards run.
+pub(crate) fn correct(model: &mut Model<'_>) -> Result<()> {
     let inputs_of = |ops: &[&str]| {
         let nodes = model.nodes().filter(|node| ops.contains(&node.op_type()));
         nodes.flat_map(Node::inputs).map(str::to_owned).collect()
@@ -21,16 +19,7 @@ pub(crate) fn correct(model: &mut Model<'_>) -> Result<Vec<Guard>> {
         rounded: inputs_of(&["Round", "Floor", "Ceil", "Cast"]),
         ..Editor::default()
     };
-    let main = model.graph_mut();
-    editor.graph(main)?;
-    let (guards, evidence): (_, Vec<String>) = editor.guards.into_iter().unzip();
-    for name in evidence {
-        main.push(
-            graph::OUTPUT,
-            Message::new(Kind::ValueInfo).with(value_info::NAME, &*name),
-        );
-    }
-    Ok(guards)
+    editor.graph(model.graph_mut(), &[], false)
 }
 
 #[derive(Default)]
@@ -41,64 +30,96 @@ pub(crate) struct Editor<'a> {
     /// The values that may be rounded, so that their last bit matters.
     pub(crate) rounded: HashSet<String>,
     pub(crate) known: Known,
-    /// The nodes so far of the graph that is being edited, and how deep that is.
-    nodes: Vec<Message<'a>>,
+    /// What the graph that is being edited has so far, and how deep it is.
+    draft: Draft<'a>,
     depth: usize,
-    /// Each with the name of its evidence.
-    guards: Vec<(Guard, String)>,
     names: usize,
 }
 
+#[derive(Default)]
+struct Draft<'a> {
+    nodes: Vec<Message<'a>>,
+    /// The guards' tokens that no node reads.
+    tokens: Vec<String>,
+}
+
 impl<'a> Editor<'a> {
-    fn graph(&mut self, body: &mut Message<'a>) -> Result<()> {
-        self.known.enter(body);
-        let outer = std::mem::take(&mut self.nodes);
+    fn graph(
+        &mut self,
+        body: &mut Message<'a>,
+        arguments: &[Option<DType>],
+        is_loop: bool,
+    ) -> Result<()> {
+        self.known.enter(body, arguments);
+        let outer = std::mem::take(&mut self.draft);
         self.depth += 1;
         for mut message in body.take_children(graph::NODE) {
+            let arguments = self.known.arguments(Node(&message));
+            let is_loop = Node(&message).op_type() == "Loop";
             for held in message.children_mut(node::ATTRIBUTE) {
                 held.children_mut(attribute::G)
-                    .try_for_each(|inner| self.graph(inner))?;
+                    .try_for_each(|inner| self.graph(inner, &arguments, is_loop))?;
             }
             self.known.learn(Node(&message));
+            self.round_half_inputs(&mut message);
             if !self.replace(Node(&message))? {
                 self.push(message);
             }
         }
         self.depth -= 1;
-        for message in std::mem::replace(&mut self.nodes, outer) {
+        self.known.leave(body);
+        self.output_tokens(body, is_loop);
+        for message in std::mem::replace(&mut self.draft, outer).nodes {
             body.push(graph::NODE, message);
         }
         Ok(())
     }
 
-    /// A subgraph has no way to hand out evidence.
-    pub(crate) fn can_guard(&self) -> bool {
+    /// rten computes every output of a graph and nothing else, and an `If` ignores a spare one. A
+    /// `Loop` would collect it, so there the tokens, which are 0, are added to the condition.
+    fn output_tokens(&mut self, body: &mut Message<'a>, is_loop: bool) {
+        let tokens = std::mem::take(&mut self.draft.tokens);
+        if tokens.is_empty() {
+            return;
+        }
+        let tokens: Vec<_> = tokens.iter().map(String::as_str).collect();
+        let sum = self.add("Sum", &tokens, &[]);
+        let output = |name: &str| Message::new(Kind::ValueInfo).with(value_info::NAME, name);
+        if !is_loop {
+            body.push(graph::OUTPUT, output(&sum));
+        } else if let Some(condition) = body.children_mut(graph::OUTPUT).next() {
+            *condition = output(&self.add("Add", &[condition.text(value_info::NAME), &sum], &[]));
+        }
+    }
+
+    pub(crate) fn is_in_main_graph(&self) -> bool {
         self.depth == 1
     }
 
-    pub(crate) fn guard(&mut self, node: Node<'_, '_>, condition: Condition, evidence: String) {
-        self.guards.push((
-            Guard {
-                node: node.to_string(),
-                condition,
-            },
-            evidence,
-        ));
+    /// Has a guard run at some point, though no node reads its token.
+    pub(crate) fn keep(&mut self, token: String) {
+        self.draft.tokens.push(token);
     }
 
     /// Appends a node. rten's errors give only a node's name, so each gets one.
     pub(crate) fn push(&mut self, mut message: Message<'a>) {
         if message.text(node::NAME).is_empty() {
-            let name = format!("{} #{}", Node(&message).op_type(), self.nodes.len());
+            let name = format!("{} #{}", Node(&message).op_type(), self.draft.nodes.len());
             message.set(node::NAME, &*name);
         }
-        self.nodes.push(message);
+        self.draft.nodes.push(message);
     }
 
     /// Appends a new node, and returns the name of its output.
     pub(crate) fn add(&mut self, op: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
+        self.renamed(new_node(op, inputs, "", attributes))
+    }
+
+    /// Appends a node with a new name for its one output, and returns that.
+    pub(crate) fn renamed(&mut self, mut message: Message<'a>) -> String {
         let name = self.fresh_name();
-        self.push(new_node(op, inputs, &name, attributes));
+        message.set(node::OUTPUT, &*name);
+        self.push(message);
         name
     }
 
@@ -106,9 +127,18 @@ impl<'a> Editor<'a> {
         self.add("Constant", &[], &[("value_int", value)])
     }
 
-    pub(crate) fn float(&mut self, value: i64) -> String {
-        let int = self.int(value);
-        self.cast_to_float(&int)
+    /// A constant vector of one integer.
+    pub(crate) fn list(&mut self, value: i64) -> String {
+        self.ints(&[value])
+    }
+
+    pub(crate) fn ints(&mut self, values: &[i64]) -> String {
+        let values = ints_attribute("value_ints", values);
+        self.renamed(new_node("Constant", &[], "", &[]).with(node::ATTRIBUTE, values))
+    }
+
+    pub(crate) fn float(&mut self, value: f32) -> String {
+        self.renamed(new_constant("", DType::F32, &[], &value.to_le_bytes()))
     }
 
     pub(crate) fn cast_to_float(&mut self, input: &str) -> String {

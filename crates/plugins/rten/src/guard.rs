@@ -1,40 +1,47 @@
-use opdock_onnx::unsupported;
-use opdock_plugin::Result;
-use rten::Value;
-use rten_tensor::{AsView, Layout};
+//! Nodes that stop a run which would go wrong.
+//!
+//! rten takes no custom ops, so a guard is a `Gather` from a list of one 0, at the number of faults.
+//! With none it gives that 0, its token. Otherwise it fails, and its name says why. A node that reads
+//! the token runs only after the guard has passed.
 
-/// A condition under which a run's results are right. Its evidence is an extra output of the model.
-pub(crate) struct Guard {
-    /// The node that it is about.
-    pub(crate) node: String,
-    pub(crate) condition: Condition,
-}
+use std::fmt::Display;
 
-pub(crate) enum Condition {
-    /// The evidence is a shape of this length.
-    Rank(i64),
-    /// The evidence is floats in the range of `i32`.
-    Fits,
-}
+use opdock_onnx::schema::node;
+use opdock_onnx::{Node, new_node, unsupported};
+use opdock_plugin::Error;
 
-impl Guard {
-    pub(crate) fn check(&self, evidence: Value) -> Result<()> {
-        let fits = |value: &f32| (i32::MIN as f32..-(i32::MIN as f32)).contains(value);
-        let problem = match (&self.condition, evidence) {
-            (Condition::Rank(rank), shape) if shape.len() as i64 == *rank => return Ok(()),
-            (Condition::Rank(_), _) => {
-                "spans several axes, as it could before opset 13, and rten would use one"
-            }
-            (Condition::Fits, Value::FloatTensor(values)) if values.iter().all(fits) => {
-                return Ok(());
-            }
-            (Condition::Fits, _) => {
-                "has a result that does not fit the 32 bits that rten has for i64"
-            }
-        };
-        Err(unsupported(format_args!(
-            "{} {problem}\nhelp: use the onnxruntime backend",
-            self.node
-        )))
+use crate::editor::Editor;
+
+/// On both sides of the reason, in a guard's name.
+const MARK: &str = "\0\0";
+
+impl Editor<'_> {
+    /// Fails the run if an element of `faults` is true, and returns the token.
+    pub(crate) fn guard(&mut self, about: Node<'_, '_>, faults: &str, problem: &str) -> String {
+        let count = self.add("ReduceSum", &[faults], &[("keepdims", 0)]);
+        let zero = self.list(0);
+        let name = format!("{}{MARK}{about} {problem}{MARK}", self.fresh_name());
+        self.renamed(new_node("Gather", &[&zero, &count], "", &[]).with(node::NAME, &*name))
     }
+
+    /// Whether each float's magnitude is `limit` or more, or is NaN.
+    pub(crate) fn reaches(&mut self, floats: &str, limit: f32) -> String {
+        let (magnitudes, limit) = (self.add("Abs", &[floats], &[]), self.float(limit));
+        let is_within = self.add("Less", &[&magnitudes, &limit], &[]);
+        self.add("Not", &[&is_within], &[])
+    }
+
+    /// The same integers, once a guard has passed. rten can no longer infer shapes from them.
+    pub(crate) fn after(&mut self, token: &str, integers: &str) -> String {
+        self.add("Add", &[integers, token], &[])
+    }
+}
+
+/// The reason, if rten's error is a guard's. One that reads only constants fails at the load.
+pub(crate) fn failed(error: &impl Display) -> Option<Error> {
+    let error = error.to_string();
+    let reason = error.split(MARK).nth(1)?;
+    Some(unsupported(format_args!(
+        "{reason}\nhelp: use the onnxruntime backend"
+    )))
 }

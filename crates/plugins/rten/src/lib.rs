@@ -8,9 +8,11 @@
 mod backend;
 mod corrections;
 mod editor;
-mod facts;
 mod guard;
+mod halves;
+mod integers;
 mod refusals;
+mod sizes;
 mod values;
 
 opdock_plugin::plugin! {

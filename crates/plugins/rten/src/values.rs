@@ -19,6 +19,13 @@ pub(crate) const TYPES: [DType; 7] = [
 
 pub(crate) fn narrow<'a>(name: &str, tensor: &'a TensorRef) -> Result<ValueOrView<'a>> {
     let shape = tensor.shape();
+    if shape.iter().any(|&size| i32::try_from(size).is_err()) {
+        let message = format!(
+            "the input {name:?} has the shape {shape:?}, which does not fit the 32 bits that rten has for i64\n\
+             help: use the onnxruntime backend"
+        );
+        return Err(Error::new(Status::UNSUPPORTED, message));
+    }
     Ok(match tensor.dtype() {
         DType::F32 => ValueView::from_shape(shape, tensor.as_slice::<f32>()?)?.into(),
         DType::I32 => ValueView::from_shape(shape, tensor.as_slice::<i32>()?)?.into(),

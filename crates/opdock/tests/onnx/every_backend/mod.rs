@@ -1,5 +1,6 @@
 //! What holds for every ONNX backend. The test target supplies `runtime`, with one of them.
 
+mod edges;
 mod refusals;
 mod results;
 pub mod steps;

@@ -50,3 +50,79 @@ pub fn unary(op: &str, from: Type, to: Type, attrs: &[(&str, Attr<'_>)]) -> Mode
         .node(op, &["x"], &["y"], attrs)
         .output("y", to)
 }
+
+/// A model of one node, from vectors `a` and `b` to `y`.
+pub fn binary(op: &str, element: Type) -> ModelBuilder {
+    ModelBuilder::new()
+        .input("a", element, &[-1])
+        .input("b", element, &[-1])
+        .node(op, &["a", "b"], &["y"], &[])
+        .output("y", element)
+}
+
+pub fn scalar<T: opdock::tensor::Element>(value: T) -> Tensor {
+    Tensor::new(vec![value], &[]).unwrap()
+}
+
+/// The attributes of a `Cast`.
+pub fn cast(to: Type) -> [(&'static str, Attr<'static>); 1] {
+    [("to", Attr::Int(to as i64))]
+}
+
+pub fn range(element: Type) -> ModelBuilder {
+    let bounds = ["start", "limit", "step"];
+    let model = bounds.iter().fold(ModelBuilder::new(), |model, name| {
+        model.input(name, element, &[])
+    });
+    model
+        .node("Range", &bounds, &["y"], &[])
+        .output("y", element)
+}
+
+/// From a vector `x` of `i64` to the `result` of `branch`, which is taken unless `x` is empty.
+pub fn in_a_branch(branch: ModelBuilder) -> ModelBuilder {
+    let branch = branch.output("result", Type::I64);
+    let other = ModelBuilder::new()
+        .node("Identity", &["x"], &["same"], &[])
+        .output("same", Type::I64);
+    let branches = [
+        ("then_branch", Attr::Graph(&branch)),
+        ("else_branch", Attr::Graph(&other)),
+    ];
+    ModelBuilder::new()
+        .input("x", Type::I64, &[-1])
+        .node("Size", &["x"], &["size"], &[])
+        .node("Cast", &["size"], &["has_any"], &cast(Type::Bool))
+        .node("If", &["has_any"], &["y"], &branches)
+        .output("y", Type::I64)
+}
+
+/// From a vector `x` of `i64`, through two turns of a `body` that makes `after` from `before`.
+pub fn in_a_loop(body: ModelBuilder) -> ModelBuilder {
+    let body = body
+        .input("turn", Type::I64, &[])
+        .input("go", Type::Bool, &[])
+        .input("before", Type::I64, &[-1])
+        .node("Identity", &["go"], &["go_on"], &[])
+        .output("go_on", Type::Bool)
+        .output("after", Type::I64);
+    ModelBuilder::new()
+        .input("x", Type::I64, &[-1])
+        .ints("turns", &[], &[2])
+        .weight("yes", Type::Bool, &[], &[1])
+        .node(
+            "Loop",
+            &["turns", "yes", "x"],
+            &["y"],
+            &[("body", Attr::Graph(&body))],
+        )
+        .output("y", Type::I64)
+}
+
+pub fn squared_in_a_branch() -> ModelBuilder {
+    in_a_branch(ModelBuilder::new().node("Mul", &["x", "x"], &["result"], &[]))
+}
+
+pub fn squared_in_a_loop() -> ModelBuilder {
+    in_a_loop(ModelBuilder::new().node("Mul", &["before", "before"], &["after"], &[]))
+}
