@@ -1,12 +1,16 @@
 //! What only ONNX Runtime does: plugin ops as nodes, and 64-bit types.
 
+use std::process::Command;
+use std::sync::mpsc;
 use std::thread;
 
 use opdock::{Model, Runtime, State, Tensor};
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type, affine};
 use opdock_fixtures::{c_sample, rust_probe, rust_sample};
 
-use crate::every_backend::steps::{apply, assert_says, load, spec, unary, vector};
+use crate::every_backend::steps::{
+    apply, assert_says, binary, in_a_branch, in_a_loop, load, spec, unary, vector,
+};
 
 /// Marks tests that need the library.
 #[macro_export]
@@ -358,4 +362,83 @@ backend_tests!(
         );
         assert_ne!(runtime.load_model_with(&model).unwrap().key(), before.key());
     }
+
+    fn no_integer_division_traps_in_any_graph_or_opset() {
+        for (op, opset, expected) in [("Div", 7, i64::MAX), ("Div", 18, i64::MAX), ("Mod", 10, 0)] {
+            let model = load(binary(op, Type::I64).opset(opset));
+            let run = |a: i64, b: i64| model.run(&[("a", &vector(&[a])), ("b", &vector(&[b]))]);
+            assert_eq!(
+                run(i64::MIN + 1, -1).unwrap()["y"].to_vec::<i64>().unwrap(),
+                [expected]
+            );
+            let node = format!("the {op} node that makes \"y\" divides");
+            assert_says(
+                run(i64::MIN, -1).unwrap_err(),
+                &format!("{node} the smallest i64 by -1"),
+            );
+            assert_says(run(1, 0).unwrap_err(), &format!("{node} an integer by 0"));
+        }
+
+        let inverse = |from, to| {
+            let model = ModelBuilder::new().ints("twelve", &[], &[12]);
+            model.node("Div", &["twelve", from], &[to], &[])
+        };
+        for (model, expected) in [
+            (in_a_branch(inverse("x", "result")), 4),
+            (in_a_loop(inverse("before", "after")), 3),
+        ] {
+            let model = load(model);
+            assert_eq!(apply::<i64>(&model, &vector(&[3i64])), [expected]);
+            assert_says(
+                model.run(&[("x", &vector(&[0i64]))]).unwrap_err(),
+                "divides an integer by 0",
+            );
+        }
+
+        let bytes = load(binary("Mod", Type::U8));
+        let run = |b: u8| bytes.run(&[("a", &vector(&[255u8])), ("b", &vector(&[b]))]);
+        assert_eq!(run(254).unwrap()["y"].to_vec::<u8>().unwrap(), [1]);
+        assert_says(run(0).unwrap_err(), "divides an integer by 0");
+    }
+
+    fn exiting_is_clean_while_other_threads_load_and_run() {
+        const MARK: &str = "OPDOCK_TEST_ALONE";
+        if std::env::var_os(MARK).is_some() {
+            exit_while_busy();
+        }
+        let test = thread::current().name().unwrap().to_owned();
+        for _ in 0..20 {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.args(["--ignored", "--exact", &test]).env(MARK, "1");
+            let output = command.output().unwrap();
+            assert_eq!(output.status.code(), Some(BUSY_STATUS), "{output:?}");
+        }
+    }
 );
+
+/// Not one of the test harness's.
+const BUSY_STATUS: i32 = 42;
+
+fn exit_while_busy() -> ! {
+    let (busy, is_busy) = mpsc::channel();
+    for reloads in [false, false, true, true] {
+        let busy = busy.clone();
+        thread::spawn(move || {
+            let (runtime, mut busy) = (runtime(), Some(busy));
+            let x = Tensor::new(vec![1.0f32; 2048], &[1024, 2]).unwrap();
+            while let Ok(model) = runtime.load_model_with(&spec(affine())) {
+                while model.run(&[("x", &x)]).is_ok() {
+                    busy.take().inspect(|busy| busy.send(()).unwrap());
+                    if reloads {
+                        break;
+                    }
+                }
+                drop(model);
+                runtime.models().clear();
+            }
+        });
+    }
+    drop(busy);
+    assert_eq!(is_busy.iter().count(), 4);
+    std::process::exit(BUSY_STATUS);
+}

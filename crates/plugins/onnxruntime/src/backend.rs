@@ -5,7 +5,7 @@ use ort::session::Session;
 
 use crate::provider::Provider;
 use crate::session::Loaded;
-use crate::{library, options, plugin_ops};
+use crate::{division, exit, library, options, plugin_ops};
 
 pub(crate) struct OnnxRuntime {
     device: DeviceId,
@@ -25,6 +25,7 @@ impl Backend for OnnxRuntime {
     }
 
     fn open(device: DeviceId) -> Result<Self> {
+        let _inside = exit::enter()?;
         Ok(Self {
             device,
             provider: Provider::of(device, library::started()?)?,
@@ -36,17 +37,23 @@ impl Backend for OnnxRuntime {
         program: &Program<'_>,
         ops: HostOps<'a>,
     ) -> Result<Box<dyn Graph + 'a>> {
+        let _inside = exit::enter()?;
         let mut builder =
             options::apply(Session::builder(&library::started()?.environment)?, program)?;
         self.provider.register(&mut builder)?;
         let mut model = Model::load(program)?;
+        // A GPU does not trap, and its `Gather` checks no index.
+        if self.device == DeviceId::CPU {
+            division::guard(&mut model);
+        }
         let bound = plugin_ops::bind(&mut model, ops, self.device)?;
-        let loaded =
-            Loaded::new(builder, model, bound.ops).map_err(|error| match bound.unknown {
-                // ONNX Runtime has a few domains of its own, so a node that the host lacks may still load.
-                Some((op_type, cause)) if error.message().contains(&op_type) => cause,
-                _ => Error::new(error.status(), error.message().trim_end()),
-            })?;
+        let loaded = Loaded::new(builder, model, bound.ops);
+        exit::register_hook();
+        let loaded = loaded.map_err(|error| match bound.unknown {
+            // ONNX Runtime has a few domains of its own, so a node that the host lacks may still load.
+            Some((op_type, cause)) if error.message().contains(&op_type) => cause,
+            _ => division::explain(Error::new(error.status(), error.message().trim_end())),
+        })?;
         Ok(Box::new(loaded))
     }
 }

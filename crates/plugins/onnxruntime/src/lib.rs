@@ -18,6 +18,8 @@
 
 mod backend;
 mod custom_op;
+mod division;
+mod exit;
 mod library;
 mod options;
 mod plugin_ops;

@@ -16,6 +16,9 @@ use ort::environment::Environment;
 use ort::logging::LogLevel;
 use ort::sys::OrtApiBase;
 
+use crate::exit;
+
+const LIBRARY: &str = "OPDOCK_ONNXRUNTIME_LIBRARY";
 const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 
 /// It is never dropped: ONNX Runtime's own static destructors may have run by then.
@@ -72,11 +75,17 @@ pub(crate) fn started() -> Result<&'static Started> {
     })
 }
 
+/// Only a library that is absent, and that nobody named, gets a status that makes the backend
+/// unavailable. The host passes over that one without a warning.
 fn start() -> Result<Started> {
+    let _inside = exit::enter()?;
     let settings = SETTINGS.lock().clone();
+    let is_named = settings.library.is_some()
+        || settings.uses_environment
+            && std::env::var_os(LIBRARY).is_some_and(|path| !path.is_empty());
     let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment);
     if settings.uses_environment {
-        finder = finder.override_var("OPDOCK_ONNXRUNTIME_LIBRARY");
+        finder = finder.override_var(LIBRARY);
     }
     if let Some(path) = settings.library {
         finder = finder.exact(path);
@@ -102,7 +111,7 @@ fn start() -> Result<Started> {
     }
     // SAFETY: adding this plugin trusted the ONNX Runtime that is installed, or that the user names.
     let library = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
-        if !error.is_not_installed() {
+        if is_named || !error.is_not_installed() {
             return Error::new(Status::FAILED, error);
         }
         let help = "help: run `pip install onnxruntime`, or name the library in OPDOCK_ONNXRUNTIME_LIBRARY";
@@ -110,6 +119,7 @@ fn start() -> Result<Started> {
     })?;
     let version = version(&library)?;
 
+    exit::arm();
     let builder = ort::init_from(library.path())?
         .with_name("opdock")
         .with_telemetry(telemetry);
@@ -119,6 +129,7 @@ fn start() -> Result<Started> {
     let environment = builder.with_logger(Arc::new(log)).build()?;
     environment.set_log_level(LogLevel::Warning);
     crate::custom_op::register_domain(&environment)?;
+    exit::register_hook();
     tracing::debug!("ONNX Runtime {version} is {}", library.path().display());
     Ok(Started {
         environment,
@@ -150,7 +161,7 @@ fn version(library: &Library) -> Result<String> {
     {
         Some(ort::MINOR_VERSION..) => Ok(version),
         _ => Err(Error::new(
-            Status::TOO_OLD,
+            Status::UNSUPPORTED,
             format_args!(
                 "{path} is ONNX Runtime {version}, and 1.{} or later is needed\n\
                  help: run `pip install --upgrade onnxruntime`",

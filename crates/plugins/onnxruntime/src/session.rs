@@ -3,6 +3,7 @@
 
 use std::ffi::{CString, c_char};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opdock_onnx::schema::{graph, value_info};
 use opdock_onnx::{Model, describe, unsupported};
@@ -16,14 +17,21 @@ use ort::{AsPointer, api};
 use crate::custom_op::Domain;
 use crate::plugin_ops::BoundOp;
 use crate::value::{self, Value, check, failure};
+use crate::{division, exit};
 
 pub(crate) struct Loaded<'a> {
-    session: Session,
-    /// After the session, whose kernels point into it.
-    _domain: Option<Domain<'a>>,
+    /// Taken only by `drop`.
+    engine: Option<Engine<'a>>,
+    has_run: AtomicBool,
     inputs: Ports,
     outputs: Ports,
     weights: Vec<TensorInfo>,
+}
+
+struct Engine<'a> {
+    session: Session,
+    /// After the session, whose kernels point into it.
+    _domain: Option<Domain<'a>>,
 }
 
 struct Ports {
@@ -78,12 +86,25 @@ impl<'a> Loaded<'a> {
             Ports::new(outputs.collect::<Result<_>>()?)?,
         );
         Ok(Self {
-            session,
-            _domain: domain,
+            engine: Some(Engine {
+                session,
+                _domain: domain,
+            }),
+            has_run: AtomicBool::new(false),
             inputs,
             outputs,
             weights,
         })
+    }
+}
+
+impl Drop for Loaded<'_> {
+    fn drop(&mut self) {
+        let engine = self.engine.take();
+        match exit::enter() {
+            Ok(_inside) => drop(engine),
+            Err(_exiting) => std::mem::forget(engine),
+        }
     }
 }
 
@@ -154,6 +175,8 @@ impl Graph for Loaded<'_> {
     }
 
     fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>> {
+        let _inside = exit::enter()?;
+        let engine = self.engine.as_ref().expect("only `drop` takes it");
         let (input_names, output_names) = (self.inputs.pointers(), self.outputs.pointers());
         let given = self.inputs.infos.iter().zip(inputs).map(|(info, tensor)| {
             // SAFETY: the host aligns inputs, they outlive this function, and a run only reads them.
@@ -164,9 +187,9 @@ impl Graph for Loaded<'_> {
         let mut results: Vec<_> = output_names.iter().map(|_| Value::null()).collect();
         // SAFETY: the C API lets threads run one session at once. A `Value` is a pointer, and there
         // is a name for each.
-        unsafe {
+        let outcome = unsafe {
             check((api().Run)(
-                self.session.ptr().cast_mut(),
+                engine.session.ptr().cast_mut(),
                 ptr::null(),
                 input_names.as_ptr(),
                 given.as_ptr().cast(),
@@ -175,7 +198,12 @@ impl Graph for Loaded<'_> {
                 results.len(),
                 results.as_mut_ptr().cast(),
             ))
-        }?;
+        };
+        if !self.has_run.load(Relaxed) {
+            self.has_run.store(true, Relaxed);
+            exit::register_hook();
+        }
+        outcome.map_err(division::explain)?;
 
         // A copy, as a result may share memory with an input, a weight or another result, and keeps
         // the session's whole arena alive.
