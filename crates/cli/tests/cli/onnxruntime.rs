@@ -31,11 +31,19 @@ fn a_library_that_does_not_work_is_a_reason_to_use_rten_unless_it_was_asked_for(
         (c_sample(), "is not ONNX Runtime"),
         (old_library(), "and 1.18 or later is needed"),
     ] {
-        let report = run(&folder)
+        let printed = run(&folder)
             .env("OPDOCK_ONNXRUNTIME_LIBRARY", &library)
             .arg("--json")
-            .succeeds()
-            .json();
+            .succeeds();
+        let warning = printed
+            .stderr
+            .split_once("warning: falling back to rten on cpu");
+        assert!(
+            warning.is_some_and(|(_, rest)| rest.contains(reason)),
+            "{}",
+            printed.stderr
+        );
+        let report = printed.json();
         assert_eq!(report["backend"], "rten");
         assert!(
             report["passed_over"].to_string().contains(reason),
@@ -48,6 +56,22 @@ fn a_library_that_does_not_work_is_a_reason_to_use_rten_unless_it_was_asked_for(
             .fails();
         assert!(exact.stderr.contains(reason), "{}", exact.stderr);
     }
+}
+
+#[test]
+fn a_library_that_is_only_absent_gets_no_warning() {
+    let folder = Folder::new();
+    let printed = run(&folder).args(["--device", "cpu", "--json"]).succeeds();
+    assert_eq!(printed.stderr, "");
+    // The system's library path may have one, and then nothing is passed over.
+    let report = printed.json();
+    assert_eq!(
+        report["passed_over"]
+            .to_string()
+            .contains("pip install onnxruntime"),
+        report["backend"] == "rten",
+        "{report}"
+    );
 }
 
 #[test]

@@ -90,9 +90,7 @@ impl Runtime {
                     target,
                 }) {
                     Ok(accepted) => {
-                        refusals
-                            .iter()
-                            .for_each(|refusal| tracing::info!("passed over {refusal}"));
+                        self.report_fallback(spec, backend.name(), device, &refusals);
                         return Ok((accepted, refusals));
                     }
                     Err(ModelCause::Graph(Error::Refused(more))) => refusals.extend(more),

@@ -20,6 +20,7 @@
 
 mod choice;
 mod error;
+mod fallback;
 mod model;
 mod source;
 mod spec;
@@ -44,6 +45,7 @@ pub(crate) struct Models {
     // Before the backends, so that it is dropped first.
     map: GraphMap<String, CompiledGraph, ModelCause>,
     pub(crate) backends: Backends,
+    warned: fallback::Warned,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,6 +62,7 @@ impl Models {
         Self {
             map: GraphMap::with_bounds(bounds),
             backends: Backends::new(),
+            warned: fallback::Warned::default(),
         }
     }
 }

@@ -6,8 +6,10 @@ use opdock_fixtures::Folder;
 use opdock_fixtures::onnx::{Type, affine};
 use opdock_plugin::backend::{Backend, Graph, Program, TensorInfo};
 use opdock_plugin::{DType, HostOps, Result, Tensor, TensorRef};
+use tracing::Level;
 
 use crate::every_backend::steps::{affine_result, assert_says, spec, unary};
+use crate::log::logged;
 use crate::runtime;
 
 /// Accepts any program, and panics at the step that its option `panic` names.
@@ -114,6 +116,28 @@ fn a_model_that_both_refuse_goes_to_the_next_backend() {
 }
 
 #[test]
+fn a_fallback_is_one_warning_with_every_reason() {
+    let (runtime, wide) = (
+        three_backends(),
+        unary("Neg", Type::F64, Type::F64, &[]).build(),
+    );
+    let load_twice = |spec| (0..2).for_each(|_| drop(runtime.load_model_with(&spec).unwrap()));
+    let warned = logged(Level::WARN, || load_twice(spec(wide)));
+    assert_eq!(warned.matches("falling back").count(), 1, "{warned}");
+    assert_says(
+        &warned,
+        "falling back to fragile on cpu for the model\n  onnxruntime on cpu: ",
+    );
+    assert_says(&warned, "libonnxruntime.so");
+    assert_says(&warned, "\n  rten on cpu: the model computes in f64");
+
+    assert_eq!(
+        logged(Level::WARN, || load_twice(spec(affine()).backend("rten"))),
+        ""
+    );
+}
+
+#[test]
 fn a_named_backend_never_falls_back() {
     let load = |name| {
         three_backends()
@@ -178,6 +202,12 @@ fn a_gpu_that_is_there_is_tried_first_and_one_that_was_asked_for_is_the_only_one
     };
     let (hip, runtime) = (DeviceId::from(DeviceKind::HIP), with_gpus(runtime()));
 
+    assert_says(
+        logged(Level::WARN, || {
+            drop(runtime.load_model_with(&spec(affine())))
+        }),
+        "falling back to rten on cpu for the model\n  rten on hip:0: it runs only on the CPU",
+    );
     let model = runtime.load_model_with(&spec(affine())).unwrap();
     let passed_over: Vec<_> = model.refusals().iter().map(ToString::to_string).collect();
     assert_eq!(model.device(), DeviceId::CPU);

@@ -1,0 +1,69 @@
+//! Says so when a model does not get the best backend or device that is there.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use opdock_graph::{FailureKind, Refusal};
+use opdock_once::fork::Mutex;
+use opdock_tensor::DeviceId;
+
+use super::ModelSpec;
+use crate::Runtime;
+
+/// The backend that many machines lack. Its plugin is `Unavailable` only if the library is absent.
+const OPTIONAL: &str = "onnxruntime";
+/// A warning names its model, and a server may load models without end.
+const MAX_REMEMBERED: usize = 1024;
+
+/// The warnings already given.
+#[derive(Debug, Default)]
+pub(super) struct Warned(Mutex<HashSet<String>>);
+
+impl Warned {
+    fn is_new(&self, warning: &str) -> bool {
+        let mut known = self.0.lock();
+        if known.len() >= MAX_REMEMBERED {
+            known.clear();
+        }
+        known.insert(warning.to_owned())
+    }
+}
+
+impl Runtime {
+    /// Logs the `refusals` that came before `backend` took a model on `device`.
+    pub(super) fn report_fallback(
+        &self,
+        spec: &ModelSpec<'_>,
+        backend: &str,
+        device: DeviceId,
+        refusals: &[Refusal],
+    ) {
+        let mut reasons = String::new();
+        for refusal in refusals {
+            // An absent library is news only as the reason that a GPU goes unused.
+            if refusal.device == device && self.is_only_absent(refusal) {
+                tracing::info!("passed over {refusal}");
+            } else {
+                let _ = write!(
+                    reasons,
+                    "\n  {}",
+                    refusal.to_string().replace('\n', "\n    ")
+                );
+            }
+        }
+        if reasons.is_empty() {
+            return;
+        }
+        let model = spec.name();
+        let warning = format!("falling back to {backend} on {device} for {model}{reasons}");
+        if self.models.warned.is_new(&warning) {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    fn is_only_absent(&self, refusal: &Refusal) -> bool {
+        refusal.backend == OPTIONAL
+            && refusal.failure.kind() == FailureKind::Unavailable
+            && self.loaded().iter().any(|module| module.name() == OPTIONAL)
+    }
+}
