@@ -8,6 +8,8 @@ use anyhow::{Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use opdock::fs::{FileSystems, Location};
 
+use crate::problem::Problem;
+
 /// A pipe is held in memory whole, so one that never ends must be cut off.
 const MAX_PIPE_BYTES: u64 = 1 << 30;
 
@@ -48,7 +50,7 @@ pub fn cannot_read(location: &Location, error: anyhow::Error) -> anyhow::Error {
         .downcast_ref::<std::io::Error>()
         .and_then(|error| error.get_ref());
     match in_io.filter(|inner| inner.is::<opdock::fs::Error>()) {
-        Some(inner) => anyhow::anyhow!("{inner}"),
+        Some(inner) => Problem::new(Problem::of(inner).code(), inner).into(),
         None if error.is::<opdock::fs::Error>() => error,
         None => error.context(format!("cannot read {location}")),
     }

@@ -1,10 +1,14 @@
 //! The `opdock` command line.
 
+mod checks;
 mod commands;
+mod ending;
 mod latency;
 mod location;
 mod logging;
+mod manifest_json;
 mod options;
+mod problem;
 mod results;
 mod runtime;
 mod slow_load;
@@ -15,8 +19,6 @@ mod wording;
 
 use std::process::ExitCode;
 
-use crate::options::UsageError;
-
 fn main() -> ExitCode {
     opdock::dynlib::trial_main_with(|task| {
         opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
@@ -24,13 +26,10 @@ fn main() -> ExitCode {
     results::reserve();
     let (command, shared) = match options::parse() {
         Ok(parsed) => parsed,
-        Err(error) => return terminal::report_usage(&error),
+        Err(error) => return ending::usage(&error),
     };
     match logging::install().and_then(|()| command.run(&shared)) {
         Ok(status) => status,
-        Err(error) => {
-            terminal::report(&error);
-            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
-        }
+        Err(error) => ending::fail(&error, &shared),
     }
 }

@@ -40,7 +40,7 @@ pub struct Shared {
     /// Use exactly this device [default: the first of CUDA, HIP and the CPU that can do the job]
     #[arg(long, value_name = "KIND[:N]")]
     pub device: Option<DeviceId>,
-    /// Print the result as JSON
+    /// Print the result, or the error, as one JSON object
     #[arg(long)]
     pub json: bool,
     /// Load libraries without first trying them in a child process
@@ -67,6 +67,13 @@ pub fn parse() -> Result<(Command, Shared), clap::Error> {
         level = matches.subcommand().map(|(_, matches)| matches);
     }
     Ok((Cli::from_arg_matches(&matches)?.command, shared))
+}
+
+/// Whether `--json` is among the process's arguments, for when they do not parse.
+pub fn mentions_json() -> bool {
+    (std::env::args_os().skip(1))
+        .take_while(|argument| argument != "--")
+        .any(|argument| argument == "--json")
 }
 
 /// Every command and option.

@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use opdock::{AddError, AddOptions, DeviceId, Origin, Runtime, Shadowed, Trial};
 
 use crate::options::{Shared, UsageError};
+use crate::problem::Problem;
 use crate::terminal::escape;
 
 /// A runtime with the user's plugins, none of which is loaded yet.
@@ -21,7 +22,8 @@ pub fn open(shared: &Shared) -> Result<Runtime> {
     let (runtime, errors) = open_despite_errors(shared)?;
     match errors.into_iter().next() {
         Some(error @ AddError::Conflict(_)) if !shared.overriding => {
-            bail!("{error} (pass --override)")
+            let text = format!("{error} (pass --override)");
+            bail!(Problem::new("conflict", text))
         }
         Some(error) => Err(error.into()),
         None => Ok(runtime),

@@ -3,12 +3,15 @@
 //! Much of it comes from files, so control characters are escaped on the way out. A reader that
 //! closes its pipe early has had all it wanted, and changes neither the work nor the exit status.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 pub use opdock::dynlib::escape;
+use serde_json::Value;
+
+use crate::problem::Problem;
 
 /// Prints a result and a newline to stdout. Newlines in `text` stay, so pass a name that must
 /// keep to one line through [`escape`] first.
@@ -16,11 +19,14 @@ pub fn print(text: impl Display) -> Result<()> {
     write_stdout(&escape_lines(&text.to_string()))
 }
 
-/// Prints a JSON document to stdout.
-pub fn print_json(value: &serde_json::Value) -> Result<()> {
+/// Prints a command's one JSON object to stdout. Its `error` is null unless the report sets it.
+pub fn print_json(report: &Value) -> Result<()> {
+    let mut object = BTreeMap::from([("error", &Value::Null)]);
+    let keys = report.as_object().context("a report must be an object")?;
+    object.extend(keys.iter().map(|(key, value)| (key.as_str(), value)));
     let mut text = String::new();
     // JSON allows DEL, the C1 controls and the marks that reverse text to stand raw in a string.
-    for c in format!("{value:#}").chars() {
+    for c in serde_json::to_string_pretty(&object)?.chars() {
         if c >= '\x7f' && escape(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 text.push_str(&format!("\\u{unit:04x}"));
@@ -39,32 +45,9 @@ pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(escape_lines(&text.to_string()).as_bytes());
 }
 
-/// Prints an error and its causes.
-pub fn report(error: &anyhow::Error) {
-    let mut text = String::from("error");
-    for cause in error.chain() {
-        // opdock's errors already print their source.
-        let cause = cause.to_string();
-        if !text["error".len()..].contains(cause.lines().next().unwrap_or_default()) {
-            text.extend([": ", &cause]);
-        }
-    }
-    note(text);
-}
-
-/// Prints clap's help, version or complaint, and gives the status to exit with.
-pub fn report_usage(error: &clap::Error) -> ExitCode {
-    if error.use_stderr() {
-        note(crate::location::hide_secrets(error.render().to_string()));
-        return ExitCode::from(2);
-    }
-    match print(error.render()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            report(&error);
-            ExitCode::FAILURE
-        }
-    }
+/// Prints an error to stderr.
+pub fn report(problem: &Problem) {
+    note(format_args!("error: {problem}"));
 }
 
 /// Writes bytes to stdout as they are.

@@ -26,10 +26,10 @@ pub struct TvmFfiOptions {
     #[arg(long = "signature", value_name = "SIGNATURE", requires = "libraries")]
     signatures: Vec<String>,
     /// Name an op's function, and optionally order its arguments: ext::f=main or 'ext::f=main(y, x, n)'
-    #[arg(long = "map", value_name = "OP=FUNCTION[(NAME, ...)]", requires = "signatures", value_parser = Map::parse)]
+    #[arg(long = "tvm-ffi-map", value_name = "OP=FUNCTION[(NAME, ...)]", requires = "signatures", value_parser = Map::parse)]
     maps: Vec<Map>,
     /// The kind of device that the functions expect their tensors on [default: cpu]
-    #[arg(long, value_name = "KIND", requires = "signatures")]
+    #[arg(long = "tvm-ffi-device", value_name = "KIND", requires = "signatures")]
     kernel_device: Option<DeviceKind>,
 }
 
@@ -124,14 +124,14 @@ impl TvmFfiOptions {
         ) in self.maps.iter().enumerate()
         {
             if self.maps[..index].iter().any(|earlier| earlier.op == *op) {
-                return Err(UsageError(format!("--map is given twice for {op}")));
+                return Err(UsageError(format!("--tvm-ffi-map is given twice for {op}")));
             }
             let Some(declaration) = declarations
                 .iter_mut()
                 .find(|known| known.signature().name() == op)
             else {
                 return Err(UsageError(format!(
-                    "--map names {}, which no --signature declares",
+                    "--tvm-ffi-map names {}, which no --signature declares",
                     escape(op)
                 )));
             };

@@ -29,11 +29,13 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         }
         bindings.write(file)?;
     }
-    match (&args.out, shared.json) {
-        (Some(file), true) => terminal::print_json(&json!({ "file": file.to_string_lossy() }))?,
-        (None, true) => terminal::print_json(&json!({ "source": bindings.source() }))?,
-        (None, false) => terminal::print(bindings.source())?,
-        (Some(_), false) => {}
+    if shared.json {
+        terminal::print_json(&json!({
+            "path": args.out.as_ref().map(|file| file.to_string_lossy()),
+            "source": args.out.is_none().then(|| bindings.source()),
+        }))?;
+    } else if args.out.is_none() {
+        terminal::print(bindings.source())?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -14,11 +14,14 @@ use opdock::host::{self, Build, Settings};
 use opdock::{LoadFlags, Manifest, Runtime, Trial};
 use serde_json::{Value, json};
 
+use crate::manifest_json::manifest_json;
 use crate::options::Shared;
-use crate::runtime;
+use crate::problem::Problem;
 use crate::terminal::{self, escape};
+use crate::{ending, runtime};
 
-/// The trial task that starts a plugin. Its reply is empty, or the error's text.
+/// The trial task that starts a plugin. Its reply is empty, or the error's code, a newline and
+/// its text.
 const TASK: &str = "the check of its plugin's init";
 
 #[derive(clap::Args)]
@@ -49,7 +52,7 @@ struct Passed {
 enum Failure {
     Library(dynlib::Error),
     /// The library is sound, and the plugin in it is not.
-    Plugin(String),
+    Plugin(Problem),
 }
 
 impl From<dynlib::Error> for Failure {
@@ -73,10 +76,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     };
     let result = check(&path, trial.as_ref());
 
-    if shared.json {
-        terminal::print_json(&to_json(&args.path, &result))?;
-    }
-    match result {
+    let report = to_json(&args.path, &result);
+    let outcome = match result {
         Ok(passed) => {
             for warning in &passed.warnings {
                 terminal::note(format_args!("warning: {warning}"));
@@ -97,11 +98,12 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
                     args.path.display()
                 )))?;
             }
-            Ok(ExitCode::SUCCESS)
+            Ok(())
         }
         Err(Failure::Library(error)) => Err(error.into()),
-        Err(Failure::Plugin(message)) => Err(anyhow::Error::msg(message)),
-    }
+        Err(Failure::Plugin(problem)) => Err(problem.into()),
+    };
+    ending::conclude(report, outcome, shared)
 }
 
 /// With a trial, none of the library's code runs in this process.
@@ -114,9 +116,9 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
             // SAFETY: as above.
             let reply = unsafe { trial.load_and_run(path, LoadFlags::empty(), TASK, &[]) }?;
             if !reply.is_empty() {
-                return Err(Failure::Plugin(
-                    String::from_utf8_lossy(&reply).into_owned(),
-                ));
+                let reply = String::from_utf8_lossy(&reply);
+                let (code, text) = reply.split_once('\n').unwrap_or(("other", &reply));
+                return Err(Failure::Plugin(Problem::new(code, text)));
             }
             dynlib::check(path).unwrap_or_default()
         }
@@ -152,11 +154,11 @@ fn read_plugin(path: &Path) -> Result<Option<Manifest>, Failure> {
     match error.cause() {
         host::Cause::NotAPlugin | host::Cause::Library(_) if !has_entry() => Ok(None),
         host::Cause::Library(error) => Err(error.clone().into()),
-        _ => Err(Failure::Plugin(error.to_string())),
+        _ => Err(Failure::Plugin(Problem::of(&error))),
     }
 }
 
-fn start_plugin(library: &Library) -> Result<(), String> {
+fn start_plugin(library: &Library) -> Result<(), Problem> {
     let runtime = Runtime::builder()
         .built_ins(false)
         .environment(true)
@@ -165,38 +167,42 @@ fn start_plugin(library: &Library) -> Result<(), String> {
     runtime
         .and_then(|runtime| unsafe { runtime.load(library.path()) })
         .map(drop)
-        .map_err(|error| error.to_string())
+        .map_err(|error| Problem::of(&error))
 }
 
 /// The child's side of the trial.
 pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
     let library = task.library().filter(|_| task.name() == TASK)?;
-    Some(Ok(start_plugin(library)
-        .err()
-        .unwrap_or_default()
-        .into_bytes()))
+    Some(Ok(match start_plugin(library) {
+        Ok(()) => Vec::new(),
+        Err(problem) => format!("{}\n{problem}", problem.code()).into_bytes(),
+    }))
 }
 
 fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
-    let text = |path: &Path| path.to_string_lossy().into_owned();
     let passed = result.as_ref().ok();
-    let plugin = passed.and_then(|passed| passed.plugin.as_ref());
     let warnings = passed.iter().flat_map(|passed| &passed.warnings);
     json!({
-        "path": text(path),
+        "path": path.to_string_lossy(),
         "ok": passed.is_some(),
-        "plugin": plugin.map(|manifest| json!({ "name": manifest.name(), "version": manifest.version() })),
-        "warnings": warnings.map(|warning| json!({ "code": warning.code(), "message": warning.to_string() })).collect::<Vec<_>>(),
-        "error": result.as_ref().err().map(|failure| match failure {
-            Failure::Library(error) => json!({
-                "code": error.cause().code(),
-                "message": error.to_string(),
-                "help": error.help(),
-                "culprit": text(error.culprit()),
-                "chain": error.chain().iter().map(|path| text(path)).collect::<Vec<_>>(),
-                "loader_message": error.loader_message(),
-            }),
-            Failure::Plugin(message) => json!({ "code": "plugin", "message": message }),
-        }),
+        "plugin": passed.and_then(|passed| passed.plugin.as_ref()).map(manifest_json),
+        "warnings": warnings.map(|warning| Problem::from(warning).to_json()).collect::<Value>(),
+        "error": result.as_ref().err().map(|failure| failure_json(path, failure)),
     })
+}
+
+fn failure_json(path: &Path, failure: &Failure) -> Value {
+    let (mut json, culprit, chain, loader_message) = match failure {
+        Failure::Library(error) => (
+            Problem::of(error).to_json(),
+            error.culprit(),
+            error.chain(),
+            error.loader_message(),
+        ),
+        Failure::Plugin(problem) => (problem.to_json(), path, &[][..], None),
+    };
+    json["culprit"] = culprit.to_string_lossy().into();
+    json["chain"] = chain.iter().map(|path| path.to_string_lossy()).collect();
+    json["loader_message"] = loader_message.into();
+    json
 }

@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap_complete::Shell;
 
-use crate::{options, terminal};
+use crate::options::{self, Shared, UsageError};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,7 +14,11 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+    ensure!(
+        !shared.json,
+        UsageError("`completions` prints a script, so --json does not apply".into())
+    );
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut options::grammar(), "opdock", &mut script);

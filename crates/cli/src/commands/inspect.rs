@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use opdock::Manifest;
 use opdock::dynlib::{self, Dependency, Inspection, Resolution, Symbol, demangle};
 use opdock::schema::MAX_MANIFEST_BYTES;
+use opdock::{Manifest, host};
 use serde_json::{Value, json};
 
+use crate::manifest_json::manifest_json;
 use crate::options::Shared;
+use crate::problem::Problem;
 use crate::terminal::{self, escape};
 
 /// How many exports are listed without `--symbols`.
@@ -26,15 +28,16 @@ pub struct Args {
 }
 
 /// The manifest if there is one, or why it cannot be used.
-type Plugin = Result<Option<Manifest>, String>;
+type Plugin = Result<Option<Manifest>, Problem>;
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let library = dynlib::inspect(&args.path)?;
     let plugin = match library.section(".opdock", MAX_MANIFEST_BYTES as u64) {
         Ok(section) => section
-            .map(|bytes| Manifest::parse(&bytes).map_err(|error| error.to_string()))
-            .transpose(),
-        Err(error) => Err(error.cause().to_string()),
+            .map(|bytes| Manifest::parse(&bytes))
+            .transpose()
+            .map_err(|error| Problem::new(host::Cause::Manifest(error.clone()).code(), error)),
+        Err(error) => Err(Problem::new(error.cause().code(), error.cause())),
     };
     if shared.json {
         terminal::print_json(&to_json(&library, &plugin))?;
@@ -171,14 +174,14 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "imports": symbols(&library.imports),
         "tvm_ffi_functions": crate::tvm_ffi::functions(&library.path),
         "plugin": plugin.as_ref().ok().and_then(Option::as_ref).map(manifest_json),
-        "manifest_error": plugin.as_ref().err(),
+        "manifest_error": plugin.as_ref().err().map(Problem::to_json),
     })
 }
 
 fn dependency_json(dependency: &Dependency) -> Value {
-    let (status, path, problem) = match &dependency.resolution {
+    let (status, path, cause) = match &dependency.resolution {
         Resolution::Found(path) => ("found", Some(path), None),
-        Resolution::Broken(path, cause) => ("broken", Some(path), Some(cause.to_string())),
+        Resolution::Broken(path, cause) => ("broken", Some(path), Some(cause)),
         Resolution::Missing => ("missing", None, None),
         _ => ("unknown", None, None),
     };
@@ -187,25 +190,6 @@ fn dependency_json(dependency: &Dependency) -> Value {
         "needed_by": dependency.needed_by.as_ref().map(|path| path.to_string_lossy()),
         "status": status,
         "path": path.map(|path| path.to_string_lossy()),
-        "problem": problem,
-    })
-}
-
-fn manifest_json(manifest: &Manifest) -> Value {
-    let (major, minor) = manifest.abi();
-    let ops = manifest
-        .ops()
-        .iter()
-        .map(|op| json!({ "signature": op.signature().to_string(), "devices": op.devices() }));
-    json!({
-        "name": manifest.name(),
-        "version": manifest.version(),
-        "description": manifest.description(),
-        "abi": format!("{major}.{minor}"),
-        "cpu": manifest.cpu_features(),
-        "ops": ops.collect::<Vec<_>>(),
-        "devices": manifest.devices(),
-        "backends": manifest.backends().iter().map(|backend| backend.name()).collect::<Vec<_>>(),
-        "filesystems": manifest.filesystems(),
+        "error": cause.map(|cause| Problem::new(cause.code(), cause).to_json()),
     })
 }

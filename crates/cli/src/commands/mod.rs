@@ -56,7 +56,7 @@ impl Command {
             Self::Bindgen(args) => bindgen::run(&args, shared),
             Self::New(args) => new::run(&args, shared),
             Self::Fs(args) => fs::run(&args, shared),
-            Self::Completions(args) => completions::run(&args),
+            Self::Completions(args) => completions::run(&args, shared),
             Self::Selftest => selftest::run(shared),
         }
     }

@@ -79,7 +79,7 @@ fn to_text(op: &Op) -> Result<String> {
 fn to_json(op: &Op) -> Value {
     let kernel = |kernel: &KernelInfo| {
         json!({
-            "device": kernel.device().to_string(),
+            "device_kind": kernel.device().to_string(),
             "signature": kernel.signature().to_string(),
             "owner": kernel.owner(),
         })

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use opdock::graph::{Refusal, TensorInfo};
 use opdock::{DeviceId, ModelSpec};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::latency::{Latency, MAX_REPEATS};
 use crate::options::Shared;
+use crate::problem::Problem;
 use crate::runtime;
 use crate::tensors::{Declared, InputOptions, OutputOptions};
 
@@ -24,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "TAG")]
     format: Option<String>,
     /// Set an option of the backend, such as threads=4
-    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = parse_option)]
+    #[arg(long = "backend-option", value_name = "KEY=VALUE", value_parser = parse_option)]
     options: Vec<(String, String)>,
     /// Run N more times after the first, and report how long those took
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
@@ -75,7 +76,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let mut report = json!({
         "backend": model.backend().name(),
         "device": model.device().to_string(),
-        "passed_over": model.refusals().iter().map(Refusal::to_string).collect::<Vec<_>>(),
+        "passed_over": model.refusals().iter().map(refusal_json).collect::<Vec<_>>(),
+        "latency": null,
     });
     if let Some(repeats) = args.repeat {
         let latency = Latency::measure(repeats, || model.run(&named))?;
@@ -86,6 +88,14 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     args.outputs
         .deliver(runtime.filesystems(), &outputs, report, shared)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn refusal_json(refusal: &Refusal) -> Value {
+    json!({
+        "backend": refusal.backend,
+        "device": refusal.device.to_string(),
+        "reason": Problem::of(&refusal.failure).to_json(),
+    })
 }
 
 fn parse_option(text: &str) -> Result<(String, String), &'static str> {

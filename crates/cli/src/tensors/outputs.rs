@@ -38,11 +38,15 @@ impl OutputOptions {
         for (index, (name, tensor)) in outputs.iter().enumerate() {
             let path = paths.as_ref().map(|paths| paths[index].to_string());
             if shared.json {
-                let mut entry = json!({ "name": name, "dtype": tensor.dtype().name(), "shape": tensor.shape() });
-                match path {
-                    Some(path) => entry["file"] = path.into(),
-                    None => entry["data"] = elements(tensor)?,
-                }
+                let data = path.is_none().then(|| elements(tensor)).transpose()?;
+                let mut entry = json!({
+                    "name": name,
+                    "dtype": tensor.dtype().name(),
+                    "shape": tensor.shape(),
+                    "location": path,
+                });
+                // `json!` would copy every element.
+                entry["data"] = data.into();
                 entries.push(entry);
             } else {
                 let title = format!(

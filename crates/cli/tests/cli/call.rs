@@ -25,11 +25,10 @@ fn a_built_in_op_runs_on_literals_with_no_plugin_file() {
 #[test]
 fn a_plugins_op_takes_attributes_and_reports_as_json() {
     let mut command = call("demo::scale_rows -i x=[[1],[inf]] -i scale=[0.1,3] -a alpha=-1 --json");
-    let outputs =
-        json!([{ "name": "y", "dtype": "f32", "shape": [2, 1], "data": [-0.1, "-Infinity"] }]);
+    let outputs = json!([{ "name": "y", "dtype": "f32", "shape": [2, 1], "data": [-0.1, "-Infinity"], "location": null }]);
     assert_eq!(
         command.arg("--plugin").arg(rust_sample()).succeeds().json(),
-        json!({ "op": "demo::scale_rows", "device": "cpu", "outputs": outputs })
+        json!({ "op": "demo::scale_rows", "device": "cpu", "outputs": outputs, "error": null })
     );
 }
 

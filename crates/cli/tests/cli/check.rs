@@ -73,9 +73,13 @@ fn a_plugins_init_and_manifest_are_checked_too() {
     let cases = [
         ("INIT_CRASHES", "crashed", "plugin's init"),
         ("INIT_EXITS", "exited", "plugin's init"),
-        ("INIT_FAILS=1", "plugin", "init"),
-        ("ABI=\"9.0\"", "plugin", "9.0"),
-        ("CPU=\"avx1024\"", "plugin", "avx1024"),
+        ("NO_ENTRY", "no_entry", "does not export"),
+        ("NULL_RUN", "invalid_tables", "tables"),
+        ("OTHER_MANIFEST", "manifest_changed", "manifest"),
+        ("INIT_FAILS=1", "init_failed", "init"),
+        ("ABI=9.0", "wrong_abi", "9.0"),
+        ("ABI=x", "invalid_manifest", "not an ABI version"),
+        ("CPU=avx1024", "unknown_cpu_feature", "avx1024"),
     ];
     for (variant, code, words) in cases {
         let printed = opdock()

@@ -79,3 +79,22 @@ fn it_still_reports_but_fails_when_what_was_named_cannot_be_had() {
         );
     }
 }
+
+#[test]
+fn a_plugin_with_several_builds_is_described_by_the_one_in_use() {
+    let folder = Folder::new();
+    let level = opdock::dynlib::cpu::level();
+    folder.copy(c_variant(&[]), "a.so");
+    folder.copy(c_variant(&[&format!("CPU={level}")]), "b.so");
+    let report = opdock()
+        .args(["doctor", "--json", "--plugin", "."])
+        .current_dir(folder.path())
+        .succeeds()
+        .json();
+    let mut plugins = report["plugins"].as_array().unwrap().iter();
+    let plugin = plugins.find(|plugin| plugin["name"] == "variant").unwrap();
+    assert_eq!(plugin["path"], "./b.so");
+    assert_eq!(plugin["cpu_features"][0], level);
+    assert_eq!(plugin["passed_over"][0]["path"], "./a.so");
+    assert_eq!(plugin["passed_over"][0]["reason"]["code"], "not_tried");
+}

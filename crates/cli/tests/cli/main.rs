@@ -8,6 +8,8 @@ mod driver;
 mod fs;
 mod guide;
 mod inspect;
+mod json_errors;
+mod json_shapes;
 mod new;
 mod onnxruntime;
 mod ops;

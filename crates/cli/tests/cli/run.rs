@@ -102,7 +102,7 @@ fn repeat_reports_latency_and_an_option_reaches_the_backend() {
     folder.write("affine.onnx", affine());
     let printed = run(
         &folder,
-        "affine.onnx -i x=[[1,2]] --repeat 3 --option threads=1 --json",
+        "affine.onnx -i x=[[1,2]] --repeat 3 --backend-option threads=1 --json",
     )
     .succeeds();
     assert!(
@@ -115,10 +115,13 @@ fn repeat_reports_latency_and_an_option_reaches_the_backend() {
     assert!(latency["min_ms"].as_f64().unwrap() <= latency["max_ms"].as_f64().unwrap());
 
     assert!(
-        run(&folder, "affine.onnx -i x=[[1,2]] --option threads=0")
-            .fails()
-            .stderr
-            .contains("must be 1 to")
+        run(
+            &folder,
+            "affine.onnx -i x=[[1,2]] --backend-option threads=0"
+        )
+        .fails()
+        .stderr
+        .contains("must be 1 to")
     );
     run(&folder, "affine.onnx -i x=[[1,2]] --repeat 0").exits(2);
 }

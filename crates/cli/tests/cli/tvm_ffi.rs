@@ -70,7 +70,12 @@ fn a_map_names_the_function_and_orders_its_arguments() {
         &[],
         "ext::shift(mut x: f32[n], step?: f32[n], *, by: float) -> ()",
     )
-    .args(["--map", "ext::shift=axpy(n, by, step, x)", "-a", "by=10"])
+    .args([
+        "--tvm-ffi-map",
+        "ext::shift=axpy(n, by, step, x)",
+        "-a",
+        "by=10",
+    ])
     .succeeds();
     assert_eq!(printed.stdout, "x: f32[3]\n[11. 12. 13.]\n");
 }
@@ -171,7 +176,7 @@ fn a_cpu_function_never_gets_another_devices_tensors() {
         .args(["--device", "cuda"])
         .fails();
     let stderr = call_with_runtime(&[], ADD_ONE)
-        .args(["--kernel-device", "cuda", "--device", "cpu"])
+        .args(["--tvm-ffi-device", "cuda", "--device", "cpu"])
         .fails()
         .stderr;
     assert!(stderr.contains("no kernel for cpu"), "{stderr}");
@@ -199,21 +204,25 @@ fn mistakes_in_the_options_are_named() {
             "cannot parse the signature: column",
         ),
         (
-            ["--map", "ext::other=add_one"],
+            ["--tvm-ffi-map", "ext::other=add_one"],
             2,
             "which no --signature declares",
         ),
         (
-            ["--map", "ext::add_one=add_one(x"],
+            ["--tvm-ffi-map", "ext::add_one=add_one(x"],
             2,
             "write it as OP=FUNCTION",
         ),
         (
-            ["--map", "ext::add_one=add_ome"],
+            ["--tvm-ffi-map", "ext::add_one=add_ome"],
             1,
             "did you mean add_one?",
         ),
-        (["--map", "ext::add_one=add_one(x,,y)"], 1, "named ``"),
+        (
+            ["--tvm-ffi-map", "ext::add_one=add_one(x,,y)"],
+            1,
+            "named ``",
+        ),
         (
             ["--tvm-ffi", kernels.to_str().unwrap()],
             1,

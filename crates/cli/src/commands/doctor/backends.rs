@@ -4,6 +4,7 @@ use opdock::Runtime;
 use serde_json::json;
 
 use super::Section;
+use crate::problem::Problem;
 use crate::terminal::escape;
 
 pub(super) fn probe_each(runtime: &Runtime) -> Section {
@@ -24,7 +25,7 @@ pub(super) fn probe_each(runtime: &Runtime) -> Section {
             "owner": backend.owner(),
             "formats": backend.formats(),
             "version": probe.as_ref().ok().map(|info| &info.version),
-            "error": probe.as_ref().err().map(ToString::to_string),
+            "error": probe.as_ref().err().map(|failure| Problem::of(failure).to_json()),
         }));
     }
     Section {

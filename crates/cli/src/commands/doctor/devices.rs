@@ -5,6 +5,7 @@ use opdock::{DeviceSelection, DeviceSelector};
 use serde_json::{Value, json};
 
 use super::Section;
+use crate::problem::Problem;
 use crate::terminal::escape;
 
 pub(super) fn survey(selector: &DeviceSelector<'_>) -> Section {
@@ -17,18 +18,14 @@ pub(super) fn survey(selector: &DeviceSelector<'_>) -> Section {
             devices.push(json!({
                 "ordinal": ordinal,
                 "name": info.name,
-                "memory": info.memory,
+                "memory_bytes": info.memory,
                 "architecture": info.architecture,
                 "driver": info.driver,
             }));
         }
         let reason = status.devices.as_ref().err();
         if let Some(reason) = reason {
-            let help = reason
-                .help()
-                .map(|help| format!("\nhelp: {help}"))
-                .unwrap_or_default();
-            entries.push(format!("{kind}: {reason}{help}"));
+            entries.push(format!("{kind}: {}", Problem::from(reason)));
         }
         drivers.push(json!({
             "kind": kind.to_string(),
@@ -59,5 +56,5 @@ pub(super) fn selection(selection: &Result<DeviceSelection, SelectError>) -> Sec
 }
 
 fn to_json(reason: &Reason) -> Value {
-    json!({ "code": reason.code(), "message": reason.to_string(), "help": reason.help() })
+    Problem::from(reason).to_json()
 }

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tracing::subscriber::{self, NoSubscriber};
 
 use crate::options::Shared;
-use crate::{runtime, terminal};
+use crate::problem::Problem;
+use crate::{ending, runtime, terminal};
 
 /// One part of the report, in both of its forms.
 struct Section {
@@ -36,31 +37,33 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
         ("plugins", plugins),
         ("failed", plugins::failed(&runtime)),
         ("shadowed", plugins::shadowed(&runtime)),
-        ("devices", drivers),
+        ("drivers", drivers),
         ("selection", devices::selection(&selection)),
         ("backends", backends::probe_each(&runtime)),
     ];
-    print(sections, shared)?;
+    let (text, report) = assemble(sections);
+    if !shared.json {
+        terminal::print(text)?;
+    }
 
     let is_named = |path| shared.plugins.iter().any(|named| named == path);
     let failed = runtime.failed();
-    let named_failed = !refused.is_empty()
-        || failed
-            .iter()
-            .filter_map(|failed| failed.error.path())
-            .any(is_named);
-    selection?;
-    anyhow::ensure!(
-        !named_failed,
-        "a path given with --plugin cannot be used; the report says why"
-    );
-    Ok(ExitCode::SUCCESS)
+    let failed = failed.iter().map(|failed| &failed.error);
+    let mut unusable =
+        (refused.iter()).chain(failed.filter(|error| error.path().is_some_and(is_named)));
+    let outcome = match (selection, unusable.next()) {
+        (Err(error), _) => Err(error.into()),
+        (_, Some(error)) => {
+            let text = "a path given with --plugin cannot be used; the report says why";
+            Err(Problem::new(Problem::of(error).code(), text).into())
+        }
+        _ => Ok(()),
+    };
+    ending::conclude(report, outcome, shared)
 }
 
-fn print(
-    sections: impl IntoIterator<Item = (&'static str, Section)>,
-    shared: &Shared,
-) -> Result<()> {
+/// The report as text, and as JSON.
+fn assemble(sections: impl IntoIterator<Item = (&'static str, Section)>) -> (String, Value) {
     let (version, abi) = (
         env!("CARGO_PKG_VERSION"),
         format!("{OPDOCK_ABI_MAJOR}.{OPDOCK_ABI_MINOR}"),
@@ -84,9 +87,5 @@ fn print(
             text.extend(["  ", &entry.replace('\n', "\n    "), "\n"]);
         }
     }
-    if shared.json {
-        terminal::print_json(&report)
-    } else {
-        terminal::print(text)
-    }
+    (text, report)
 }

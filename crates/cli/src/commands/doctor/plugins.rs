@@ -1,9 +1,12 @@
 //! The plugins that work, those that do not, and the duplicates.
 
-use opdock::{Module, Origin, Runtime, State};
+use opdock::schema::MAX_MANIFEST_BYTES;
+use opdock::{Manifest, Module, Origin, Runtime, State};
 use serde_json::{Value, json};
 
 use super::Section;
+use crate::manifest_json::manifest_json;
+use crate::problem::Problem;
 
 /// Loads every plugin, as only that shows whether it works, and lists those that do.
 pub(super) fn load_each(runtime: &Runtime) -> Section {
@@ -25,9 +28,10 @@ pub(super) fn failed(runtime: &Runtime) -> Section {
             .map(|failed| failed.error.to_string().replace("\n  ", "\n"))
             .collect(),
         json: (failed.iter())
-            .map(
-                |failed| json!({ "path": path(&failed.origin), "error": failed.error.to_string() }),
-            )
+            .map(|failed| {
+                let error = Problem::of(&failed.error).to_json();
+                json!({ "path": path(&failed.origin), "error": error })
+            })
             .collect(),
     }
 }
@@ -89,7 +93,7 @@ fn to_text(module: &Module) -> String {
         manifest.name(),
         manifest.version()
     )];
-    lines.extend(passed_over(module));
+    lines.extend(passed_over(module).map(|(_, reason)| format!("passed over: {reason}")));
     lines.extend(
         module
             .warnings()
@@ -100,31 +104,40 @@ fn to_text(module: &Module) -> String {
 }
 
 fn to_json(module: &Module) -> Value {
-    let manifest = module.manifest();
-    json!({
-        "name": manifest.name(),
-        "version": manifest.version(),
-        "description": manifest.description(),
-        "path": path(&module.origin()),
-        "ops": module.ops().iter().map(|op| op.name()).collect::<Vec<_>>(),
-        "devices": manifest.devices(),
-        "backends": manifest.backends().iter().map(|backend| backend.name()).collect::<Vec<_>>(),
-        "filesystems": manifest.filesystems(),
-        "passed_over": passed_over(module),
-        "warnings": module.warnings().iter().map(ToString::to_string).collect::<Vec<_>>(),
-    })
+    let mut json = manifest_json(build_in_use(module).as_ref().unwrap_or(module.manifest()));
+    json["path"] = path(&module.origin());
+    json["passed_over"] = passed_over(module)
+        .map(|(origin, reason)| json!({ "path": path(&origin), "reason": reason.to_json() }))
+        .collect();
+    json["warnings"] = (module.warnings().iter())
+        .map(|warning| Problem::from(warning).to_json())
+        .collect();
+    json
+}
+
+/// The manifest of the build that is loaded. The module's own is that of the first that was
+/// found, whose CPU features may differ.
+fn build_in_use(module: &Module) -> Option<Manifest> {
+    let (Origin::File(path), 2..) = (module.origin(), module.builds().len()) else {
+        return None;
+    };
+    let section = opdock::dynlib::read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64);
+    Manifest::parse(&section.ok()??).ok()
 }
 
 /// Why each of a plugin's builds for other CPUs is not the one in use.
-fn passed_over(module: &Module) -> Vec<String> {
-    let reason = |(origin, state)| match state {
-        State::Loaded => None,
-        State::Failed(error) => Some(format!("passed over: {error}")),
-        _ => Some(format!(
-            "passed over: {origin}, as a better build for this CPU works"
-        )),
-    };
-    module.builds().into_iter().filter_map(reason).collect()
+fn passed_over(module: &Module) -> impl Iterator<Item = (Origin, Problem)> {
+    module.builds().into_iter().filter_map(|(origin, state)| {
+        let reason = match state {
+            State::Loaded => return None,
+            State::Failed(error) => Problem::of(&error),
+            _ => Problem::new(
+                "not_tried",
+                format_args!("{origin}, as a better build for this CPU works"),
+            ),
+        };
+        Some((origin, reason))
+    })
 }
 
 /// Null for a built-in plugin.

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use opdock::fs::{FileSystems, Location};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::progress::Bar;
 use super::walk::{Contents, contents, names_folder};
+use crate::ending;
 use crate::options::Shared;
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +29,11 @@ pub struct Args {
 /// Stops at the first failure. The files before it stay copied.
 pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode> {
     let mut copied = Vec::new();
+    let outcome = copy_each(args, files, &mut copied);
+    ending::conclude(json!({ "copied": copied }), outcome, shared)
+}
+
+fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Result<()> {
     for (from, to) in plan(args, files)? {
         let bar = Bar::new(&from);
         let size = match files.copy_with_progress(&from, &to, |done, total| bar.show(done, total)) {
@@ -40,10 +45,7 @@ pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode
         bar.finish();
         copied.push(json!({ "from": from.to_string(), "to": to.to_string(), "size": size }));
     }
-    if shared.json {
-        terminal::print_json(&json!({ "copied": copied }))?;
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Every pair is known before the first copy, so a folder can be copied into itself.

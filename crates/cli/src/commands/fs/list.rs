@@ -8,9 +8,9 @@ use anyhow::Result;
 use opdock::fs::{FileSystems, Location, Metadata};
 use serde_json::json;
 
-use super::Failures;
 use super::walk::{Contents, contents};
 use crate::options::Shared;
+use crate::problem::Problem;
 use crate::terminal::{self, escape};
 
 #[derive(clap::Args)]
@@ -25,13 +25,20 @@ pub struct Args {
     recursive: bool,
 }
 
+/// Goes on to the other locations after one fails.
 pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode> {
-    let (mut failures, mut entries) = (Failures::default(), Vec::new());
+    let (mut entries, mut failed) = (Vec::new(), Vec::new());
     for location in args.locations.iter().map(Location::new) {
-        let rows = match failures.check(contents(files, &location, args.recursive)) {
-            None => continue,
-            Some(Contents::File(metadata)) => vec![(location.to_string(), location, metadata)],
-            Some(Contents::Folder(found)) => found
+        let rows = match contents(files, &location, args.recursive) {
+            Err(error) => {
+                let problem = Problem::of(&*error);
+                terminal::report(&problem);
+                failed
+                    .push(json!({ "location": location.to_string(), "error": problem.to_json() }));
+                continue;
+            }
+            Ok(Contents::File(metadata)) => vec![(location.to_string(), location, metadata)],
+            Ok(Contents::Folder(found)) => found
                 .into_iter()
                 .map(|(path, metadata)| (path.display().to_string(), location.join(path), metadata))
                 .collect(),
@@ -42,7 +49,7 @@ pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode
                 entries.push(json!({
                     "name": name,
                     "location": location.to_string(),
-                    "folder": metadata.is_folder(),
+                    "type": if metadata.is_folder() { "folder" } else { "file" },
                     "size": metadata.size(),
                     "modified": modified(&metadata),
                     "version": metadata.version(),
@@ -73,10 +80,11 @@ pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode
         }
         terminal::print(text)?;
     }
-    if shared.json && !(failures.0 && entries.is_empty()) {
-        terminal::print_json(&json!({ "entries": entries }))?;
+    let error = failed.first().map(|failure| &failure["error"]);
+    if shared.json {
+        terminal::print_json(&json!({ "entries": entries, "failed": failed, "error": error }))?;
     }
-    Ok(failures.status())
+    Ok(ExitCode::from(u8::from(error.is_some())))
 }
 
 fn modified(metadata: &Metadata) -> Option<String> {

@@ -12,10 +12,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use opdock::fs::conformance::{Suite, Verdict};
 use opdock::fs::{FileSystems, Location};
-use serde_json::json;
 
+use crate::checks::{Checks, Status};
 use crate::options::{Shared, UsageError};
-use crate::{runtime, terminal};
+use crate::problem::Problem;
+use crate::{ending, runtime, terminal};
 
 const AFTER_HELP: &str = "\
 A URI is a path, or starts with file://, s3://, http://, https:// or a plugin's scheme.
@@ -106,51 +107,23 @@ fn cat(files: &FileSystems, names: &[OsString]) -> Result<ExitCode> {
 
 fn conformance(suite: &Suite, shared: &Shared) -> Result<ExitCode> {
     let report = suite.run();
-    if shared.json {
-        let checks = report.checks().map(|(name, verdict)| match verdict {
-            Verdict::Passed => json!({ "name": name, "verdict": "passed" }),
-            Verdict::Unsupported(why) => {
-                json!({ "name": name, "verdict": "unsupported", "reason": why })
-            }
-            Verdict::Failed(why) => json!({ "name": name, "verdict": "failed", "reason": why }),
-            _ => json!({ "name": name }),
-        });
-        terminal::print_json(
-            &json!({ "ok": report.is_success(), "checks": checks.collect::<Vec<_>>() }),
-        )?;
-    } else {
+    if !shared.json {
         terminal::print(&report)?;
     }
-    let has_failure = report
-        .checks()
-        .any(|(_, verdict)| matches!(verdict, Verdict::Failed(_)));
-    anyhow::ensure!(
-        report.is_success() || has_failure,
-        "reading was not checked, as no file could be written\n\
-         help: name a writable way to the same folder with --write-through"
-    );
-    Ok(if has_failure {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
-}
-
-/// Prints the errors of a command that goes on to its other arguments.
-#[derive(Default)]
-struct Failures(bool);
-
-impl Failures {
-    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
-        self.0 |= result.is_err();
-        result.inspect_err(terminal::report).ok()
-    }
-
-    fn status(self) -> ExitCode {
-        if self.0 {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
+    let mut checks = Checks::default();
+    for (name, verdict) in report.checks() {
+        match verdict {
+            Verdict::Passed => checks.add(name, Status::Passed, None),
+            Verdict::Unsupported(why) => checks.add(name, Status::Skipped, Some(why)),
+            Verdict::Failed(why) => checks.add(name, Status::Failed, Some(why)),
+            _ => checks.add(name, Status::Skipped, None),
         }
     }
+    let mut outcome = checks.outcome("the filesystem");
+    if outcome.is_ok() && !report.is_success() {
+        let text = "reading was not checked, as no file could be written\n\
+                    help: name a writable way to the same folder with --write-through";
+        outcome = Err(Problem::new("unsupported", text).into());
+    }
+    ending::conclude(checks.into_json(outcome.is_ok()), outcome, shared)
 }

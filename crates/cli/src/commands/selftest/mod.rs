@@ -7,11 +7,11 @@ mod memory;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::Result;
 
+use crate::checks::{Checks, Status};
 use crate::options::{Shared, UsageError};
-use crate::{runtime, terminal};
+use crate::{ending, runtime, terminal};
 
 /// How one check ended, and what there is to say about it.
 enum Verdict {
@@ -46,29 +46,22 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
     let kernels = ops
         .filter(|op| op.kernel(id.kind()).is_ok())
         .map(|op| (op.name().to_owned(), kernels::check(&runtime, &op, id)));
-    let (mut checks, mut failed) = (Vec::new(), 0);
+    let mut checks = Checks::default();
     // Each is printed as it ends, so that the last line shows where a driver crashed.
     for (name, verdict) in memory.chain(kernels) {
-        failed += usize::from(matches!(verdict, Verdict::Failed(_)));
         let (status, detail) = match verdict {
-            Verdict::Passed(detail) => ("passed", detail),
-            Verdict::Skipped(detail) => ("skipped", detail),
-            Verdict::Failed(detail) => ("failed", detail),
+            Verdict::Passed(detail) => (Status::Passed, detail),
+            Verdict::Skipped(detail) => (Status::Skipped, detail),
+            Verdict::Failed(detail) => (Status::Failed, detail),
         };
         if !shared.json {
-            terminal::print(format_args!("  {status:<7} {name}: {detail}"))?;
+            terminal::print(format_args!("  {:<7} {name}: {detail}", status.name()))?;
         }
-        checks.push(json!({ "name": name, "status": status, "detail": detail }));
+        checks.add(&name, status, Some(&detail));
     }
-    let total = checks.len();
-    if shared.json {
-        terminal::print_json(&json!({
-            "device": id.to_string(),
-            "name": info.name,
-            "passed": failed == 0,
-            "checks": checks,
-        }))?;
-    }
-    ensure!(failed == 0, "{id} failed {failed} of {total} checks");
-    Ok(ExitCode::SUCCESS)
+    let outcome = checks.outcome(id);
+    let mut report = checks.into_json(outcome.is_ok());
+    report["device"] = id.to_string().into();
+    report["name"] = info.name.as_str().into();
+    ending::conclude(report, outcome, shared)
 }
