@@ -129,6 +129,10 @@ fn an_op_that_is_not_known_to_be_exact_on_i64_is_refused() {
         refusal(unary("ReduceMean", Type::I64, Type::I64, &[])),
         "computes in i64, which rten does not do exactly",
     );
+    assert_says(
+        refusal(unary("ai.onnx.ml::Binarizer", Type::I64, Type::I64, &[])),
+        "is not an op that rten has",
+    );
     let unsorted = from_integers()
         .node("Add", &["later", "later"], &["y"], &[])
         .node("Identity", &["x"], &["later"], &[]);

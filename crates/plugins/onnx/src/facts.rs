@@ -15,7 +15,7 @@ const MAX_LITERAL: usize = 64;
 pub struct Facts {
     /// The type of its elements, or of those of its tensors if it is a sequence.
     pub dtype: Option<DType>,
-    /// Known for inputs, weights and constants.
+    /// Known for inputs, weights and constants, and through the ops that compute sizes.
     pub rank: Option<usize>,
     /// What it is computed from.
     pub origin: Origin,
@@ -107,11 +107,7 @@ impl Known {
             _ => origins.max().unwrap_or(Origin::Constants),
         };
         let first = node.inputs().next().unwrap_or_default();
-        let rank = match node.op_type() {
-            "Constant" => constant(node).0.rank,
-            "Identity" | "Cast" | "DequantizeLinear" => self.of(first).rank,
-            _ => None,
-        };
+        let rank = self.rank(node);
         for (position, output) in node.outputs().enumerate() {
             let dtype = self.dtype(node, position);
             let literal = match (&*node.op(), dtype) {
@@ -141,6 +137,21 @@ impl Known {
     fn insert(&mut self, name: &str, entry: Entry) {
         if let Some(scope) = self.scopes.last_mut().filter(|_| !name.is_empty()) {
             scope.insert(name.to_owned(), entry);
+        }
+    }
+
+    fn rank(&self, node: Node<'_, '_>) -> Option<usize> {
+        let mut ranks = node.inputs().map(|input| self.of(input).rank);
+        match node.op_type() {
+            "Constant" => constant(node).0.rank,
+            "Shape" => Some(1),
+            "Size" => Some(0),
+            "Identity" | "Cast" | "DequantizeLinear" | "Neg" => ranks.next()?,
+            "Gather" => ranks.next()??.checked_add(ranks.next()??)?.checked_sub(1),
+            "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" => {
+                ranks.try_fold(0, |most, rank| Some(most.max(rank?)))
+            }
+            _ => None,
         }
     }
 

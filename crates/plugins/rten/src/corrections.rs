@@ -62,6 +62,16 @@ impl<'a> Editor<'a> {
             "Div" if is_float && made.origin != Origin::Data => {
                 self.divide_few(input, node.inputs().nth(1).unwrap_or_default(), output);
             }
+            // Those would also wrap, and lose the sign of a zero. It does not look through a `Sum`.
+            "Add" | "Sub" | "Mul" | "Neg" if is_float && made.origin == Origin::Constants => {
+                let hidden = self.add("Sum", &[input], &[]);
+                self.push(node.with_input(0, &hidden));
+            }
+            // And it would fold a choice between scalars to a vector.
+            "Where" if made.rank == Some(0) && made.origin != Origin::Data => {
+                let hidden = self.add("Sum", &[input], &[]);
+                self.push(node.with_input(0, &hidden));
+            }
             "ArgMax" | "ArgMin" => self.arg_extreme(node, input, output),
             // rten's sign of a zero is 1 or -1.
             "Sign" if is_float => {

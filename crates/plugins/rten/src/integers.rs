@@ -60,6 +60,7 @@ impl<'a> Editor<'a> {
             let problem = match self.known.of(output).dtype {
                 // rten or `replace` names the type that is missing.
                 None if matches!(op, "Cast" | "CastLike") => continue,
+                None if !node.domain().is_empty() => "is not an op that rten has for such inputs",
                 None if !is_exact(op) || matches!(op, "Clip" | "Range" | "Relu" | "Sign") => {
                     "has a type that the nodes before it do not give, so rten's result cannot be checked"
                 }

@@ -101,23 +101,48 @@ backend_tests!(
         }
         assert_eq!(run(Type::I64, [1i64, 8, 3]), [1, 4, 7]);
         assert_eq!(run(Type::I32, [5, -2, -3]), [5, 2, -1]);
-        assert_eq!(run(Type::I64, [5i64, 1, 1]), []);
+        assert_eq!(run(Type::I64, [5i64, 1, 1]).len(), 0);
         assert_eq!(run(Type::F32, [1.0f32, 0.0, -0.25]), [1.0, 0.75, 0.5, 0.25]);
-        assert_eq!(run(Type::F32, [1.0f32, 0.0, 1.0]), []);
+        assert_eq!(run(Type::F32, [1.0f32, 0.0, 1.0]).len(), 0);
         // Adding the step would never leave the start, or would drift.
         assert_eq!(run(Type::F32, [1e8f32, 1e8 + 16.0, 1.0]).len(), 16);
         assert_eq!(run(Type::F32, [0.0f32, 100.0, 0.001]).len(), 100_000);
     }
 
-    fn a_quotient_of_whole_constants_has_its_fraction() {
+    fn whole_float_constants_are_not_folded_as_integers() {
+        for (op, a, b, expected) in [
+            ("Div", 7.0, 2.0, 3.5),
+            ("Div", 41.0, 41.0, 1.0),
+            ("Mul", 65_536.0, 65_536.0, 4_294_967_296.0),
+            ("Add", 2e9, 2e9, 4e9),
+            ("Sub", -2e9, 2e9, -4e9),
+        ] {
+            let model = ModelBuilder::new()
+                .input("x", Type::F32, &[-1])
+                .floats("a", &[], &[a])
+                .floats("b", &[], &[b])
+                .node(op, &["a", "b"], &["c"], &[])
+                .node("Mul", &["x", "c"], &["y"], &[]);
+            let model = load(model.output("y", Type::F32));
+            assert_eq!(apply::<f32>(&model, &vector(&[1.0f32])), [expected]);
+        }
+    }
+
+    fn a_choice_between_sizes_is_a_scalar() {
         let model = ModelBuilder::new()
-            .input("x", Type::F32, &[-1])
-            .floats("a", &[2], &[7.0, 41.0])
-            .floats("b", &[2], &[2.0, 41.0])
-            .node("Div", &["a", "b"], &["q"], &[])
-            .node("Mul", &["x", "q"], &["y"], &[]);
-        let model = load(model.output("y", Type::F32));
-        assert_eq!(apply::<f32>(&model, &vector(&[1.0f32, 1.0])), [3.5, 1.0]);
+            .input("x", Type::F32, &[3])
+            .ints("zero", &[], &[0])
+            .node("Shape", &["x"], &["shape"], &[])
+            .node("Gather", &["shape", "zero"], &["size"], &[])
+            .node("Equal", &["size", "zero"], &["is_empty"], &[])
+            .node("Where", &["is_empty", "zero", "size"], &["y"], &[]);
+        let outputs = load(model.output("y", Type::I64))
+            .run(&[("x", &vector(&[0.0f32; 3]))])
+            .unwrap();
+        assert_eq!(
+            (outputs["y"].shape(), outputs["y"].to_vec::<i64>().unwrap()),
+            (&[][..], vec![3])
+        );
     }
 
     fn an_integer_division_that_would_trap_is_an_error() {
