@@ -67,10 +67,7 @@ impl Batch {
 
     fn push(&mut self, signature: Signature, device: DeviceKind, body: Body) -> &mut Self {
         self.kernels.push(KernelInfo {
-            plan: (device == DeviceKind::CPU)
-                .then(|| Plan::compile(&signature))
-                .flatten()
-                .unwrap_or_default(),
+            plan: Plan::compile(&signature, device).unwrap_or_default(),
             foreign: Default::default(),
             body,
             signature,

@@ -219,6 +219,15 @@ impl<'a> Call<'a> {
             .or(self.stream.map(|stream| stream.device()));
         let device = device.unwrap_or(DeviceId::CPU);
         let info = kernel_for(self.kernels, device.kind())?;
+        let given = self.tensors.as_slice();
+        if (info
+            .plan
+            .accepts_on(device, given, self.outputs, self.writable))
+        .is_some()
+        {
+            places[..given.len()].copy_from_slice(given);
+            return Ok((info, device, self.writable));
+        }
         let signature = &info.signature;
         let refused = |refusal: Refusal| refusal.of(signature);
         let tensors = &mut places[..arity(signature)];

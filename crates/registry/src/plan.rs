@@ -1,10 +1,12 @@
-//! A signature compiled into a flat check, for calls on the CPU whose outputs are supplied.
+//! A signature compiled into a flat check.
 //!
 //! It answers only "fits" or "ask [`Arguments::check`](crate::check::Arguments::check)", which has the
 //! messages and the rare cases.
 
+use std::ops::Range;
+
 use opdock_schema::{Dim, Element, Signature, TensorParam};
-use opdock_tensor::{MAX_RANK, TensorRef, class};
+use opdock_tensor::{DeviceId, DeviceKind, MAX_RANK, TensorRef, class};
 
 use crate::check::{choices, is_variable, params, rank};
 
@@ -15,8 +17,14 @@ const PAIRS: usize = WIDTH * (WIDTH - 1) / 2;
 /// Masks, so that a call takes one branch for all its types and sizes. The default accepts nothing.
 #[derive(Default)]
 pub(crate) struct Plan {
-    /// See [`form`].
+    /// The [`form`] of a call on the CPU that supplies every output. For other devices, 0.
     form: u32,
+    /// How many tensors a call may give: every input, and any number of outputs.
+    counts: Range<usize>,
+    /// A bit for each tensor that is an output.
+    outputs: u32,
+    /// A bit for each tensor that is written.
+    written: u32,
     /// For each tensor, the bits of its class that rule it out.
     forbidden: [u64; WIDTH],
     /// For each [`pair`], the bits of the two classes that must be equal.
@@ -43,25 +51,28 @@ struct Axis(i8);
 struct Margins(u8, u8);
 
 impl Plan {
-    /// `None` when an output has a `?`, or a variable is first given by an optional input.
-    pub(crate) fn compile(signature: &Signature) -> Option<Self> {
+    /// `None` when an output has a `?`, a variable is first given by an optional input, or the
+    /// device's pointers are opaque handles.
+    pub(crate) fn compile(signature: &Signature, device: DeviceKind) -> Option<Self> {
         let params: Vec<_> = params(signature).collect();
-        require(params.len() <= WIDTH)?;
+        require(params.len() <= WIDTH && class::has_addresses(device))?;
         let mut plan = Self {
+            counts: signature.inputs().len()..params.len() + 1,
             has_attrs: !signature.attrs().is_empty(),
             ..Self::default()
         };
-        let (mut outputs, mut written) = (0, 0);
         for (index, param) in params.iter().enumerate() {
             let is_output = index >= signature.inputs().len();
-            outputs |= u32::from(is_output) << index;
-            written |= u32::from(is_output || param.is_mut()) << index;
+            plan.outputs |= u32::from(is_output) << index;
+            plan.written |= u32::from(is_output || param.is_mut()) << index;
             plan.add(signature, &params[..=index])?;
         }
-        Some(Self {
-            form: form(params.len(), outputs, written),
-            ..plan
-        })
+        if device == DeviceKind::CPU {
+            plan.form = form(params.len(), plan.outputs, plan.written);
+        } else {
+            plan.forbidden = plan.forbidden.map(|bits| bits & !class::OFF_CPU);
+        }
+        Some(plan)
     }
 
     /// Adds what the last of `params` must satisfy.
@@ -139,7 +150,8 @@ impl Plan {
         Some(())
     }
 
-    /// Whether `tensors` are every input and then every output, and fit as far as masks can say.
+    /// Whether `tensors` are every input and then every output of a call on the CPU, and fit as far
+    /// as masks can say.
     ///
     /// At a call site the length and both masks are usually constants, so the loops unroll.
     #[inline(always)]
@@ -151,6 +163,33 @@ impl Plan {
     ) -> Option<()> {
         require(tensors.len() <= WIDTH)?;
         require(self.form == form(tensors.len(), outputs, writable))?;
+        self.accepts_classes(tensors, writable)
+    }
+
+    /// The whole check, for every input and then the first outputs of a call on `device`, which is
+    /// of the kind that the plan was compiled for.
+    pub(crate) fn accepts_on(
+        &self,
+        device: DeviceId,
+        tensors: &[Option<&TensorRef>],
+        outputs: u32,
+        writable: u32,
+    ) -> Option<()> {
+        require(self.counts.contains(&tensors.len()))?;
+        let given = (1 << tensors.len()) - 1;
+        require(outputs == self.outputs & given && writable == self.written & given)?;
+        require(
+            tensors
+                .iter()
+                .flatten()
+                .all(|tensor| tensor.device() == device),
+        )?;
+        self.accepts_classes(tensors, writable)?;
+        self.accepts_links(tensors)
+    }
+
+    #[inline(always)]
+    fn accepts_classes(&self, tensors: &[Option<&TensorRef>], writable: u32) -> Option<()> {
         let mut faults = 0;
         for (index, tensor) in tensors.iter().enumerate() {
             faults |= tensor.map_or(class::ABSENT, TensorRef::class) & self.forbidden[index];
@@ -216,7 +255,7 @@ fn require(holds: bool) -> Option<()> {
     Some(())
 }
 
-/// For contiguous CPU tensors, in one comparison. It may say yes for empty ones.
+/// For contiguous tensors in one address space, in one comparison. It may say yes for empty ones.
 #[inline(always)]
 fn overlap(a: &TensorRef, b: &TensorRef) -> bool {
     let last = a

@@ -1,7 +1,7 @@
 //! A tensor summed up in two words, so that a call checks it in a few instructions.
 #![allow(missing_docs, reason = "shared with opdock-registry only")]
 
-use crate::{DType, MAX_RANK};
+use crate::{DType, DeviceKind, MAX_RANK};
 
 /// One of these bits is set, for the element type.
 pub const DTYPES: u64 = (1 << 24) - 1;
@@ -26,6 +26,12 @@ pub const fn of(dtype: DType) -> u64 {
 #[inline]
 pub const fn of_rank(rank: usize) -> u64 {
     1 << (24 + rank)
+}
+
+/// Whether the data pointers of this kind's tensors can be compared as addresses.
+#[inline]
+pub fn has_addresses(kind: DeviceKind) -> bool {
+    kind.has_addresses()
 }
 
 /// The sizes packed side by side, so that two shapes of one rank are equal when their keys are.

@@ -14,11 +14,15 @@ use crate::{assert_refused, only_op};
 const GPU: DeviceId = DeviceId::new(DeviceKind::CUDA, 1);
 
 fn on(device: DeviceId, shape: &[usize]) -> Tensor {
-    let mut memory = vec![0f32; shape.iter().product()];
+    typed_on(device, DType::F32, shape)
+}
+
+pub(crate) fn typed_on(device: DeviceId, dtype: DType, shape: &[usize]) -> Tensor {
+    let mut memory = vec![0u64; shape.iter().product()];
     // SAFETY: the owner holds the elements, and no kernel here touches them.
     unsafe {
         Tensor::from_raw(
-            RawParts::new(memory.as_mut_ptr().cast(), DType::F32, device, shape),
+            RawParts::new(memory.as_mut_ptr().cast(), dtype, device, shape),
             memory,
         )
     }
@@ -107,6 +111,24 @@ fn tensors_streams_and_the_named_device_must_agree() {
         Mismatch::Device,
         "the stream is on cuda:0, but the call runs on cuda:1",
     );
+}
+
+#[test]
+fn a_gpu_kernel_never_gets_tensors_of_the_cpu_or_of_another_gpu() {
+    let mut batch = Batch::new("test");
+    let signature = "t::f(a: f32[n]) -> (y: f32[n])";
+    batch
+        .kernel(signature, DeviceKind::CUDA, |_| Ok(()))
+        .unwrap();
+    let op = only_op(Registry::new(), batch);
+    let run = |x, y| op.call().input(&on(x, &[4])).output(&mut on(y, &[4])).run();
+    assert!(run(GPU, GPU).unwrap().is_empty());
+    let error = run(DeviceId::CPU, DeviceId::CPU).unwrap_err().to_string();
+    assert_eq!(error, "t::f has no kernel for cpu; it has kernels for cuda");
+    for other in [DeviceId::CPU, DeviceKind::CUDA.into()] {
+        let message = format!("y is on {other}, but the call runs on cuda:1");
+        assert_refused(run(GPU, other), Mismatch::Device, &message);
+    }
 }
 
 #[test]

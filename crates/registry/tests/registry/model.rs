@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use opdock_registry::{Batch, DType, DeviceKind, Registry, Signature, Tensor};
+use opdock_registry::{Batch, DType, DeviceId, DeviceKind, Registry, Signature, Tensor};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{idle, seeded};
+use crate::devices::typed_on;
+use crate::{only_op, seeded};
 
 /// An op's number, a device's, and which of two incompatible signatures it has.
 type Entry = (u8, usize, bool);
@@ -132,9 +133,10 @@ fn the_compiled_check_accepts_exactly_what_a_plain_one_does() {
     let cases = (
         prop::collection::vec(param(), 2..4),
         prop::collection::vec(prop::collection::vec(tensor, 3), 60),
+        select(vec![DeviceKind::CPU, DeviceKind::CUDA, DeviceKind::OPENCL]),
     );
     let accepted = std::cell::Cell::new(0);
-    proptest!(seeded(500), |((mut params, calls) in cases)| {
+    proptest!(seeded(500), |((mut params, calls, device) in cases)| {
         let last = params.len() - 1;
         params[last].optional = false;
         let list: Vec<_> = params.iter().enumerate().map(|(index, Param { element, dims, optional })| {
@@ -145,14 +147,19 @@ fn the_compiled_check_accepts_exactly_what_a_plain_one_does() {
         let as_output = format!("t::f{generic}({}) -> ({})", list[..last].join(", "), list[last]);
         let as_input = format!("t::f{generic}({}) -> ()", list.join(", "));
         let Some(text) = [as_output, as_input].into_iter().find(|text| Signature::parse(text).is_ok()) else { return Ok(()) };
-        let op = idle(&text);
+        let mut batch = Batch::new("test");
+        batch.kernel(&text, device, |_| Ok(())).unwrap();
+        let op = only_op(Registry::new(), batch);
         for call in calls {
-            let make = |(wide, shape): (bool, Vec<usize>)| Tensor::zeros(if wide { DType::F64 } else { DType::F32 }, &shape).unwrap();
+            let make = |(wide, shape): (bool, Vec<usize>)| typed_on(DeviceId::from(device), if wide { DType::F64 } else { DType::F32 }, &shape);
             let mut tensors: Vec<_> = call.into_iter().take(params.len()).map(|tensor| tensor.map(make)).collect();
             let expected = fits(&params, &tensors);
             let Some(mut end) = tensors.pop().flatten() else { continue };
             let mut call = op.call();
             tensors.iter().for_each(|tensor| _ = call.optional_input(tensor.as_deref()));
+            if device == DeviceKind::CPU && !op.signature().outputs().is_empty() {
+                prop_assert_eq!(call.run().is_ok(), fits(&params[..last], &tensors), "{} with {:?}", text, call);
+            }
             if op.signature().outputs().is_empty() { call.input(&end) } else { call.output(&mut end) };
             prop_assert_eq!(call.run().is_ok(), expected, "{} with {:?}", text, call);
             accepted.set(accepted.get() + usize::from(expected));
