@@ -11,6 +11,7 @@ use crate::lazy::Kind;
 use crate::{Driver, Error};
 
 /// Drivers to register together, or not at all.
+#[must_use = "a batch does nothing until it is registered"]
 pub struct Batch {
     owner: String,
     overriding: bool,
@@ -193,19 +194,19 @@ impl Claims {
             let pending = rival.ticket.state.load(Ordering::SeqCst) == PENDING;
             let active = rival.active();
             if pending || (active.is_some() && !overriding) {
-                let (existing, incoming) = names();
+                let (owner, newcomer) = names();
                 return Err(Error::Conflict {
                     kind,
-                    existing,
-                    incoming,
+                    owner,
+                    newcomer,
                 });
             }
             if active.is_some_and(Kind::is_in_use) {
-                let (existing, incoming) = names();
+                let (owner, newcomer) = names();
                 return Err(Error::InUse {
                     kind,
-                    existing,
-                    incoming,
+                    owner,
+                    newcomer,
                 });
             }
         }

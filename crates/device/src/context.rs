@@ -13,11 +13,19 @@ pub type Handle = *mut c_void;
 
 /// A position in device memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Place {
     /// What [`Context::allocate`] returned, or a foreign handle of the same device.
     pub memory: Handle,
     /// The distance from the start of `memory`, in bytes.
     pub offset: usize,
+}
+
+impl Place {
+    /// `offset` bytes into `memory`.
+    pub fn new(memory: Handle, offset: usize) -> Self {
+        Self { memory, offset }
+    }
 }
 
 /// How much of a device's memory is free, in bytes.

@@ -112,7 +112,7 @@ pub enum Error {
     },
     /// Two owners provide one kind.
     #[error(
-        "{incoming} cannot provide {kind} devices, as {existing} already does; \
+        "{newcomer} cannot provide {kind} devices, as {owner} already does; \
          remove one of them, or register the second as overriding"
     )]
     #[non_exhaustive]
@@ -120,13 +120,13 @@ pub enum Error {
         /// The kind.
         kind: DeviceKind,
         /// Who has it.
-        existing: String,
+        owner: String,
         /// Who was refused.
-        incoming: String,
+        newcomer: String,
     },
     /// A driver cannot be overridden once one of its devices is initialised.
     #[error(
-        "{incoming} cannot replace {existing} as the driver of {kind} devices, which are in use; \
+        "{newcomer} cannot replace {owner} as the driver of {kind} devices, which are in use; \
          override a driver before its first use"
     )]
     #[non_exhaustive]
@@ -134,9 +134,9 @@ pub enum Error {
         /// The kind.
         kind: DeviceKind,
         /// Who has it.
-        existing: String,
+        owner: String,
         /// Who was refused.
-        incoming: String,
+        newcomer: String,
     },
 }
 
@@ -163,6 +163,7 @@ impl Error {
 pub enum Unavailable {
     /// The driver's library is not on this machine.
     #[error("its driver is not installed: {detail}")]
+    #[non_exhaustive]
     NotInstalled {
         /// What was looked for, and where.
         detail: String,
@@ -173,12 +174,14 @@ pub enum Unavailable {
          and keep the stub's folder off the library path",
         path.display()
     )]
+    #[non_exhaustive]
     Stub {
         /// The stub's file.
         path: PathBuf,
     },
     /// The driver or the device is older than the oldest that works.
     #[error("it is too old: found {found}, but {needed} or newer is needed")]
+    #[non_exhaustive]
     TooOld {
         /// What is there, with its version.
         found: String,
@@ -190,6 +193,7 @@ pub enum Unavailable {
     NoDevices,
     /// The driver reports no devices, and the environment tells it to hide some.
     #[error("its devices are hidden by {variable}={value:?}; unset that, or list a device in it")]
+    #[non_exhaustive]
     Hidden {
         /// The environment variable.
         variable: String,
@@ -198,12 +202,14 @@ pub enum Unavailable {
     },
     /// Initialisation returned an error or panicked.
     #[error("it failed to initialise: {message}")]
+    #[non_exhaustive]
     Failed {
         /// The cause.
         message: String,
     },
     /// Initialisation killed or hung the child process that tried it.
     #[error("it crashed in a trial: {detail}")]
+    #[non_exhaustive]
     Crashed {
         /// How the child ended.
         detail: String,
@@ -220,6 +226,35 @@ pub enum Unavailable {
 }
 
 impl Unavailable {
+    /// [`Unavailable::NotInstalled`].
+    pub fn not_installed(detail: impl fmt::Display) -> Self {
+        let detail = detail.to_string();
+        Self::NotInstalled { detail }
+    }
+
+    /// [`Unavailable::Stub`].
+    pub fn stub(path: impl Into<PathBuf>) -> Self {
+        Self::Stub { path: path.into() }
+    }
+
+    /// [`Unavailable::TooOld`].
+    pub fn too_old(found: impl fmt::Display, needed: impl fmt::Display) -> Self {
+        let (found, needed) = (found.to_string(), needed.to_string());
+        Self::TooOld { found, needed }
+    }
+
+    /// [`Unavailable::Hidden`].
+    pub fn hidden(variable: impl Into<String>, value: impl Into<String>) -> Self {
+        let (variable, value) = (variable.into(), value.into());
+        Self::Hidden { variable, value }
+    }
+
+    /// [`Unavailable::Crashed`].
+    pub fn crashed(detail: impl fmt::Display) -> Self {
+        let detail = detail.to_string();
+        Self::Crashed { detail }
+    }
+
     /// [`Unavailable::Failed`] with the text of `cause`.
     pub fn failed(cause: impl fmt::Display) -> Self {
         Self::Failed {

@@ -22,18 +22,24 @@ pub enum Content {
     #[error("a git-annex pointer")]
     GitAnnexPointer,
     #[error("a symbolic link to {target} that was saved as a text file")]
+    #[non_exhaustive]
     LinkAsText { target: String },
     #[error("an HTML web page")]
     WebPage,
     #[error("text in {format} format that begins \"{start}\"")]
+    #[non_exhaustive]
     ServerReply { format: &'static str, start: String },
     #[error("a linker script")]
+    #[non_exhaustive]
     LinkerScript { libraries: Vec<String> },
     #[error("{what}")]
+    #[non_exhaustive]
     LinkerInput { what: &'static str },
     #[error("a script for {interpreter}")]
+    #[non_exhaustive]
     Script { interpreter: String },
     #[error("a text file that begins \"{start}\"")]
+    #[non_exhaustive]
     Text { start: String },
     #[error("a static library (an ar archive)")]
     StaticLibrary,
@@ -46,12 +52,16 @@ pub enum Content {
     #[error("a file of separate debug information")]
     DebugInfo,
     #[error("{what}")]
+    #[non_exhaustive]
     Packed { what: &'static str },
     #[error("{what}")]
+    #[non_exhaustive]
     GpuCode { what: &'static str },
     #[error("{what}")]
+    #[non_exhaustive]
     Other { what: &'static str },
     #[error("a file of unknown type that begins with the bytes {start:02x?}")]
+    #[non_exhaustive]
     Unknown { start: Vec<u8> },
 }
 

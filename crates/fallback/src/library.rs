@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
 
-use crate::{Candidate, DEFAULT_ORDER, Fallback, Ready, Reason};
+use crate::select::DEFAULT_ORDER;
+use crate::{Candidate, Fallback, Ready, Reason};
 
 impl<'a, T> Candidate<'a, T> {
     /// A candidate that loads the library at `path`, and then probes it with your own symbols.

@@ -174,7 +174,7 @@ impl Reason {
             Self::Hidden { variable, .. } => {
                 format!("unset {variable}, or set it to a device that exists")
             }
-            Self::Crashed(error) | Self::NoTrial(error) => error.help().into(),
+            Self::Crashed(error) | Self::NoTrial(error) => error.help(),
             Self::InitFailed { .. }
             | Self::Panicked { .. }
             | Self::Unsuitable { .. }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use crate::{Attempt, Candidate, Reason, Report, SelectError, Selection, Skipped};
 
 /// CUDA, then HIP, then the CPU.
-pub const DEFAULT_ORDER: [&str; 3] = ["cuda", "hip", "cpu"];
+pub(crate) const DEFAULT_ORDER: [&str; 3] = ["cuda", "hip", "cpu"];
 
 /// A list of candidates, and the rules for choosing among them.
 ///

@@ -209,14 +209,14 @@ impl fmt::Display for Operation {
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum RegisterError {
     #[error(
-        "{incoming} provides the scheme `{scheme}`, which {existing} already does\nhelp: {}",
+        "{newcomer} provides the scheme `{scheme}`, which {owner} already does\nhelp: {}",
         if scheme == "file" { "use another scheme; `file` cannot be overridden" } else { "remove one of them, or override explicitly" }
     )]
     #[non_exhaustive]
     Conflict {
         scheme: String,
-        existing: String,
-        incoming: String,
+        owner: String,
+        newcomer: String,
     },
 
     #[error(

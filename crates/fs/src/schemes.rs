@@ -41,6 +41,7 @@ impl fmt::Debug for Scheme {
 
 /// Filesystems to register together, or not at all.
 #[derive(Debug)]
+#[must_use = "a batch does nothing until it is registered"]
 pub struct Batch {
     owner: String,
     overriding: bool,
@@ -167,8 +168,8 @@ impl Schemes {
             if let Some(existing) = rival.or(state.reserved.get(name)) {
                 return Err(RegisterError::Conflict {
                     scheme: name.clone(),
-                    existing: existing.clone(),
-                    incoming: owner.clone(),
+                    owner: existing.clone(),
+                    newcomer: owner.clone(),
                 });
             }
         }

@@ -28,7 +28,7 @@ pub trait Engine: Send + Sync + 'static {
     fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure>;
 
     /// Frees the engine, after its graph. A failure is logged.
-    fn release(self: Box<Self>) -> Result<(), Failure> {
+    fn close(self: Box<Self>) -> Result<(), Failure> {
         Ok(())
     }
 }

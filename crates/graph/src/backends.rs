@@ -17,6 +17,7 @@ struct State {
 
 /// Backends to register together or not at all.
 #[derive(Debug)]
+#[must_use = "a batch does nothing until it is registered"]
 pub struct Batch {
     owner: String,
     backends: Vec<RegisteredBackend>,
@@ -106,7 +107,7 @@ impl Backends {
                 return Err(Error::Conflict {
                     name: new.name().to_owned(),
                     owner: other.owner().to_owned(),
-                    new_owner: new.owner().to_owned(),
+                    newcomer: new.owner().to_owned(),
                 });
             }
         }

@@ -143,6 +143,7 @@ impl CompiledGraph {
 
     /// Sets the [`refusals`](Self::refusals), for a caller that chooses among backends itself.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_refusals(mut self, refusals: Vec<Refusal>) -> Self {
         self.refusals = refusals;
         self

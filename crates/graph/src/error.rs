@@ -10,14 +10,14 @@ use crate::{BuildError, TensorInfo};
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
     #[error(
-        "{new_owner} provides the backend `{name}`, which {owner} already provides\n\
+        "{newcomer} provides the backend `{name}`, which {owner} already provides\n\
          help: remove one of them, or override explicitly"
     )]
     #[non_exhaustive]
     Conflict {
         name: String,
         owner: String,
-        new_owner: String,
+        newcomer: String,
     },
     #[error("there is no backend `{name}`; the backends are: {}", names(known))]
     #[non_exhaustive]
@@ -72,12 +72,12 @@ pub enum Error {
         index: usize,
         inputs: Vec<TensorInfo>,
     },
-    #[error("the input `{name}` is on {found}, but the graph runs on {device}")]
+    #[error("the input `{name}` is on {found}, but the graph runs on {expected}")]
     #[non_exhaustive]
     WrongDevice {
         name: String,
         found: DeviceId,
-        device: DeviceId,
+        expected: DeviceId,
     },
     #[error("the input `{name}` cannot be used: {cause}")]
     #[non_exhaustive]

@@ -40,7 +40,7 @@ pub(crate) fn bind<R>(
             return Err(Error::WrongDevice {
                 name: name.to_owned(),
                 found: tensor.device(),
-                device,
+                expected: device,
             });
         }
         let copy = plain_copy(tensor).map_err(|cause| Error::BadInput {

@@ -112,7 +112,7 @@ impl Parts {
         if let Some(Err(failure)) = self
             .engine
             .take()
-            .map(|engine| Failure::catch(|| engine.release()))
+            .map(|engine| Failure::catch(|| engine.close()))
         {
             tracing::warn!("{backend} failed to release an engine: {failure}");
         }

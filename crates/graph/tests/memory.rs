@@ -114,7 +114,7 @@ impl Engine for FlakyEngine {
         }
     }
 
-    fn release(self: Box<Self>) -> Result<(), Failure> {
+    fn close(self: Box<Self>) -> Result<(), Failure> {
         self.0.step(2, 1);
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Engine for Opened {
         Err(Failure::new(FailureKind::Other, fault))
     }
 
-    fn release(self: Box<Self>) -> Result<(), Failure> {
+    fn close(self: Box<Self>) -> Result<(), Failure> {
         self.table.close.map_or(Ok(()), |close| {
             // SAFETY: the engine is open and its graph is released, and this consumes it.
             ask(|error| unsafe { close(self.engine, error) })

@@ -65,7 +65,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             outputs["y"].as_slice::<f32>()?
         );
     }
-    let stats = runtime.model_stats();
+    let stats = runtime.models().stats();
     println!("compiles: {}, reuses: {}", stats.builds, stats.hits);
     Ok(runtime.shutdown()?)
 }

@@ -12,6 +12,7 @@ use crate::{Args, Error, Foreign, Kernel, KernelInfo, Registry};
 
 /// Kernels to register together.
 #[derive(Debug)]
+#[must_use = "a batch does nothing until it is registered"]
 pub struct Batch {
     owner: Arc<str>,
     overriding: bool,

@@ -82,6 +82,7 @@ impl Registry {
 
     /// Records that a source of ops was skipped, or with `None` forgets it. The error for an unknown
     /// op names such sources.
+    #[doc(hidden)]
     pub fn set_skipped(&self, source: &str, reason: Option<&str>) {
         let mut skipped = self.0.skipped.lock();
         match reason {

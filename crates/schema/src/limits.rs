@@ -1,4 +1,4 @@
-//! The sizes beyond which input is refused.
+//! The sizes beyond which input is refused. A later version may raise them.
 
 /// The most tensors in a signature, inputs and outputs together.
 pub const MAX_TENSORS: usize = 32;

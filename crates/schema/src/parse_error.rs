@@ -27,6 +27,7 @@ impl ParseError {
     }
 
     /// What is wrong.
+    #[doc(hidden)]
     pub fn kind(&self) -> &ParseErrorKind {
         &self.kind
     }
@@ -49,7 +50,8 @@ impl fmt::Debug for ParseError {
     }
 }
 
-/// The cause of a [`ParseError`].
+/// The cause of a [`ParseError`]. It changes with the language, and is not API.
+#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(

@@ -29,7 +29,7 @@ const DLPACK_KINDS: &[(DeviceKind, i32)] = &[
 ];
 
 impl DeviceKind {
-    /// The longest name, in bytes.
+    /// The longest name, in bytes. A later version may raise it.
     pub const MAX_LEN: usize = 16;
     /// The host's processor and memory.
     pub const CPU: Self = Self::named("cpu");

@@ -12,7 +12,8 @@ use crate::Error;
 
 macro_rules! dtypes {
     ($($variant:ident $name:literal $code:ident $size:literal,)+) => {
-        /// The type of a tensor's elements.
+        /// The type of a tensor's elements. A type that is added later need not be plain data, and
+        /// then access by bytes refuses it.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum DType {
@@ -28,7 +29,7 @@ macro_rules! dtypes {
                 match self { $(Self::$variant => $name,)+ }
             }
 
-            /// The size of one element in bytes, which is also its alignment.
+            /// The bytes that one element takes in a tensor's memory.
             #[inline]
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => $size,)+ }

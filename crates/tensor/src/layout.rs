@@ -2,7 +2,7 @@
 
 use crate::{DType, Error};
 
-/// The most dimensions that a tensor can have.
+/// The most dimensions that a tensor can have. A later version may raise it.
 pub const MAX_RANK: usize = 32;
 
 /// The size in bytes of a contiguous tensor.

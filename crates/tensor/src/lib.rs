@@ -37,6 +37,7 @@ pub use device::{DeviceId, DeviceKind};
 pub use dtype::{DType, Element};
 pub use error::Error;
 pub use layout::MAX_RANK;
+pub use opdock_abi::{DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor};
 pub use owned::Tensor;
 pub use tensor_ref::{RawParts, TensorRef};
 pub use view::{View, ViewMut, Writable};

@@ -366,7 +366,7 @@ pub(super) fn help(error: &Error) -> String {
                 None => "build the program with it too".into(),
             }
         ),
-        Cause::Trial(error) => error.help().into(),
+        Cause::Trial(error) => error.help(),
         Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),
         Cause::MissingSymbol { near: Some(_), .. } => {
             "declare it extern \"C\", and in Rust also #[unsafe(no_mangle)]".into()

@@ -160,8 +160,8 @@ impl TrialError {
     }
 
     /// What to do about it, on one line.
-    pub fn help(&self) -> &'static str {
-        match self {
+    pub fn help(&self) -> String {
+        let help = match self {
             Self::Crashed { stage, .. }
             | Self::Exited { stage, .. }
             | Self::TimedOut { stage, .. }
@@ -200,7 +200,8 @@ impl TrialError {
             Self::Unavailable { .. } => {
                 "try again once the obstacle is gone, or go without a trial (--no-trial)"
             }
-        }
+        };
+        help.to_owned()
     }
 }
 

@@ -97,7 +97,7 @@ impl Engine for Recorder {
         Ok(Box::new(self.clone()))
     }
 
-    fn release(self: Box<Self>) -> Result<(), Failure> {
+    fn close(self: Box<Self>) -> Result<(), Failure> {
         self.step("release engine")
     }
 }

@@ -49,7 +49,7 @@ fn no_memory() -> Result<(), DriverError> {
     Err(DriverError::Failed("its plugin gives it no memory".into()))
 }
 
-fn place(Place { memory, offset }: Place) -> OpdockPlace {
+fn place(Place { memory, offset, .. }: Place) -> OpdockPlace {
     OpdockPlace { memory, offset }
 }
 

@@ -73,8 +73,7 @@ impl Lazy {
     fn table(&self) -> Result<OpdockDriver, Unavailable> {
         let loaded = self.plugin.loaded().map_err(|error| match error.cause() {
             Cause::Library(cause) if cause.trial().is_some_and(|trial| trial.is_fatal()) => {
-                let detail = cause.summary();
-                Unavailable::Crashed { detail }
+                Unavailable::crashed(cause.summary())
             }
             _ => Unavailable::failed(error),
         })?;
@@ -155,18 +154,18 @@ fn explain(
     let [path, found, needed, variable, value] = facts.map(|bytes| printable(&bytes));
     let detail = failure.to_string();
     Err(match failure.status() {
-        OpdockStatus::NOT_INSTALLED => Unavailable::NotInstalled { detail },
+        OpdockStatus::NOT_INSTALLED => Unavailable::not_installed(detail),
         OpdockStatus::NO_DEVICES => Unavailable::NoDevices,
         OpdockStatus::FORKED => Unavailable::Forked,
-        OpdockStatus::STUB if !path.is_empty() => Unavailable::Stub { path: path.into() },
+        OpdockStatus::STUB if !path.is_empty() => Unavailable::stub(path),
         OpdockStatus::TOO_OLD if !found.is_empty() && !needed.is_empty() => {
-            Unavailable::TooOld { found, needed }
+            Unavailable::too_old(found, needed)
         }
-        OpdockStatus::HIDDEN if !variable.is_empty() => Unavailable::Hidden { variable, value },
+        OpdockStatus::HIDDEN if !variable.is_empty() => Unavailable::hidden(variable, value),
         // The plugin left out the facts, so its message has to do.
         OpdockStatus::STUB => Unavailable::failed(format_args!("a stub: {detail}")),
         OpdockStatus::TOO_OLD => Unavailable::failed(format_args!("too old: {detail}")),
         OpdockStatus::HIDDEN => Unavailable::failed(format_args!("hidden: {detail}")),
-        _ => Unavailable::Failed { message: detail },
+        _ => Unavailable::failed(detail),
     })
 }

@@ -7,7 +7,7 @@ use opdock_tensor::{DeviceId, Tensor, TensorRef};
 
 use crate::Runtime;
 
-/// A call that may run on the CPU instead of on its tensors' device. See [`Runtime::with_cpu_fallback`].
+/// A call that may run on the CPU instead of on its tensors' device. See [`Runtime::call_with_cpu_fallback`].
 #[derive(Debug)]
 #[must_use]
 pub struct CpuFallbackCall<'a> {
@@ -67,7 +67,7 @@ impl Runtime {
     ///
     /// That is decided before any work starts: a kernel that fails is an error. Falling back waits
     /// for all of the device's work, is reported in the result, and is logged once for each op.
-    pub fn with_cpu_fallback<'a>(&'a self, op: &'a Op) -> CpuFallbackCall<'a> {
+    pub fn call_with_cpu_fallback<'a>(&'a self, op: &'a Op) -> CpuFallbackCall<'a> {
         CpuFallbackCall {
             runtime: self,
             op,

@@ -91,12 +91,12 @@ pub(super) fn in_this_process(devices: &Devices, kind: DeviceKind, wanted: Optio
 
 fn reason(error: Error) -> Reason {
     match error.unavailable() {
-        Some(Unavailable::NotInstalled { detail }) => Reason::not_installed(detail),
-        Some(Unavailable::Stub { path }) => Reason::stub(path),
-        Some(Unavailable::TooOld { found, needed }) => Reason::too_old(found, needed),
+        Some(Unavailable::NotInstalled { detail, .. }) => Reason::not_installed(detail),
+        Some(Unavailable::Stub { path, .. }) => Reason::stub(path),
+        Some(Unavailable::TooOld { found, needed, .. }) => Reason::too_old(found, needed),
         Some(Unavailable::NoDevices) => Reason::no_devices(),
-        Some(Unavailable::Hidden { variable, value }) => Reason::hidden(variable, value),
-        Some(Unavailable::Failed { message }) => Reason::init_failed(message),
+        Some(Unavailable::Hidden { variable, value, .. }) => Reason::hidden(variable, value),
+        Some(Unavailable::Failed { message, .. }) => Reason::init_failed(message),
         Some(other) => Reason::init_failed(other),
         None => Reason::unsuitable(error),
     }

@@ -159,18 +159,13 @@ impl Runtime {
         &self.models.map
     }
 
-    /// The map's hits, builds, failures, evictions and build time.
-    pub fn model_stats(&self) -> Stats {
-        self.models.map.stats()
-    }
-
     /// Every backend, in the order in which they are tried. No plugin is loaded for this.
-    pub fn backends(&self) -> Vec<RegisteredBackend> {
+    pub fn backends_in_order(&self) -> Vec<RegisteredBackend> {
         in_order_of_choice(self.models.backends.list())
     }
 
     /// The backend registry, where Rust backends can be registered beside the plugins'.
-    pub fn backend_registry(&self) -> &Backends {
+    pub fn backends(&self) -> &Backends {
         &self.models.backends
     }
 }

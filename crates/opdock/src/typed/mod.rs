@@ -18,6 +18,7 @@ mod bound;
 mod differences;
 mod tensors;
 
+// Users keep generated modules that call these, so they only grow.
 #[doc(hidden)]
 pub use bound::{Bound, Outputs, TypedCall, owned_strings};
 pub use differences::{BindError, Difference};

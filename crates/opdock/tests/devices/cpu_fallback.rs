@@ -27,7 +27,7 @@ fn opting_in_runs_it_on_the_cpu_and_says_so() {
     let x = on(&runtime, "cuda:1", &[3.0f32]);
     let logged = warnings(|| {
         for _ in 0..2 {
-            let call = runtime.with_cpu_fallback(&op).input(&x).input(&x);
+            let call = runtime.call_with_cpu_fallback(&op).input(&x).input(&x);
             let result = call.attr("eps", 27.0).run().unwrap();
             assert!(result.fell_back);
             assert_eq!(result.tensors[0].device(), x.device());
@@ -45,7 +45,7 @@ fn opting_in_runs_it_on_the_cpu_and_says_so() {
 fn it_falls_back_only_for_types_that_the_device_lacks() {
     let runtime = with_stand_ins(&[("cuda", &[])]);
     let add = runtime.op("base::add").unwrap();
-    let run = |a, b| runtime.with_cpu_fallback(&add).input(a).input(b).run();
+    let run = |a, b| runtime.call_with_cpu_fallback(&add).input(a).input(b).run();
     let (single, double) = (on(&runtime, "cuda", &[1f32]), on(&runtime, "cuda", &[1f64]));
     let (integer, elsewhere) = (on(&runtime, "cuda", &[1i32]), on(&runtime, "cpu", &[1f64]));
     assert!(!run(&single, &single).unwrap().fell_back);
@@ -73,7 +73,7 @@ fn an_input_that_is_changed_in_place_is_copied_back() {
         on(&runtime, "cuda", &[1, 2]),
     );
     runtime
-        .with_cpu_fallback(&op)
+        .call_with_cpu_fallback(&op)
         .input_mut(&mut x)
         .run()
         .unwrap();

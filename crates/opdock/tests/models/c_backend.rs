@@ -35,7 +35,7 @@ fn steps(work: impl FnOnce(&Runtime)) -> String {
 #[test]
 fn a_plugin_adds_a_format_and_is_loaded_by_its_first_model() {
     let (runtime, folder) = (runtime(), Folder::new());
-    assert_eq!(runtime.backends()[1].formats(), ["offset"]);
+    assert_eq!(runtime.backends_in_order()[1].formats(), ["offset"]);
     assert!(matches!(runtime.modules()[1].state(), State::Discovered));
 
     let model = runtime
@@ -100,7 +100,7 @@ fn nothing_leaks_when_the_backend_fails_or_breaks_the_rules() {
 #[test]
 fn the_flags_in_its_table_make_the_host_take_turns() {
     let runtime = runtime();
-    let info = runtime.backends()[1].probe().unwrap().clone();
+    let info = runtime.backends_in_order()[1].probe().unwrap().clone();
     assert!(info.serial_builds && info.serial_runs);
     thread::scope(|scope| {
         for offset in 0..8u8 {

@@ -53,7 +53,7 @@ fn the_same_content_shares_an_entry_whatever_its_path() {
             .key(),
         first.key()
     );
-    assert_eq!(runtime.model_stats().builds, 1);
+    assert_eq!(runtime.models().stats().builds, 1);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn the_map_is_bounded_by_count_or_by_bytes() {
         }
         assert_eq!(runtime.models().keys(), ["a", "c"]);
         assert_eq!(
-            (runtime.model_stats().evictions, runtime.model_stats().bytes),
+            (runtime.models().stats().evictions, runtime.models().stats().bytes),
             (1, two_models)
         );
     }

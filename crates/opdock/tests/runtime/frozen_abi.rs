@@ -80,7 +80,7 @@ fn a_conflict_in_any_registry_leaves_all_of_them_as_they_were() {
             [
                 runtime.ops().len(),
                 kinds.len(),
-                runtime.backends().len(),
+                runtime.backends_in_order().len(),
                 schemes.len(),
             ]
         };

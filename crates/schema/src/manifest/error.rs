@@ -14,26 +14,32 @@ use crate::{MAX_MANIFEST_BYTES, ParseError};
 )]
 pub enum ManifestError {
     #[error("the manifest has {size} bytes, but the limit is {MAX_MANIFEST_BYTES}")]
+    #[non_exhaustive]
     TooLarge { size: usize },
     #[error("the manifest is empty")]
     Empty,
     #[error("line {line} of the manifest is not UTF-8")]
+    #[non_exhaustive]
     NotUtf8 { line: usize },
     #[error(
         "a second manifest, or other data, follows the NUL at byte {offset}; \
          a library exports one plugin"
     )]
+    #[non_exhaustive]
     SecondManifest { offset: usize },
     /// The manifest cannot be read, and its `abi` line says that it is from a later version.
     #[error(
         "the plugin needs ABI {major}.{minor}, but this host has ABI 1.0; \
          upgrade the host, or use a build of the plugin made for it"
     )]
+    #[non_exhaustive]
     NewerAbi { major: u32, minor: u32 },
     #[error("the manifest has no `{key}:` line")]
+    #[non_exhaustive]
     MissingKey { key: &'static str },
     #[error("line {line} of the manifest: {error}")]
-    Line { line: usize, error: LineError },
+    #[non_exhaustive]
+    Line { line: usize, #[doc(hidden)] error: LineError },
 }
 
 /// As `Display`, because this is what `unwrap` and a failing `main` print.
@@ -43,7 +49,8 @@ impl fmt::Debug for ManifestError {
     }
 }
 
-/// What is wrong with one line of a manifest.
+/// What is wrong with one line of a manifest. It changes with the language, and is not API.
+#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(

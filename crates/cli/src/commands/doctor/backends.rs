@@ -9,7 +9,7 @@ use crate::terminal::escape;
 
 pub(super) fn probe_each(runtime: &Runtime) -> Section {
     let (mut entries, mut backends) = (Vec::new(), Vec::new());
-    for backend in runtime.backends() {
+    for backend in runtime.backends_in_order() {
         let probe = backend.probe();
         let state = match &probe {
             Ok(info) => format!("ready, version {}", escape(&info.version)),

@@ -48,7 +48,7 @@ backend_tests!(
             }
         });
         assert_eq!(
-            (runtime.model_stats().builds, runtime.model_stats().hits),
+            (runtime.models().stats().builds, runtime.models().stats().hits),
             (1, 63)
         );
     }

@@ -103,7 +103,7 @@ backend_tests!(
                 );
             }
         }
-        assert_eq!(runtime.model_stats().builds, 6);
+        assert_eq!(runtime.models().stats().builds, 6);
     }
 
     fn external_data_is_read_at_any_offset_and_from_a_subfolder_or_memory() {
