@@ -105,9 +105,12 @@ impl Setup {
                     .args(["--simulate", "--no-install-recommends", "install"])
                     .args(packages),
             )?;
-            let lacking = plan
-                .lines()
-                .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+            // An upgrade is `Inst NAME [OLD] (NEW)`. Unpacking one would mix two versions of, say,
+            // the C library's headers.
+            let lacking = plan.lines().filter_map(|line| {
+                let (name, versions) = line.strip_prefix("Inst ")?.split_once(' ')?;
+                versions.starts_with('(').then_some(name)
+            });
             let archives = dir.join("archives");
             fs::create_dir(&archives)?;
             install(
