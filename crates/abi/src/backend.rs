@@ -208,13 +208,15 @@ pub struct OpdockRun {
     /// `sizeof(OpdockRun)`.
     pub size: usize,
     /// The inputs in order, to be read only. Each is in row-major order without gaps, and is on
-    /// the CPU (aligned, with a `byte_offset` of 0) or on the graph's device.
+    /// the CPU (aligned, with a `byte_offset` of 0) or on the graph's device. The caller has
+    /// waited for the work that writes them.
     pub inputs: *const *const DLTensor,
     /// The length of `inputs`.
     pub input_count: usize,
     /// Starts as nulls, and receives the outputs in order. The host owns whatever is stored here,
     /// even if the run fails. An output is valid until its deleter is called, perhaps after `close`,
-    /// and shares its memory with nothing else.
+    /// and shares its memory with nothing else. On a device, the deleter frees nothing before all
+    /// work queued so far has finished with it.
     pub outputs: *mut *mut DLManagedTensorVersioned,
     /// The length of `outputs`.
     pub output_count: usize,

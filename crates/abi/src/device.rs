@@ -13,7 +13,8 @@ use crate::{OpdockSink, OpdockStatus, OpdockStr};
 ///
 /// Memory, streams and events are handles, which need not be addresses and are never null. The null
 /// stream is the device's default one. Several hosts may open one ordinal, and each of those
-/// `device`s must accept the memory and streams of the others.
+/// `device`s must accept the memory and streams of the others. So must those of any other driver
+/// of this kind in the process, as a tensor names its device by kind and ordinal alone.
 ///
 /// Any thread may call any function, at the same time as others. The host checks bounds, passes no
 /// size of zero, and calls nothing in a forked child whose parent had started the driver. It may

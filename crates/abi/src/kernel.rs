@@ -28,7 +28,8 @@ pub struct OpdockKernel {
 /// is in row-major order without gaps (`strides` is null, and `shape` is not, even at rank 0).
 /// Nothing that the kernel writes overlaps another argument.
 /// On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
-/// and outputs are initialised, to values that the kernel must not rely on.
+/// and outputs are initialised, to values that the kernel must not rely on. There each `bool` is
+/// 0 or 1, and a call that writes any other value fails.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct OpdockCall {
@@ -43,7 +44,8 @@ pub struct OpdockCall {
     pub attrs: *const OpdockValue,
     /// The length of `attrs`.
     pub attr_count: usize,
-    /// Which device of the kernel's kind to use.
+    /// Which device of the kernel's kind to use. A driver without memory need not have opened or
+    /// even listed it, so check it before using it as an index.
     pub ordinal: u32,
     /// The stream to queue work on, as that kind of device represents it.
     pub stream: *mut c_void,

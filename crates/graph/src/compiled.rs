@@ -63,7 +63,8 @@ impl CompiledGraph {
 
     /// Binds `inputs` by name, in any order, and runs the graph.
     ///
-    /// Nothing is converted, except that a strided or misaligned CPU tensor is copied.
+    /// Nothing is converted, except that a strided or misaligned CPU tensor is copied. A run is
+    /// on no stream, so wait first for queued work that writes an input.
     ///
     /// # Errors
     ///

@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::sync::OnceLock;
 
-use opdock_once::Once;
+use opdock_once::{Once, fork};
 
 use crate::Failure;
+use crate::release::Parts;
 
 /// Lets one call through at a time. There is one for each backend name in the process, because two
 /// registries may reach the same library.
@@ -14,6 +15,8 @@ pub(crate) struct Gate {
     /// A turn is a run that always fails, so that the next caller may try. Unlike a mutex, this
     /// reports re-entry, wait cycles and forks.
     turn: Once<Infallible, ()>,
+    /// What was let go of from within the current turn, and is released at its end.
+    deferred: fork::Mutex<Vec<Parts>>,
     next: OnceLock<Box<Gate>>,
 }
 
@@ -22,10 +25,11 @@ impl Gate {
         static FIRST: OnceLock<Box<Gate>> = OnceLock::new();
         let mut link = &FIRST;
         loop {
-            let gate = link.get_or_init(|| {
+            let gate = fork::get_or_store(link, || {
                 Box::new(Self {
                     name: name.to_owned(),
                     turn: Once::new(),
+ deferred: fork::Mutex::default(),
                     next: OnceLock::new(),
                 })
             });
@@ -34,6 +38,15 @@ impl Gate {
             }
             link = &gate.next;
         }
+    }
+
+    /// Has the turn's owner drop `parts`. That owner is this thread, or is waiting for it.
+    pub(crate) fn defer(&self, parts: Parts) {
+        self.deferred.lock().push(parts);
+    }
+
+    fn take_deferred(&self) -> Option<Parts> {
+        self.deferred.lock().pop()
     }
 
     /// Calls a backend's code, in turn if there is a gate, and catches its panic.
@@ -50,6 +63,7 @@ impl Gate {
             let mut result = None;
             let Err(ended) = gate.turn.get_or_try_init(|| {
                 result = call.take().map(Failure::catch);
+                while let Some(parts) = gate.take_deferred() { drop(parts); }
                 Err(())
             }) else {
                 continue;

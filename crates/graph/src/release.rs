@@ -135,9 +135,18 @@ impl Drop for Parts {
             self.release_now();
             Ok(())
         });
-        // The turn's owner is this thread, or is waiting for it, so nothing else is in the backend.
-        if in_turn.is_err() {
-            self.release_now();
+        // The backend is in the middle of a call that led here.
+        if let (Err(_), Some(gate)) = (in_turn, self.gate)
+            && self.engine.is_some()
+        {
+            gate.defer(Self {
+                graph: self.graph.take(),
+                engine: self.engine.take(),
+                target: self.target.clone(),
+                backend: self.backend.clone(),
+                gate: None,
+                generation: self.generation,
+            });
         }
     }
 }

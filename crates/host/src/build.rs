@@ -60,6 +60,7 @@ impl Build {
     ///
     /// This is the decision to trust the file at `path`, which safe calls will load later. Its
     /// constructors, and those of its dependencies, are sound to run, and it follows the plugin ABI.
+    /// If it has a driver, that shares memory with any other of its kind that this process opens.
     pub unsafe fn read(path: impl AsRef<Path>, settings: Settings) -> Result<Self, Error> {
         let path = path.as_ref();
         let origin = Origin::File(path.to_owned());
@@ -84,6 +85,9 @@ impl Build {
             .and_then(parse)
             .map_err(|cause| Error::new(&Origin::Linked("?".into()), cause))?;
         let origin = Origin::Linked(manifest.name().to_owned());
+        if settings.names_untrusted_library() {
+            return Err(Error::new(&origin, Cause::UntrustedLibrary));
+        }
         Ok(Self::new(
             origin,
             Source::Linked(plugin),

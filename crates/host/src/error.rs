@@ -81,6 +81,12 @@ pub enum Cause {
     #[non_exhaustive]
     Tables { problem: String },
 
+    #[error(
+        "its option `library` names code to run, which only an `unsafe` call can trust\n\
+         help: set it with `Builder::library` or `AddOptions::library`"
+    )]
+    UntrustedLibrary,
+
     #[error("its init failed: {0}")]
     Init(Failure),
 

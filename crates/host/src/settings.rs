@@ -1,8 +1,13 @@
 //! How to load a plugin.
+#![allow(unsafe_code, reason = "where a library that a plugin loads becomes trusted")]
 
 use std::fmt;
+use std::path::Path;
 
 use opdock_dynlib::{LoadFlags, Trial};
+
+/// The option that names a file for a plugin to load.
+const LIBRARY: &str = "library";
 
 /// How to load one plugin, and what to tell it.
 #[derive(Clone, Default)]
@@ -16,12 +21,32 @@ pub struct Settings {
     pub options: Vec<(String, String)>,
     /// Whether the plugin may read opdock's environment variables.
     pub environment: bool,
+    trusted_library: Option<String>,
 }
 
 impl Settings {
     /// Local symbols, no trial, no options and no environment.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Sets the option `library`, which names the file that a plugin loads, such as its driver.
+    /// A linked plugin gets that option in no other way. The path must be UTF-8.
+    ///
+    /// # Safety
+    ///
+    /// This is the decision to trust the file. It is what the plugin takes it for, and its
+    /// constructors, and those of its dependencies, are sound to run.
+    pub unsafe fn set_library(&mut self, path: impl AsRef<Path>) {
+        let path = path.as_ref().to_string_lossy().into_owned();
+        self.options.retain(|(key, _)| key != LIBRARY);
+        self.options.push((LIBRARY.to_owned(), path.clone()));
+        self.trusted_library = Some(path);
+    }
+
+    pub(crate) fn names_untrusted_library(&self) -> bool {
+        let mut options = self.options.iter();
+        options.any(|(key, path)| key == LIBRARY && self.trusted_library.as_ref() != Some(path))
     }
 }
 

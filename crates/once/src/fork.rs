@@ -1,6 +1,7 @@
 //! Notices that the process has forked, for the price of a load.
 #![allow(unsafe_code, reason = "calls pthread_atfork")]
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use crate::fork_mutex::{Mutex, MutexGuard};
@@ -15,6 +16,19 @@ static STAMP: AtomicUsize = AtomicUsize::new(1);
 #[inline]
 pub fn generation() -> u64 {
     (watched_stamp() >> 1) as u64
+}
+
+/// [`OnceLock::get_or_init`], on which a child that was forked meanwhile would wait for ever.
+///
+/// Here each racing thread makes a value, and the first is kept.
+#[inline]
+pub fn get_or_store<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    static STORING: Mutex<()> = Mutex::new(());
+    cell.get().unwrap_or_else(|| {
+        let mut made = Some(make());
+        let _no_fork = STORING.lock();
+        cell.get_or_init(|| made.take().expect("it is taken once"))
+    })
 }
 
 /// A flag that a `fork` lowers in the child. Testing it is two loads and a comparison.

@@ -32,6 +32,7 @@ impl Runtime {
     ///
     /// This is the decision to trust the file, which safe calls will load later. Its constructors,
     /// and those of its dependencies, are sound to run, and it follows the plugin ABI.
+    /// If it has a driver, that shares memory with any other of its kind that this process opens.
     pub unsafe fn add(&self, path: impl AsRef<Path>) -> Result<Module, AddError> {
         // SAFETY: the same contract.
         unsafe { self.add_with(path, &AddOptions::new()) }

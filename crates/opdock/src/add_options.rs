@@ -1,7 +1,9 @@
 //! How to add plugins.
+#![allow(unsafe_code, reason = "passes on the caller's decision to trust a library")]
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use opdock_dynlib::LoadFlags;
@@ -47,6 +49,19 @@ impl AddOptions {
     /// Passes a setting to the plugin's `init`.
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.options.push((key.into(), value.into()));
+        self
+    }
+
+    /// Sets the option `library`: the exact file that the plugin loads, such as its driver. The
+    /// path must be UTF-8. A linked plugin is refused if it gets that key from [`Self::option`].
+    ///
+    /// # Safety
+    ///
+    /// This is the decision to trust the file. It is what the plugin takes it for, and its
+    /// constructors, and those of its dependencies, are sound to run.
+    pub unsafe fn library(mut self, path: impl AsRef<Path>) -> Self {
+        // SAFETY: the same contract.
+        unsafe { self.settings.set_library(path) };
         self
     }
 

@@ -1,5 +1,8 @@
 //! Making a runtime.
+#![allow(unsafe_code, reason = "passes on the caller's decision to trust a library")]
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use opdock_abi::LinkedPlugin;
@@ -36,7 +39,7 @@ pub struct Builder {
     defaults: Settings,
     pub(crate) model_limits: crate::models::Limits,
     /// By the name of the built-in plugin.
-    options: Vec<(String, AddOptions)>,
+    options: BTreeMap<String, AddOptions>,
 }
 
 impl Builder {
@@ -49,6 +52,8 @@ impl Builder {
     /// Lets the runtime and its plugins read `OPDOCK_DEVICE`, the `OPDOCK_*_LIBRARY` variables and
     /// those that say where vendor libraries are. Off by default. For `OPDOCK_PLUGIN_PATH`, call
     /// [`Runtime::add_from_env`].
+    ///
+    /// The libraries that those variables lead to are trusted, as those on `LD_LIBRARY_PATH` are.
     pub fn environment(mut self, environment: bool) -> Self {
         self.defaults.environment = environment;
         self
@@ -62,19 +67,28 @@ impl Builder {
     }
 
     /// Passes a setting to the `init` of the built-in plugin with this name.
-    pub fn option(
-        mut self,
-        plugin: &str,
-        key: impl Into<String>,
-        value: impl Into<String>,
-    ) -> Self {
-        self.options
-            .push((plugin.to_owned(), AddOptions::new().option(key, value)));
+    pub fn option(self, plugin: &str, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.change_options(plugin, |options| options.option(key, value))
+    }
+
+    /// Names the exact file that the built-in plugin with this name loads, such as its driver.
+    ///
+    /// # Safety
+    ///
+    /// As for [`AddOptions::library`].
+    pub unsafe fn library(self, plugin: &str, path: impl AsRef<Path>) -> Self {
+        // SAFETY: the same contract.
+        self.change_options(plugin, |options| unsafe { options.library(path) })
+    }
+
+    fn change_options(mut self, plugin: &str, change: impl FnOnce(AddOptions) -> AddOptions) -> Self {
+        let options = self.options.remove(plugin).unwrap_or_default();
+        self.options.insert(plugin.to_owned(), change(options));
         self
     }
 
     /// Makes the runtime. No plugin is initialised and no driver is touched.
-    pub fn build(self) -> Result<Runtime, AddError> {
+    pub fn build(mut self) -> Result<Runtime, AddError> {
         let devices = Devices::new();
         let runtime = Runtime {
             registry: Registry::with_allocator(Arc::new(devices.clone())),
@@ -87,31 +101,14 @@ impl Builder {
         };
         for &plugin in BUILT_IN.iter().filter(|_| !self.no_built_ins) {
             let unset = Build::linked(plugin, Settings::new())?;
-            let mut options = AddOptions::new();
-            for (_, given) in self
-                .options
-                .iter()
-                .filter(|(name, _)| name == unset.manifest().name())
-            {
-                options
-                    .settings
-                    .options
-                    .extend_from_slice(&given.settings.options);
-            }
-            runtime.link_with(plugin, &options)?;
+            let options = self.options.remove(unset.manifest().name());
+            runtime.link_with(plugin, &options.unwrap_or_default())?;
         }
-        let built_in: Vec<_> = runtime
-            .modules()
-            .iter()
-            .map(|module| module.name().to_owned())
-            .collect();
-        match self
-            .options
-            .into_iter()
-            .find(|(name, _)| !built_in.contains(name))
-        {
-            Some((name, _)) => Err(AddError::NotBuiltIn { name, built_in }),
-            None => Ok(runtime),
-        }
+        let Some((name, _)) = self.options.pop_first() else {
+            return Ok(runtime);
+        };
+        let modules = runtime.modules();
+        let built_in = modules.iter().map(|module| module.name().to_owned()).collect();
+        Err(AddError::NotBuiltIn { name, built_in })
     }
 }

@@ -8,6 +8,7 @@ use opdock_abi::DLTensor;
 use opdock_schema::{Signature, TensorParam};
 use opdock_tensor::{BoxError, DType, DeviceId, StreamRef, Tensor, TensorRef, ViewMut, class};
 
+use crate::bools::{has_bools, repair};
 use crate::check::{Arguments, params};
 use crate::{Attr, Error, FromAttr, KernelInfo, Registry};
 
@@ -140,6 +141,16 @@ impl<'a> Args<'a> {
         shape: &[usize],
     ) -> Result<*const DLTensor, BoxError> {
         Ok(self.make(output, shape)?.as_dlpack())
+    }
+
+    /// Ends the call, whether or not the kernel succeeded.
+    #[inline]
+    pub(crate) fn finish(&mut self) -> Result<(), BoxError> {
+        if !self.tensors.iter().flatten().any(|tensor| has_bools(tensor)) {
+            return Ok(());
+        }
+        // SAFETY: by the invariant they passed the checks, and no view outlives the kernel's run.
+        unsafe { repair(self.signature(), self.tensors) }
     }
 
     fn make(&self, output: usize, shape: &[usize]) -> Result<&'a TensorRef, BoxError> {

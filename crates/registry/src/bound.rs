@@ -9,6 +9,7 @@ use std::fmt;
 use opdock_abi::{OpdockCall, OpdockStr, OpdockValue};
 use opdock_tensor::{DeviceId, StreamRef, TensorRef, ViewMut};
 
+use crate::bools::has_bools;
 use crate::check::params;
 use crate::foreign::{lower, string_count};
 use crate::{Args, Attr, Error, Foreign, KernelInfo, Registry};
@@ -18,8 +19,8 @@ use crate::{Args, Attr, Error, Foreign, KernelInfo, Registry};
 /// It borrows its tensors. Between runs, reach them through [`tensor`](Self::tensor) and
 /// [`tensor_mut`](Self::tensor_mut); an input can be changed if it was given with `input_mut`.
 pub struct BoundCall<'a> {
-    /// For a foreign kernel on the CPU. The frame points into the heap blocks of the vectors below,
-    /// which never change.
+    /// For a foreign kernel on the CPU, without bools. The frame points into the heap blocks of the
+    /// vectors below, which never change.
     direct: Option<(Foreign, OpdockCall)>,
     tensors: Vec<Option<&'a TensorRef>>,
     _values: Vec<OpdockValue>,
@@ -59,7 +60,8 @@ impl<'a> BoundCall<'a> {
             .foreign
             .function
             .get()
-            .filter(|_| stream.device() == DeviceId::CPU);
+            .filter(|_| stream.device() == DeviceId::CPU)
+            .filter(|_| !tensors.iter().flatten().any(|tensor| has_bools(tensor)));
         let direct = foreign.map(|foreign| {
             (
                 *foreign,

@@ -7,6 +7,7 @@ use std::ops::Range;
 use opdock_schema::{Dim, Element, ElementType, Signature, TensorParam};
 use opdock_tensor::{DType, DeviceId, TensorRef, class};
 
+use crate::bools::has_bools;
 use crate::error::{Refusal, refuse};
 
 /// A signature beside one tensor, or `None`, for each of its inputs and outputs.
@@ -60,6 +61,11 @@ impl<'a> Arguments<'a> {
                     name,
                     "{name} is not aligned to the {size} bytes of {dtype}; pass a copy"
                 );
+            }
+            if has_bools(tensor)
+                && let Err(error) = tensor.as_slice::<bool>()
+            {
+                refuse!(Type, name, "{name} is invalid: {error}");
             }
             if index >= inputs || param.is_mut() {
                 self.check_written(index, name, tensor, writable)?;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use opdock_once::fork;
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DType, DeviceKind};
 
@@ -101,10 +102,12 @@ impl KernelInfo {
 
     #[inline]
     pub(crate) fn run(&self, args: &mut Args<'_>) -> Result<(), Error> {
-        self.guard(|| match &self.body {
+        let outcome = self.guard(|| match &self.body {
             Body::Rust(kernel) => kernel.run(args),
             Body::Foreign(find) => self.resolve(find)?.run(args),
-        })
+        });
+        let repaired = args.finish();
+        outcome.and_then(|()| repaired.map_err(|cause| self.failed(cause)))
     }
 
     #[inline]
@@ -112,13 +115,10 @@ impl KernelInfo {
         match self.foreign.function.get() {
             Some(foreign) => Ok(foreign),
             None => find().map(|foreign| {
-                // A child forked inside `get_or_init` would wait on the cell for ever.
-                static STORING: opdock_once::fork::Mutex<()> = opdock_once::fork::Mutex::new(());
-                let _no_fork = STORING.lock();
                 if self.plan.is_complete() {
-                    self.foreign.plain.get_or_init(|| foreign);
+                    fork::get_or_store(&self.foreign.plain, || foreign);
                 }
-                self.foreign.function.get_or_init(|| foreign)
+                fork::get_or_store(&self.foreign.function, || foreign)
             }),
         }
     }

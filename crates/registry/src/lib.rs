@@ -3,6 +3,7 @@
 mod args;
 mod attr;
 mod batch;
+mod bools;
 mod bound;
 mod call;
 mod check;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use opdock_schema::{Dim, Element, Signature, TensorParam};
-use opdock_tensor::{DeviceId, DeviceKind, MAX_RANK, TensorRef, class};
+use opdock_tensor::{DType, DeviceId, DeviceKind, MAX_RANK, TensorRef, class};
 
 use crate::check::{choices, is_variable, params, rank};
 
@@ -82,6 +82,8 @@ impl Plan {
         let (least, open) = rank(param);
         let ranks = (least..=if open { MAX_RANK } else { least }).map(class::of_rank);
         let allowed = choices(signature, param)
+            // Only the general check looks at values, which it must for these.
+            .filter(|&dtype| dtype != DType::Bool)
             .map(class::of)
             .chain(ranks)
             .fold(class::NO_KEY, |all, bit| all | bit)

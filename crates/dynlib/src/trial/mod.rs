@@ -34,6 +34,9 @@ static IS_WORKER: AtomicBool = AtomicBool::new(false);
 /// Lets this program serve as a trial program. Call it at the top of `main`.
 ///
 /// It returns at once, unless a [`Trial`] started the process. Then it never returns.
+///
+/// A setuid, setgid or otherwise privileged program never serves, since a trial loads what its
+/// parent names. Give such a program another [`Trial::program`].
 pub fn trial_main() {
     trial_main_with(|_| None);
 }
@@ -46,7 +49,7 @@ pub fn trial_main_with(
     handler: impl FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send + 'static,
 ) {
     HOOKED.store(true, Ordering::Relaxed);
-    if std::env::var_os(wire::MARKER).is_some() {
+    if std::env::var_os(wire::MARKER).is_some() && !os::is_privileged() {
         match std::env::args_os().nth(1) {
             #[cfg(unix)]
             Some(role) if role == wire::SUPERVISOR => os::supervisor::main(),

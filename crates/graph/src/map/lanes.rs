@@ -2,10 +2,11 @@
 
 use std::borrow::Borrow;
 use std::cell::Cell;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
+use opdock_once::fork;
 
 use super::handle::{Entry, Handle, Hold};
 
@@ -15,10 +16,13 @@ thread_local! {
     static LANE: Cell<usize> = const { Cell::new(0) };
 }
 
-static LANES: LazyLock<usize> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (2 * cores).next_power_of_two().min(64)
-});
+fn lane_count() -> usize {
+    static COUNT: OnceLock<usize> = OnceLock::new();
+    *fork::get_or_store(&COUNT, || {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        (2 * cores).next_power_of_two().min(64)
+    })
+}
 
 pub(super) struct Lanes<K, V>(Box<[Slot<K, V>]>);
 
@@ -47,7 +51,7 @@ impl<K, V> Lanes<K, V> {
                 hits: 0,
             }))
         };
-        Self((0..*LANES).map(lane).collect())
+        Self((0..lane_count()).map(lane).collect())
     }
 
     /// This thread's lane.

@@ -14,7 +14,7 @@ mod table;
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use opdock_once::fork;
 
@@ -49,8 +49,8 @@ pub struct GraphMap<K = String, V = crate::CompiledGraph, E = crate::Error> {
 ///
 /// Its entries are not released at exit; [`GraphMap::clear`] releases them sooner.
 pub fn global() -> &'static GraphMap {
-    static GLOBAL: LazyLock<GraphMap> = LazyLock::new(GraphMap::new);
-    &GLOBAL
+    static GLOBAL: OnceLock<GraphMap> = OnceLock::new();
+    fork::get_or_store(&GLOBAL, GraphMap::new)
 }
 
 /// The map as one process sees it. A forked child appends its own.
@@ -217,8 +217,7 @@ impl<K, V, E> Epoch<K, V, E> {
 
     #[cold]
     fn successor(&self) -> &Self {
-        self.next
-            .get_or_init(|| Box::new(Self::new(self.state.bounds.clone())))
+        fork::get_or_store(&self.next, || Box::new(Self::new(self.state.bounds.clone())))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Binding inputs, and running on many threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier, Mutex, OnceLock};
 use std::thread;
 
 use opdock_graph::tensor::{DType, DeviceId, Tensor, TensorRef, View};
@@ -166,4 +166,22 @@ fn re_entering_a_serial_backend_is_an_error() {
     assert!(
         matches!(outer, Err(Error::Run { failure, .. }) if failure.kind() == FailureKind::Reentered)
     );
+}
+
+#[test]
+fn a_graph_dropped_within_a_serial_backend_is_released_after_that_call() {
+    static SPARE: Mutex<Option<CompiledGraph>> = Mutex::new(None);
+    let spare = serial(Recorder::new());
+    *SPARE.lock().unwrap() = Some(compile(&spare, "dropping"));
+    let watched = spare.clone();
+    let runner = serial(Recorder::with_hook(move |step| {
+        if step == "run" {
+            drop(SPARE.lock().unwrap().take());
+            assert_eq!(watched.events(), ["probe", "open", "compile"]);
+        }
+        Ok(())
+    }));
+    let graph = compile(&runner, "dropping");
+    run(&graph).unwrap();
+    assert_eq!(spare.events()[3..5], ["release graph", "release engine"]);
 }

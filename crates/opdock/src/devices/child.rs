@@ -119,8 +119,10 @@ impl Request {
             unsafe { runtime.add_with(library.path(), &options) }.map_err(|e| e.to_string())?;
             return Ok(runtime);
         }
-        let builder = options.fold(builder, |all, (key, value)| {
-            all.option(&self.plugin, key, value)
+        let builder = options.fold(builder, |all, (key, value)| match key.as_str() {
+            // SAFETY: the parent's plugin has this option only if the parent trusted the file.
+            "library" => unsafe { all.library(&self.plugin, value) },
+            _ => all.option(&self.plugin, key, value),
         });
         let built_in = Origin::Linked(self.plugin.clone()).to_string();
         let runtime = builder.build().ok();

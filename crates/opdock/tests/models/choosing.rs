@@ -65,12 +65,10 @@ fn three_backends() -> Runtime {
     runtime.link(PLUGIN).unwrap();
     runtime.link(opdock_plugin_rten::PLUGIN).unwrap();
     let absent = Folder::new().path().join("libonnxruntime.so");
-    runtime
-        .link_with(
-            opdock_plugin_onnxruntime::PLUGIN,
-            &AddOptions::new().option("library", absent.to_str().unwrap()),
-        )
-        .unwrap();
+    #[allow(unsafe_code, reason = "names a library")]
+    // SAFETY: there is no such file.
+    let options = unsafe { AddOptions::new().library(absent) };
+    runtime.link_with(opdock_plugin_onnxruntime::PLUGIN, &options).unwrap();
     runtime
 }
 
@@ -231,4 +229,15 @@ fn a_gpu_that_is_there_is_tried_first_and_one_that_was_asked_for_is_the_only_one
         .load_model_with(&spec(affine()))
         .unwrap();
     assert_eq!((model.backend().name(), model.device()), ("fragile", hip));
+}
+
+#[test]
+fn safe_code_cannot_name_a_library_for_a_linked_plugin() {
+    let runtime = Runtime::builder().built_ins(false).build().unwrap();
+    let options = AddOptions::new().option("library", "/anything.so");
+    let refused = runtime.link_with(opdock_plugin_onnxruntime::PLUGIN, &options);
+    let built_in = Runtime::builder().option("cpu", "library", "/anything.so");
+    for error in [refused.unwrap_err(), built_in.build().unwrap_err()] {
+        assert!(error.to_string().contains("Builder::library"), "{error}");
+    }
 }

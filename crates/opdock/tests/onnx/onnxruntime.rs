@@ -24,12 +24,10 @@ macro_rules! backend_tests {
 pub fn runtime() -> Runtime {
     let library = std::env::var(crate::LIBRARY).expect("run `cargo xtask test-interop`");
     let runtime = Runtime::builder().built_ins(false).build().unwrap();
-    runtime
-        .link_with(
-            opdock_plugin_onnxruntime::PLUGIN,
-            &opdock::AddOptions::new().option("library", library),
-        )
-        .unwrap();
+    #[allow(unsafe_code, reason = "names a library")]
+    // SAFETY: it is the ONNX Runtime that the tests installed.
+    let options = unsafe { opdock::AddOptions::new().library(library) };
+    runtime.link_with(opdock_plugin_onnxruntime::PLUGIN, &options).unwrap();
     runtime
 }
 

@@ -1,5 +1,6 @@
 //! The registry, through its public API.
 
+mod bools;
 mod checks;
 mod devices;
 mod kernels;

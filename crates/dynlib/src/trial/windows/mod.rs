@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use windows_sys::Win32::Foundation as codes;
 
 pub(super) use launch::run;
-pub(super) use process::{become_worker, exit_at_once, meet, run_uncaught};
+pub(super) use process::{become_worker, exit_at_once, is_privileged, meet, run_uncaught};
 
 /// The code with which Microsoft's C++ runtime raises an exception.
 const CXX_EXCEPTION: i32 = 0xE06D_7363_u32.cast_signed();

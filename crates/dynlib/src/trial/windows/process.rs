@@ -102,6 +102,11 @@ pub(in crate::trial) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
     exit_at_once(0)
 }
 
+/// Starting a program gives it no further rights here.
+pub(in crate::trial) fn is_privileged() -> bool {
+    false
+}
+
 /// Exits without running any library's destructors.
 pub(in crate::trial) fn exit_at_once(status: i32) -> ! {
     // SAFETY: this touches no memory, and does not return for the calling process.
