@@ -29,7 +29,7 @@ impl Gate {
                 Box::new(Self {
                     name: name.to_owned(),
                     turn: Once::new(),
- deferred: fork::Mutex::default(),
+                    deferred: fork::Mutex::default(),
                     next: OnceLock::new(),
                 })
             });
@@ -63,7 +63,9 @@ impl Gate {
             let mut result = None;
             let Err(ended) = gate.turn.get_or_try_init(|| {
                 result = call.take().map(Failure::catch);
-                while let Some(parts) = gate.take_deferred() { drop(parts); }
+                while let Some(parts) = gate.take_deferred() {
+                    drop(parts);
+                }
                 Err(())
             }) else {
                 continue;

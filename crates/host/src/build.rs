@@ -208,7 +208,7 @@ fn identity(manifest: &str) -> String {
 
 fn parse(bytes: &[u8]) -> Result<Manifest, Cause> {
     let manifest = Manifest::parse(bytes).map_err(|error| match error {
-        ManifestError::NewerAbi { major, minor } => Cause::Abi { major, minor },
+        ManifestError::NewerAbi { major, minor, .. } => Cause::Abi { major, minor },
         error => Cause::Manifest(error),
     })?;
     match manifest.abi() {

@@ -1,5 +1,8 @@
 //! How to load a plugin.
-#![allow(unsafe_code, reason = "where a library that a plugin loads becomes trusted")]
+#![allow(
+    unsafe_code,
+    reason = "where a library that a plugin loads becomes trusted"
+)]
 
 use std::fmt;
 use std::path::Path;
@@ -21,7 +24,7 @@ pub struct Settings {
     pub options: Vec<(String, String)>,
     /// Whether the plugin may read opdock's environment variables.
     pub environment: bool,
-    trusted_library: Option<String>,
+    pub(crate) trusted_library: Option<String>,
 }
 
 impl Settings {

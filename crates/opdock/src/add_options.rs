@@ -1,5 +1,8 @@
 //! How to add plugins.
-#![allow(unsafe_code, reason = "passes on the caller's decision to trust a library")]
+#![allow(
+    unsafe_code,
+    reason = "passes on the caller's decision to trust a library"
+)]
 
 use std::ffi::OsStr;
 use std::fmt;

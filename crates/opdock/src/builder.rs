@@ -1,5 +1,8 @@
 //! Making a runtime.
-#![allow(unsafe_code, reason = "passes on the caller's decision to trust a library")]
+#![allow(
+    unsafe_code,
+    reason = "passes on the caller's decision to trust a library"
+)]
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -81,7 +84,11 @@ impl Builder {
         self.change_options(plugin, |options| unsafe { options.library(path) })
     }
 
-    fn change_options(mut self, plugin: &str, change: impl FnOnce(AddOptions) -> AddOptions) -> Self {
+    fn change_options(
+        mut self,
+        plugin: &str,
+        change: impl FnOnce(AddOptions) -> AddOptions,
+    ) -> Self {
         let options = self.options.remove(plugin).unwrap_or_default();
         self.options.insert(plugin.to_owned(), change(options));
         self
@@ -108,7 +115,10 @@ impl Builder {
             return Ok(runtime);
         };
         let modules = runtime.modules();
-        let built_in = modules.iter().map(|module| module.name().to_owned()).collect();
+        let built_in = modules
+            .iter()
+            .map(|module| module.name().to_owned())
+            .collect();
         Err(AddError::NotBuiltIn { name, built_in })
     }
 }

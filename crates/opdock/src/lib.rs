@@ -63,3 +63,14 @@ pub use {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+// Losing either trait would break users, and a private field can lose it unnoticed.
+const _: () = {
+    const fn shared<T: Send + Sync>() {}
+    shared::<(Runtime, Builder, Module, AddOptions, AddError)>();
+    shared::<(Model, ModelSpec<'_>, ModelError, DeviceSelection)>();
+    shared::<(Op, registry::Registry, registry::Batch, registry::Error)>();
+    shared::<(Tensor, View<'_>, ViewMut<'_>, tensor::Error)>();
+    shared::<(graph::CompiledGraph, graph::GraphMap, graph::Error)>();
+    shared::<(fallback::Reason, host::Error, Manifest, Signature)>();
+};

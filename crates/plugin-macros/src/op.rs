@@ -137,7 +137,7 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
         #marker
 
         unsafe impl ::opdock_plugin::__private::Provided for #name {
-            type Table = ::opdock_plugin::abi::OpdockKernel;
+            type Table = ::opdock_plugin::__private::abi::OpdockKernel;
             const TABLE: Self::Table = ::opdock_plugin::__private::kernel::<Self>(#c_op, #c_device);
             const LINES: &'static [::opdock_plugin::__private::Line] = &[#(#lines),*];
         }
@@ -184,8 +184,8 @@ pub(crate) fn placeholder(function: &ItemFn, error: &Error) -> TokenStream {
         #marker
 
         unsafe impl ::opdock_plugin::__private::Provided for #name {
-            type Table = ::opdock_plugin::abi::OpdockKernel;
-            const TABLE: Self::Table = ::opdock_plugin::abi::OpdockKernel::EMPTY;
+            type Table = ::opdock_plugin::__private::abi::OpdockKernel;
+            const TABLE: Self::Table = ::opdock_plugin::__private::abi::OpdockKernel::EMPTY;
             const LINES: &'static [::opdock_plugin::__private::Line] = &[];
         }
     }

@@ -96,7 +96,7 @@ fn list(input: ParseStream<'_>) -> Result<Vec<Type>> {
 pub(crate) fn expand(fields: &Fields) -> TokenStream {
     let (private, abi) = (
         quote!(::opdock_plugin::__private),
-        quote!(::opdock_plugin::abi),
+        quote!(::opdock_plugin::__private::abi),
     );
     let name = &fields.name;
     let symbol = format!("opdock_plugin_{}", name.replace('-', "_"));
@@ -113,6 +113,8 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
         .init
         .as_ref()
         .map_or(quote!(|_| ()), |init| quote!(#init));
+
+    let configured = fields.devices.iter().chain(&fields.backends);
 
     let groups = [
         (quote!(kernels), &fields.ops, None),
@@ -156,8 +158,10 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
             #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".opdock"))]
             static __MANIFEST: [u8; #private::manifest_len(__LINES)] = #private::manifest(__LINES);
 
-            fn __init(__args: &::opdock_plugin::Init<'_>) -> ::opdock_plugin::Result<()> {
-                #private::run_init(__args, #init)
+            fn __init(__args: &::opdock_plugin::Settings) -> ::opdock_plugin::Result<()> {
+                #private::run_init(__args, #init)?;
+                #(#private::keep_settings::<#configured>(__args);)*
+                ::core::result::Result::Ok(())
             }
 
             unsafe extern "C" fn __c_init(init: *const #abi::OpdockInit, error: #abi::OpdockSink) -> #abi::OpdockStatus {

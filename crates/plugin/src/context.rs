@@ -112,6 +112,9 @@ pub trait Op {
     unsafe fn run(call: &Context<'_>) -> Result<()>;
 }
 
+// `kernel` refers to the whole frame. Once that grows, an older host's would be too short for it.
+const _: () = assert!(size_of::<OpdockCall>() == 88);
+
 /// The table of an op's kernel.
 pub const fn kernel<O: Op>(op: &'static CStr, device: &'static CStr) -> OpdockKernel {
     unsafe extern "C" fn run<O: Op>(call: *const OpdockCall, error: OpdockSink) -> Status {

@@ -18,7 +18,7 @@
 //! Build it with `crate-type = ["cdylib"]`. With `"rlib"` too, a host can link `PLUGIN` in.
 //!
 //! The host checks every call against the signature, so a kernel repeats no check. A panic becomes
-//! an error for the caller, unless the plugin is built with `panic = "abort"`. Events of [`tracing`]
+//! an error for the caller, unless the plugin is built with `panic = "abort"`. The macros of [`logging`]
 //! reach the host's log.
 
 mod attr;
@@ -27,11 +27,12 @@ mod context;
 pub mod device;
 mod error;
 pub mod filesystem;
+mod forward;
 mod host_ops;
 mod init;
-mod log;
 mod manifest;
 mod manifest_rules;
+mod settings;
 mod tensors;
 
 pub use context::Context;
@@ -39,7 +40,7 @@ pub use error::{Error, Result, Status};
 #[cfg(feature = "half")]
 pub use half;
 pub use host_ops::{HostOp, HostOps};
-pub use init::Init;
+pub use opdock_abi::LinkedPlugin;
 pub use opdock_once as once;
 /// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`, or
 /// `#[op("signature", device = "cuda")]`.
@@ -77,9 +78,14 @@ pub use opdock_plugin_macros::op;
 /// | `version` | A constant string. By default the crate's version |
 /// | `description` | A constant string of one line |
 /// | `cpu` | The CPU features that this build needs, such as `"x86-64-v3"` or `"avx2 fma"` |
-/// | `init` | A function of [`&Init`](Init) that returns nothing or a `Result<(), E>` |
+/// | `init` | A function of [`&Settings`](Settings) that returns nothing or a `Result<(), E>` |
 /// | `ops` | `[functions]` that have [`#[op]`](op) |
 /// | `devices`, `backends`, `filesystems` | `[types]` that implement the matching trait |
+///
+/// `init` runs again after a failure, and once for each further host in the process, possibly at
+/// the same time. Leave slow work, such as opening a driver, to its first use.
+///
+/// The macros expand to paths in `opdock_plugin`, so that dependency cannot be renamed.
 ///
 /// A shared library can hold one plugin. A `cdylib` that links a crate with its own `plugin!`, or the
 /// `opdock` crate with its built-in plugins, carries their manifests too, and the host refuses it.
@@ -88,12 +94,20 @@ pub use opdock_plugin_macros::plugin;
 pub use opdock_tensor::{
     DType, DeviceId, DeviceKind, Element, StreamRef, Tensor, TensorRef, View, ViewMut,
 };
+pub use settings::Settings;
 pub use tensors::{Deferred, DeviceSlice, Input, OnCpu, OnDevice, Output};
-pub use {opdock_abi as abi, opdock_schema as schema, opdock_tensor as tensor, tracing};
+pub use {opdock_schema as schema, opdock_tensor as tensor};
+
+/// Messages for the host's log, such as `logging::warn!("{count} rows are empty")`.
+pub mod logging {
+    pub use tracing::{debug, error, info, trace, warn};
+}
 
 /// What the macros expand to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use opdock_abi as abi;
+
     pub use crate::attr::{attr, types as attr_types};
     pub use crate::backend::Table as Backend;
     pub use crate::context::{Op, kernel};
@@ -103,6 +117,7 @@ pub mod __private {
     pub use crate::init::{init, run_init};
     pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};
     pub use crate::manifest_rules::check_manifest;
+    pub use crate::settings::keep_settings;
     pub use crate::tensors::{deferred, input, optional_input, optional_output, output};
 }
 

@@ -146,7 +146,12 @@ impl<'a> Args<'a> {
     /// Ends the call, whether or not the kernel succeeded.
     #[inline]
     pub(crate) fn finish(&mut self) -> Result<(), BoxError> {
-        if !self.tensors.iter().flatten().any(|tensor| has_bools(tensor)) {
+        if !self
+            .tensors
+            .iter()
+            .flatten()
+            .any(|tensor| has_bools(tensor))
+        {
             return Ok(());
         }
         // SAFETY: by the invariant they passed the checks, and no view outlives the kernel's run.

@@ -32,7 +32,8 @@ pub(crate) unsafe fn repair(
         let bytes = unsafe { std::slice::from_raw_parts_mut(first, tensor.byte_len()) };
         if let Some(index) = bytes.iter().position(|&byte| byte > 1) {
             let (name, byte) = (param.name(), bytes[index]);
-            let message = format!("it wrote {byte} to element {index} of {name}, but a bool is 0 or 1");
+            let message =
+                format!("it wrote {byte} to element {index} of {name}, but a bool is 0 or 1");
             outcome = outcome.and(Err(message.into()));
             bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
         }

@@ -56,7 +56,7 @@ fn sizes_that_overflow_are_refused_even_beside_a_zero() {
     }
     assert!(matches!(
         Tensor::zeros(DType::U8, &[1; 33]),
-        Err(Error::TooManyDimensions { rank: 33 })
+        Err(Error::TooManyDimensions { rank: 33, .. })
     ));
     assert!(matches!(
         Tensor::zeros(DType::U8, &[1 << 62]),
@@ -97,10 +97,14 @@ fn a_slice_needs_the_right_type_alignment_and_device() {
 fn safe_code_cannot_make_an_invalid_bool() {
     let mut flags = Tensor::zeros(DType::Bool, &[2]).unwrap();
     flags.as_bytes_mut().unwrap()[1] = 2;
-    assert_eq!(
+    assert!(matches!(
         flags.as_slice::<bool>(),
-        Err(Error::InvalidBool { index: 1, byte: 2 })
-    );
+        Err(Error::InvalidBool {
+            index: 1,
+            byte: 2,
+            ..
+        })
+    ));
     assert_eq!(
         ViewMut::new(&mut [true], &[1]).unwrap().as_bytes_mut(),
         Err(Error::BoolAsBytes)

@@ -217,7 +217,9 @@ impl<K, V, E> Epoch<K, V, E> {
 
     #[cold]
     fn successor(&self) -> &Self {
-        fork::get_or_store(&self.next, || Box::new(Self::new(self.state.bounds.clone())))
+        fork::get_or_store::<Box<Self>>(&self.next, || {
+            Box::new(Self::new(self.state.bounds.clone()))
+        })
     }
 }
 

@@ -95,7 +95,9 @@ fn reason(error: Error) -> Reason {
         Some(Unavailable::Stub { path, .. }) => Reason::stub(path),
         Some(Unavailable::TooOld { found, needed, .. }) => Reason::too_old(found, needed),
         Some(Unavailable::NoDevices) => Reason::no_devices(),
-        Some(Unavailable::Hidden { variable, value, .. }) => Reason::hidden(variable, value),
+        Some(Unavailable::Hidden {
+            variable, value, ..
+        }) => Reason::hidden(variable, value),
         Some(Unavailable::Failed { message, .. }) => Reason::init_failed(message),
         Some(other) => Reason::init_failed(other),
         None => Reason::unsuitable(error),

@@ -30,7 +30,7 @@ use std::path::Path;
 pub use error::{ModelCause, ModelError};
 pub use model::Model;
 use opdock_graph::{
-    Backends, Bounds, BuildError, CompiledGraph, Fingerprint, GraphMap, RegisteredBackend, Stats,
+    Backends, Bounds, BuildError, CompiledGraph, Fingerprint, GraphMap, RegisteredBackend,
 };
 pub use spec::{ModelSpec, Progress};
 

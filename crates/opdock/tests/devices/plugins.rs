@@ -213,3 +213,21 @@ fn tensors_outlive_their_runtime() {
     drop(tensor);
     assert_eq!(back.to_vec(), Ok(vec![3u8]));
 }
+
+#[test]
+fn a_driver_cannot_pass_one_device_off_as_another() {
+    let (runtime, _, _folder) = with_rust_hip("opens_only_the_first");
+    let second = opdock::DeviceId::new(DeviceKind::HIP, 1);
+    let error = runtime
+        .devices()
+        .device(second)
+        .unwrap()
+        .init()
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .ends_with("its driver opened hip:0, not hip:1"),
+        "{error}"
+    );
+}

@@ -25,7 +25,7 @@ impl Backend for Fragile {
     const NAME: &str = "fragile";
     const FORMATS: &[&str] = &["onnx"];
 
-    fn open(_: DeviceId) -> Result<Self> {
+    fn open(_: &opdock_plugin::backend::Target) -> Result<Self> {
         Ok(Self(String::new()))
     }
 
@@ -68,7 +68,9 @@ fn three_backends() -> Runtime {
     #[allow(unsafe_code, reason = "names a library")]
     // SAFETY: there is no such file.
     let options = unsafe { AddOptions::new().library(absent) };
-    runtime.link_with(opdock_plugin_onnxruntime::PLUGIN, &options).unwrap();
+    runtime
+        .link_with(opdock_plugin_onnxruntime::PLUGIN, &options)
+        .unwrap();
     runtime
 }
 

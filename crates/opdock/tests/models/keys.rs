@@ -69,7 +69,10 @@ fn the_map_is_bounded_by_count_or_by_bytes() {
         }
         assert_eq!(runtime.models().keys(), ["a", "c"]);
         assert_eq!(
-            (runtime.models().stats().evictions, runtime.models().stats().bytes),
+            (
+                runtime.models().stats().evictions,
+                runtime.models().stats().bytes
+            ),
             (1, two_models)
         );
     }

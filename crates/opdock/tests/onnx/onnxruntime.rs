@@ -27,7 +27,9 @@ pub fn runtime() -> Runtime {
     #[allow(unsafe_code, reason = "names a library")]
     // SAFETY: it is the ONNX Runtime that the tests installed.
     let options = unsafe { opdock::AddOptions::new().library(library) };
-    runtime.link_with(opdock_plugin_onnxruntime::PLUGIN, &options).unwrap();
+    runtime
+        .link_with(opdock_plugin_onnxruntime::PLUGIN, &options)
+        .unwrap();
     runtime
 }
 

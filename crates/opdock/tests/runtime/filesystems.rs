@@ -181,8 +181,8 @@ fn a_forked_child_leaves_its_parents_open_files_alone() {
 }
 
 mod in_rust {
-    use opdock_plugin::Result;
-    use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, Settings, io_error};
+    use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, io_error};
+    use opdock_plugin::{Result, Settings};
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! Graph backends: engines that compile a model and run it.
 //!
 //! ```
-//! use opdock_plugin::backend::{Backend, Graph, Program, TensorInfo};
+//! use opdock_plugin::backend::{Backend, Graph, Program, Target, TensorInfo};
 //! use opdock_plugin::{DType, DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
 //!
 //! /// Its programs are a number, which they add to their input.
@@ -12,8 +12,8 @@
 //!     const NAME: &str = "adder";
 //!     const FORMATS: &[&str] = &["number"];
 //!
-//!     fn open(device: DeviceId) -> Result<Self> {
-//!         match device {
+//!     fn open(target: &Target) -> Result<Self> {
+//!         match target.device() {
 //!             DeviceId::CPU => Ok(Self),
 //!             _ => Err(Error::new(Status::UNSUPPORTED, "it runs only on the CPU")),
 //!         }
@@ -53,7 +53,7 @@ pub use program::{Program, Requirements};
 pub use table::Table;
 pub use tensor_info::{Dim, TensorInfo};
 
-use crate::{HostOps, Result};
+use crate::{HostOps, Result, Settings};
 
 /// A backend, opened on a device. The host opens one for each graph, and closes it after the graph.
 pub trait Backend: Sized + Send + Sync + 'static {
@@ -66,10 +66,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Asks the host to run one graph at a time.
     const SERIAL_RUNS: bool = false;
 
-    /// Loads what the backend needs, and returns the version of that. The host calls it first, and
-    /// again after a failure. `NOT_INSTALLED` is the status for an absent library.
-    fn probe() -> Result<String> {
-        Ok(String::new())
+    /// Loads what the backend needs, with the settings of the latest host to use the plugin. The
+    /// host calls it first, and again after a failure. `NOT_INSTALLED` is the status for an absent
+    /// library.
+    fn probe(_settings: &Settings) -> Result<BackendInfo> {
+        Ok(BackendInfo::new(""))
     }
 
     /// What `program`, which has no files yet, refers to beyond itself.
@@ -77,8 +78,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(Requirements::default())
     }
 
-    /// Prepares for exactly this device, or refuses it with the status `UNSUPPORTED`.
-    fn open(device: DeviceId) -> Result<Self>;
+    /// Prepares for exactly the target's device, or refuses it with the status `UNSUPPORTED`.
+    fn open(target: &Target) -> Result<Self>;
 
     /// Compiles `program`. The graph may keep `ops`, to call the host's ops when it runs.
     ///
@@ -93,6 +94,39 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Like `Drop`, for a release that can fail.
     fn close(self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// What a backend finds when it is probed.
+#[derive(Debug, Clone)]
+pub struct BackendInfo {
+    version: String,
+}
+
+impl BackendInfo {
+    /// With the version of the engine, which is part of each graph's fingerprint.
+    pub fn new(version: impl Into<String>) -> Self {
+        let version = version.into();
+        Self { version }
+    }
+}
+
+/// Where a graph is to run.
+#[derive(Debug)]
+pub struct Target {
+    device: DeviceId,
+}
+
+impl Target {
+    /// The device.
+    pub fn device(&self) -> DeviceId {
+        self.device
+    }
+}
+
+impl From<DeviceId> for Target {
+    fn from(device: DeviceId) -> Self {
+        Self { device }
     }
 }
 

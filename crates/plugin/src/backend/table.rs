@@ -9,12 +9,13 @@ use opdock_abi::{
     OpdockProgram, OpdockRequirements, OpdockRun, OpdockSink, OpdockStr, OpdockTarget,
     borrow_slice, read_sized,
 };
+use opdock_schema::MAX_NAME_BYTES;
 use opdock_tensor::{DeviceId, DeviceKind, RawParts, TensorRef, View};
 
 use super::{Backend, Graph, Program};
 use crate::error::{guard, offered};
 use crate::manifest::{Line, Provided};
-use crate::{HostOps, Result, Status};
+use crate::{HostOps, Result, Settings, Status};
 
 /// What `plugin!` puts in the descriptor for `B`.
 #[derive(Debug)]
@@ -22,11 +23,11 @@ pub struct Table<B>(PhantomData<B>);
 
 impl<B: Backend> Table<B> {
     /// The name, with room for the longest that a manifest allows and its NUL.
-    const NAME: [u8; 65] = {
-        let mut name = [0; 65];
+    const NAME: [u8; MAX_NAME_BYTES + 1] = {
+        let mut name = [0; MAX_NAME_BYTES + 1];
         assert!(
             B::NAME.len() < name.len(),
-            "a backend's name is at most 64 bytes"
+            "a backend's name is at most 128 bytes"
         );
         name.split_at_mut(B::NAME.len())
             .0
@@ -85,8 +86,9 @@ unsafe extern "C" fn probe<B: Backend>(
     version: OpdockSink,
     error: OpdockSink,
 ) -> Status {
+    let probe = || B::probe(&Settings::kept_for::<B>());
     // SAFETY: both sinks are this call's.
-    unsafe { guard(error, || B::probe().map(|text| version.append(&text))) }
+    unsafe { guard(error, || probe().map(|info| version.append(&info.version))) }
 }
 
 unsafe extern "C" fn requirements<B: Backend>(
@@ -132,7 +134,7 @@ unsafe extern "C" fn open<B: Backend>(
             )
         };
         let kind: DeviceKind = str::from_utf8(kind)?.parse()?;
-        let backend = B::open(DeviceId::new(kind, ordinal))?;
+        let backend = B::open(&DeviceId::new(kind, ordinal).into())?;
         // SAFETY: the host passes a place for the result.
         unsafe { engine.write(Box::into_raw(Box::new(Opened { backend, kind, ops })).cast()) };
         Ok(())

@@ -10,6 +10,23 @@ use crate::{Error, Result, Status};
 /// A driver's own handle to memory, a stream or an event. It need not be an address.
 pub type Handle = *mut c_void;
 
+/// How much of a device's memory is free, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// What is not allocated, by any process.
+    pub free: u64,
+    /// The size of the memory.
+    pub total: u64,
+}
+
+impl MemoryUsage {
+    /// `free` of `total` bytes.
+    pub fn new(free: u64, total: u64) -> Self {
+        Self { free, total }
+    }
+}
+
 /// The memory, streams and events of one open device.
 ///
 /// The host checks bounds and devices first, and never passes a size of zero. The null stream is
@@ -20,11 +37,15 @@ pub type Handle = *mut c_void;
 /// # Safety
 ///
 /// Each method must do what it says, with the handles that kernels for [`KIND`](Self::KIND) expect.
-/// Work on different streams may touch the same memory at once, which may garble that memory but
-/// nothing else.
+/// A tensor names its device by kind and [`ordinal`](Self::ordinal) alone, so every device in the
+/// process with those two must accept the memory and streams of the others. Work on different
+/// streams may touch the same memory at once, which may garble that memory but nothing else.
 pub unsafe trait Device: Send + Sync + 'static {
     /// The kind of device, as in its [`Driver`](super::Driver).
     const KIND: &'static str;
+
+    /// Which of its driver's devices this is.
+    fn ordinal(&self) -> u32;
 
     /// Allocates `size` bytes, aligned for any element type. Lack of memory has the status
     /// `OUT_OF_MEMORY`.
@@ -61,7 +82,7 @@ pub unsafe trait Device: Send + Sync + 'static {
     unsafe fn copy(&self, stream: Handle, to: Place, from: Place, size: usize) -> Result<()>;
 
     /// How many bytes are free and how many there are, if the driver knows.
-    fn memory_usage(&self) -> Result<Option<(u64, u64)>> {
+    fn memory_usage(&self) -> Result<Option<MemoryUsage>> {
         Ok(None)
     }
 
@@ -147,9 +168,13 @@ pub unsafe trait Device: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Runs once as the process exits, after the last other call and before the driver's own exit
-    /// handlers. A driver that works on threads of this process finishes its queue here.
-    fn at_exit(&self) {}
+    /// Runs as the process exits, before the driver's own exit handlers. A driver that works on
+    /// threads of this process finishes its queue here.
+    ///
+    /// # Safety
+    ///
+    /// It is called once, after the last call of any other method.
+    unsafe fn at_exit(&self) {}
 }
 
 fn no_memory<T>() -> Result<T> {
@@ -159,6 +184,10 @@ fn no_memory<T>() -> Result<T> {
 // SAFETY: it makes no handle and uses none.
 unsafe impl Device for () {
     const KIND: &'static str = "";
+
+    fn ordinal(&self) -> u32 {
+        0
+    }
 
     fn allocate(&self, _: usize) -> Result<Handle> {
         no_memory()

@@ -4,7 +4,8 @@
 //! and streams.
 //!
 //! ```
-//! use opdock_plugin::device::{DeviceInfo, Driver, Settings, Unavailable};
+//! use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
+//! use opdock_plugin::Settings;
 //!
 //! struct Npu;
 //!
@@ -40,14 +41,14 @@ mod table;
 mod unavailable;
 
 pub use exit::register_exit_hook;
-pub use memory::{Device, Handle};
+pub use memory::{Device, Handle, MemoryUsage};
 pub use opdock_abi::OpdockPlace as Place;
-/// For what a device makes on first use, such as its kernels: it retries, and survives a panic.
-pub use opdock_once::Once;
-pub use state::{Settings, configure, with};
+pub use state::with;
 #[doc(hidden)]
 pub use table::Table;
 pub use unavailable::Unavailable;
+
+use crate::Settings;
 
 /// Finds and opens the devices of one kind. List it under `devices` in [`plugin!`](crate::plugin).
 pub trait Driver: Sized + Send + Sync + 'static {
@@ -59,7 +60,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
 
     /// Starts the driver, and lists its devices in the order of their ordinals.
     ///
-    /// After an error, a panic or an empty list, the next use calls it again.
+    /// A process has one of each driver, which gets the settings of the latest host to use the
+    /// plugin. After an error, a panic or an empty list, the next use calls it again.
     fn start(settings: &Settings) -> Result<(Self, Vec<DeviceInfo>), Unavailable>;
 
     /// Initialises a listed device. After an error or a panic, the next use calls it again.

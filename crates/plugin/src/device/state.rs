@@ -1,48 +1,14 @@
 //! Each driver's process-wide state, which hosts and kernels share.
+#![allow(unsafe_code, reason = "tells each device that the process is exiting")]
 
 use std::any::Any;
 use std::convert::Infallible;
 
 use opdock_once::Once;
-use opdock_once::fork::Mutex;
 
 use super::exit::{Gate, register_exit_hook};
 use super::{Device, DeviceInfo, Driver, Unavailable};
-use crate::{Error, Init, Result, Status};
-
-/// What the host said at `init`, for [`Driver::start`]. It is empty unless the plugin's `init`
-/// calls [`configure`].
-#[derive(Debug, Clone, Default)]
-pub struct Settings {
-    options: Vec<(String, String)>,
-    uses_environment: bool,
-}
-
-impl Settings {
-    /// The value that the host's user gave for this option of the plugin.
-    pub fn option(&self, key: &str) -> Option<&str> {
-        let found = self.options.iter().rfind(|(name, _)| name == key);
-        found.map(|(_, value)| value.as_str())
-    }
-
-    /// Whether the host lets the plugin read environment variables.
-    pub fn uses_environment(&self) -> bool {
-        self.uses_environment
-    }
-}
-
-/// Keeps a host's settings for the driver's start: `init: configure::<MyDriver>`.
-///
-/// A process has one of each driver, which starts with the settings of the latest host.
-pub fn configure<D: Driver>(init: &Init<'_>) -> Result<()> {
-    let options = init.options().map(|(k, v)| (k.to_owned(), v.to_owned()));
-    let settings = Settings {
-        options: options.collect(),
-        uses_environment: init.uses_environment(),
-    };
-    *State::<D>::get()?.settings.lock() = settings;
-    Ok(())
-}
+use crate::{Error, Result, Settings, Status};
 
 /// Lends a kernel its device, which is opened first if need be.
 ///
@@ -56,7 +22,6 @@ pub fn with<D: Driver, R>(ordinal: u32, body: impl FnOnce(&D::Device) -> Result<
 
 pub(super) struct State<D: Driver> {
     pub(super) gate: Gate,
-    settings: Mutex<Settings>,
     started: Once<Started<D>, Unavailable>,
 }
 
@@ -87,7 +52,8 @@ impl<D: Driver> AnyState for State<D> {
             && let Some(started) = self.started.get_uninherited()
         {
             let open = started.devices.iter().filter_map(|(_, cell)| cell.get());
-            open.for_each(Device::at_exit);
+            // SAFETY: the gate closes once, when no call is inside, and lets no other in.
+            open.for_each(|device| unsafe { device.at_exit() });
         }
     }
 }
@@ -97,7 +63,6 @@ impl<D: Driver> State<D> {
         let new = || {
             let state = Self {
                 gate: Gate::new(),
-                settings: Mutex::default(),
                 started: Once::new(),
             };
             Ok(Node {
@@ -124,8 +89,7 @@ impl<D: Driver> State<D> {
         }
         let started = self.started.get_or_try_init(|| {
             self.gate.arm();
-            let settings = self.settings.lock().clone();
-            let (driver, listed) = D::start(&settings)?;
+            let (driver, listed) = D::start(&Settings::kept_for::<D>())?;
             if listed.is_empty() {
                 return Err(Unavailable::no_devices());
             }
@@ -143,10 +107,16 @@ impl<D: Driver> State<D> {
             return Err(Error::new(Status::NOT_FOUND, message).into());
         };
         let open = || {
-            started
-                .driver
-                .open(ordinal)
-                .inspect(|_| register_exit_hook())
+            let device = started.driver.open(ordinal)?;
+            register_exit_hook();
+            // `Driver` is safe, and kernels trust a device to be the one that they were told.
+            if !D::Device::KIND.is_empty() && device.ordinal() != ordinal {
+                let (kind, other) = (D::KIND, device.ordinal());
+                return Err(
+                    format!("its driver opened {kind}:{other}, not {kind}:{ordinal}").into(),
+                );
+            }
+            Ok(device)
         };
         cell.get_or_try_init(open).map_err(flatten)
     }

@@ -204,8 +204,8 @@ trampolines! {
     fn memory_usage(device, free: *mut u64, total: *mut u64) {
         let unknown = || Error::new(Status::UNSUPPORTED, "the driver does not know");
         let usage = device.memory_usage()?.ok_or_else(unknown)?;
-        free.write(usage.0);
-        total.write(usage.1);
+        free.write(usage.free);
+        total.write(usage.total);
         Ok(())
     }
     fn synchronize(device) { device.synchronize() }

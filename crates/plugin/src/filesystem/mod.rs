@@ -2,7 +2,8 @@
 //!
 //! ```
 //! use opdock_plugin::Result;
-//! use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, Settings};
+//! use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile};
+//! use opdock_plugin::Settings;
 //!
 //! /// `zeros://1000` is a file of 1,000 zeros.
 //! struct Zeros;
@@ -33,19 +34,15 @@
 //! `opdock fs conformance URI --plugin LIBRARY` checks a filesystem against the rules here.
 
 mod metadata;
-mod settings;
 mod table;
 
 use std::io::{self, ErrorKind};
 
 pub use metadata::{Metadata, Page};
-/// For a filesystem with threads or connections, which a forked child must leave alone.
-pub use opdock_once::{Error as OnceError, Once, fork};
-pub use settings::Settings;
 #[doc(hidden)]
 pub use table::Table;
 
-use crate::{Error, Result, Status};
+use crate::{Error, Result, Settings, Status};
 
 /// The files of one URI scheme. List it under `filesystems` in [`plugin!`](crate::plugin).
 ///

@@ -10,12 +10,13 @@ use std::marker::PhantomData;
 use std::slice;
 
 use opdock_abi::{
-    OPDOCK_INIT_USE_ENVIRONMENT, OpdockFileList, OpdockFileSystem, OpdockInit, OpdockSink as Sink,
-    OpdockStr, borrow_slice, read_sized,
+    OpdockFileList, OpdockFileSystem, OpdockInit, OpdockSink as Sink, OpdockStr, borrow_slice,
+    read_sized,
 };
 use opdock_schema::MAX_NAME_BYTES;
 
-use super::{FileSystem, Metadata, ReadFile, Settings, WriteFile};
+use super::{FileSystem, Metadata, ReadFile, WriteFile};
+use crate::Settings;
 use crate::error::{guard, offered};
 use crate::manifest::{Line, Provided};
 use crate::{Error, Result, Status};
@@ -119,13 +120,7 @@ macro_rules! trampolines {
 
 trampolines! {
     fn start<F>(_data: *const c_void, init: *const OpdockInit, filesystem: *mut Handle) {
-        let init = read_sized(init);
-        let mut options = Vec::new();
-        for option in borrow_slice(init.options, init.option_count) {
-            options.push((text(option.key)?.to_owned(), text(option.value)?.to_owned()));
-        }
-        let environment = init.flags & OPDOCK_INIT_USE_ENVIRONMENT != 0;
-        filesystem.write(handle(F::start(&Settings { options, environment })?));
+        filesystem.write(handle(F::start(&Settings::read(&read_sized(init))?)?));
         Ok(())
     }
     fn open<F>(filesystem: Handle, uri: OpdockStr, found: OpdockFileList, reader: *mut Handle) {

@@ -1,6 +1,7 @@
 //! The CPU as a device. Its memory is the host's, so it only has to describe itself.
 
-use opdock_plugin::device::{DeviceInfo, Driver, Settings, Unavailable};
+use opdock_plugin::Settings;
+use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
 
 pub(crate) struct Cpu;
 

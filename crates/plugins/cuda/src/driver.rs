@@ -6,7 +6,8 @@ use std::ptr;
 
 use opdock_dynlib::{Finder, Library};
 use opdock_plugin::Result;
-use opdock_plugin::device::{DeviceInfo, Settings, Unavailable};
+use opdock_plugin::Settings;
+use opdock_plugin::device::{DeviceInfo, Unavailable};
 use opdock_plugin_gpu::{Code, Names, Vendor, symbol, text};
 
 /// Written by `cargo xtask ptx`. The driver needs the NUL.

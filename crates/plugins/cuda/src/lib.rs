@@ -10,7 +10,7 @@
 
 mod driver;
 
-use opdock_plugin::{Context, Result, device};
+use opdock_plugin::{Context, Result};
 use opdock_plugin_gpu::Gpu;
 
 opdock_plugin_gpu::base_ops!(driver::Cuda, "cuda");
@@ -18,7 +18,6 @@ opdock_plugin_gpu::base_ops!(driver::Cuda, "cuda");
 opdock_plugin::plugin! {
     name: "cuda",
     description: "NVIDIA GPUs and the base ops",
-    init: device::configure::<Gpu<driver::Cuda>>,
     devices: [Gpu<driver::Cuda>],
     ops: [add, silu, softmax, rms_norm],
 }

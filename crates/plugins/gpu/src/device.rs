@@ -2,8 +2,9 @@
 
 use std::ptr;
 
-use opdock_plugin::device::{Device, Handle, Once, Place};
-use opdock_plugin::{Error, Result, tracing};
+use opdock_plugin::device::{Device, Handle, MemoryUsage, Place};
+use opdock_plugin::once::Once;
+use opdock_plugin::{Error, Result, logging};
 
 use crate::kernels::Functions;
 use crate::{Code, Gpu, Vendor};
@@ -55,7 +56,7 @@ impl<V: Vendor> GpuDevice<V> {
         let result = body();
         // Not an error, which would lose a handle that `body` has made.
         if let Err(error) = switch(callers) {
-            tracing::error!("cannot restore the thread's {} device: {error}", V::KIND);
+            logging::error!("cannot restore the thread's {} device: {error}", V::KIND);
         }
         result
     }
@@ -69,6 +70,10 @@ fn address(place: Place) -> Handle {
 // driver's streams. `free` waits for the device, and a copy with the host waits for its stream.
 unsafe impl<V: Vendor> Device for GpuDevice<V> {
     const KIND: &'static str = V::KIND;
+
+    fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
 
     fn allocate(&self, size: usize) -> Result<Handle> {
         let mut memory = ptr::null_mut();
@@ -106,11 +111,11 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
         self.enter(|| unsafe { call!(self, copy(address(to), address(from), size, stream)) })
     }
 
-    fn memory_usage(&self) -> Result<Option<(u64, u64)>> {
+    fn memory_usage(&self) -> Result<Option<MemoryUsage>> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: it writes two sizes.
         self.enter(|| unsafe { call!(self, memory_info(&mut free, &mut total)) })?;
-        Ok(Some((free as u64, total as u64)))
+        Ok(Some(MemoryUsage::new(free as u64, total as u64)))
     }
 
     fn synchronize(&self) -> Result<()> {

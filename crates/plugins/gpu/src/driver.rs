@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_plugin::device::{DeviceInfo, Driver, Settings, Unavailable};
-use opdock_plugin::{Error, Result, Status, tracing};
+use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
+use opdock_plugin::{Error, Result, Settings, Status, logging};
 
 use crate::{Api, Code, GpuDevice, Names};
 
@@ -103,17 +103,8 @@ impl<V: Vendor> Driver for Gpu<V> {
 
 fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> {
     let mut finder = V::finder().environment(settings.uses_environment());
-    let from_variable = settings
-        .uses_environment()
-        .then(|| std::env::var_os(V::LIBRARY_VARIABLE));
-    let named = match settings.option("library") {
-        Some(path) => Some(("the option `library`", path.into())),
-        None => from_variable
-            .flatten()
-            .filter(|path| !path.is_empty())
-            .map(|path| (V::LIBRARY_VARIABLE, path)),
-    };
-    if let Some((_, path)) = &named {
+    let named = settings.library(V::LIBRARY_VARIABLE);
+    if let Some((path, _)) = &named {
         finder = finder.exact(path);
     }
     let mut search = finder.find();
@@ -121,7 +112,7 @@ fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> 
     let first = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
         let path = error.path().display();
         match (&named, error.is_not_installed()) {
-            (Some((by, _)), true) => format!("{by} names {path}, which does not exist").into(),
+            (Some((_, by)), true) => format!("{by} names {path}, which does not exist").into(),
             (None, true) => Unavailable::not_installed(format_args!("{path} was not found")),
             (_, false) => format!("{}; {}", error.summary(), error.help()).into(),
         }
@@ -136,7 +127,7 @@ fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> 
     let real = others.find(|library| !V::is_stub(library));
     let real = real.ok_or_else(|| Unavailable::stub(first.path()))?;
     let (stub, driver) = (first.path().display(), real.path().display());
-    tracing::warn!("passing over the stub {stub} for {driver}; keep stubs off the library path");
+    logging::warn!("passing over the stub {stub} for {driver}; keep stubs off the library path");
     Ok(real)
 }
 

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_plugin::device::{DeviceInfo, Settings, Unavailable};
-use opdock_plugin::{Error, Result};
+use opdock_plugin::device::{DeviceInfo, Unavailable};
+use opdock_plugin::{Error, Result, Settings};
 use opdock_plugin_gpu::{Code, Names, Vendor, symbol, text};
 
 use crate::compiler;

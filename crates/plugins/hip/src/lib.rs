@@ -8,7 +8,7 @@
 mod compiler;
 mod driver;
 
-use opdock_plugin::{Context, Result, device};
+use opdock_plugin::{Context, Result};
 use opdock_plugin_gpu::Gpu;
 
 opdock_plugin_gpu::base_ops!(driver::Hip, "hip");
@@ -16,7 +16,6 @@ opdock_plugin_gpu::base_ops!(driver::Hip, "hip");
 opdock_plugin::plugin! {
     name: "hip",
     description: "AMD GPUs and the base ops",
-    init: device::configure::<Gpu<driver::Hip>>,
     devices: [Gpu<driver::Hip>],
     ops: [add, silu, softmax, rms_norm],
 }

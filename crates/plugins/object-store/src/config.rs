@@ -5,8 +5,7 @@ use std::env;
 use std::time::Duration;
 
 use object_store::aws::AmazonS3ConfigKey;
-use opdock_plugin::filesystem::Settings;
-use opdock_plugin::{Error, Result, Status};
+use opdock_plugin::{Error, Result, Settings, Status};
 
 pub(crate) const INSTANCE_CREDENTIALS: &str = "instance_credentials";
 

@@ -88,7 +88,7 @@ impl Retries {
             self.failures = 0;
             return Err(fault.after(self.attempts));
         }
-        opdock_plugin::tracing::info!("trying again: {fault}");
+        opdock_plugin::logging::info!("trying again: {fault}");
         tokio::time::sleep((FIRST_PAUSE * (1 << (self.failures - 1))).min(LONGEST_PAUSE)).await;
         Ok(())
     }

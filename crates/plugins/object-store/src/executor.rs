@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
-use opdock_plugin::filesystem::{Once, OnceError};
+use opdock_plugin::once::{self, Once};
 use opdock_plugin::{Error, Result, Status};
 use tokio::runtime::{Builder, Runtime};
 
@@ -45,7 +45,7 @@ fn runtime() -> Result<&'static Runtime> {
     };
     match RUNTIME.get_or_try_init(start) {
         Ok(runtime) if !RUNTIME.is_inherited() => Ok(runtime),
-        Ok(_) | Err(OnceError::Forked) => Err(Error::new(
+        Ok(_) | Err(once::Error::Forked) => Err(Error::new(
             Status::FORKED,
             "this process was forked after its parent used the object-store plugin, whose threads \
              and connections do not survive a fork\n\

@@ -8,8 +8,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt};
-use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, Settings, io_error};
-use opdock_plugin::{Error, Result, Status};
+use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, io_error};
+use opdock_plugin::{Error, Result, Settings, Status};
 use reqwest::header::{
     ACCEPT_ENCODING, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, LAST_MODIFIED, RANGE,
 };

@@ -1,6 +1,6 @@
 use opdock_onnx::Model;
-use opdock_plugin::backend::{Backend, Graph, Program, Requirements};
-use opdock_plugin::{DeviceId, Error, HostOps, Result};
+use opdock_plugin::backend::{Backend, BackendInfo, Graph, Program, Requirements, Target};
+use opdock_plugin::{DeviceId, Error, HostOps, Result, Settings};
 use ort::session::Session;
 
 use crate::provider::Provider;
@@ -16,16 +16,17 @@ impl Backend for OnnxRuntime {
     const NAME: &str = "onnxruntime";
     const FORMATS: &[&str] = &["onnx"];
 
-    fn probe() -> Result<String> {
-        Ok(library::started()?.version.clone())
+    fn probe(settings: &Settings) -> Result<BackendInfo> {
+        Ok(BackendInfo::new(&library::start(settings)?.version))
     }
 
     fn requirements(program: &Program<'_>) -> Result<Requirements> {
         Model::requirements(program)
     }
 
-    fn open(device: DeviceId) -> Result<Self> {
+    fn open(target: &Target) -> Result<Self> {
         let _inside = exit::enter()?;
+        let device = target.device();
         Ok(Self {
             device,
             provider: Provider::of(device, library::started()?)?,

@@ -19,6 +19,7 @@
 mod backend;
 mod custom_op;
 mod division;
+mod environment;
 mod exit;
 mod library;
 mod options;
@@ -31,6 +32,6 @@ mod wheels;
 opdock_plugin::plugin! {
     name: "onnxruntime",
     description: "ONNX models on ONNX Runtime, with plugin ops as nodes",
-    init: library::configure,
+    init: library::check_options,
     backends: [backend::OnnxRuntime],
 }

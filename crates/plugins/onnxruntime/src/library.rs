@@ -1,17 +1,12 @@
 //! Finds and starts the process's one ONNX Runtime.
-#![allow(
-    unsafe_code,
-    reason = "loads a library, and sets a variable that it reads"
-)]
+#![allow(unsafe_code, reason = "loads a library")]
 
 use std::ffi::CStr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_plugin::once::fork::Mutex;
 use opdock_plugin::once::{self, Once};
-use opdock_plugin::{Error, Init, Result, Status, tracing};
+use opdock_plugin::{Error, Result, Settings, Status, logging};
 use ort::environment::Environment;
 use ort::logging::LogLevel;
 use ort::sys::OrtApiBase;
@@ -23,93 +18,72 @@ const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 
 /// It is never dropped: ONNX Runtime's own static destructors may have run by then.
 static STARTED: Once<Started, Error> = Once::new();
-static SETTINGS: Mutex<Settings> = Mutex::new(Settings {
-    library: None,
-    telemetry: false,
-    uses_environment: false,
-});
 
 pub(crate) struct Started {
     pub(crate) environment: Environment,
     pub(crate) version: String,
 }
 
-#[derive(Clone)]
-struct Settings {
-    library: Option<PathBuf>,
-    telemetry: bool,
-    uses_environment: bool,
-}
-
 /// The plugin's `init`.
-pub(crate) fn configure(init: &Init<'_>) -> Result<()> {
-    let mut settings = Settings {
-        library: None,
-        telemetry: false,
-        uses_environment: init.uses_environment(),
-    };
-    for option in init.options() {
-        match option {
-            ("library", path) => settings.library = Some(path.into()),
-            ("telemetry", value @ ("on" | "off")) => settings.telemetry = value == "on",
-            (key, value) => {
-                let message = format!(
-                    "{key}={value} is not one of its options: library=PATH, telemetry=on|off"
-                );
-                return Err(Error::new(Status::INVALID_ARGUMENT, message));
-            }
-        }
+pub(crate) fn check_options(settings: &Settings) -> Result<()> {
+    let is_known = |option: &_| matches!(option, ("library", _) | ("telemetry", "on" | "off"));
+    match settings.options().find(|option| !is_known(option)) {
+        Some((key, value)) => Err(Error::new(
+            Status::INVALID_ARGUMENT,
+            format_args!("{key}={value} is not one of its options: library=PATH, telemetry=on|off"),
+        )),
+        None => Ok(()),
     }
-    if STARTED.get().is_none() {
-        *SETTINGS.lock() = settings;
-    }
-    Ok(())
 }
 
 /// Loads the library, unless that has been done.
+pub(crate) fn start(settings: &Settings) -> Result<&'static Started> {
+    STARTED
+        .get_or_try_init(|| load(settings))
+        .map_err(|error| match error {
+            once::Error::Failed(error) => error,
+            once::Error::Forked => Error::new(Status::FORKED, error),
+            _ => Error::new(Status::FAILED, error),
+        })
+}
+
+/// The library that the backend's probe loaded.
 pub(crate) fn started() -> Result<&'static Started> {
-    STARTED.get_or_try_init(start).map_err(|error| match error {
-        once::Error::Failed(error) => error,
-        once::Error::Forked => Error::new(Status::FORKED, error),
-        _ => Error::new(Status::FAILED, error),
-    })
+    STARTED
+        .get()
+        .ok_or_else(|| "ONNX Runtime is used before its probe".into())
 }
 
 /// Only a library that is absent, and that nobody named, gets a status that makes the backend
 /// unavailable. The host passes over that one without a warning.
-fn start() -> Result<Started> {
+fn load(settings: &Settings) -> Result<Started> {
     let _inside = exit::enter()?;
-    let settings = SETTINGS.lock().clone();
-    let is_named = settings.library.is_some()
-        || settings.uses_environment
-            && std::env::var_os(LIBRARY).is_some_and(|path| !path.is_empty());
-    let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment);
-    if settings.uses_environment {
+    let is_named = settings.library(LIBRARY).is_some();
+    let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment());
+    if settings.uses_environment() {
         finder = finder.override_var(LIBRARY);
     }
-    if let Some(path) = settings.library {
+    if let Some(path) = settings.option("library") {
         finder = finder.exact(path);
     }
     let mut search = finder.find();
-    if search.candidates().is_empty() && settings.uses_environment {
+    if search.candidates().is_empty() && settings.uses_environment() {
         search = crate::wheels::folders()
             .into_iter()
             .fold(finder, Finder::dir)
             .find();
     }
 
-    let telemetry =
-        settings.telemetry || std::env::var_os(NO_TELEMETRY).is_some_and(|value| value == "0");
+    let telemetry = settings.option("telemetry") == Some("on")
+        || std::env::var_os(NO_TELEMETRY).is_some_and(|value| value == "0");
     if !telemetry
         && !search.candidates().is_empty()
         && std::env::var_os(NO_TELEMETRY).is_none_or(|value| value != "1")
     {
-        // SAFETY: Rust's own accesses take turns with this one. C code that reads the environment on
-        // another thread at this instant does not, and nothing else stops telemetry that starts
-        // with the library. The docs tell a host with such threads to set the variable itself.
-        unsafe { std::env::set_var(NO_TELEMETRY, "1") };
+        // Nothing else stops the telemetry that starts with the library.
+        crate::environment::set(NO_TELEMETRY, "1");
     }
-    // SAFETY: adding this plugin trusted the ONNX Runtime that is installed, or that the user names.
+    // SAFETY: it is the ONNX Runtime that is installed, or one that the host trusted by naming it.
     let library = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
         if is_named || !error.is_not_installed() {
             return Error::new(Status::FAILED, error);
@@ -125,12 +99,12 @@ fn start() -> Result<Started> {
         .with_telemetry(telemetry);
     // Its errors are also returned, and its warnings are mostly about the optimiser's choices.
     let log =
-        |_, _: &str, _: &str, place: &str, message: &str| tracing::debug!("{place}: {message}");
+        |_, _: &str, _: &str, place: &str, message: &str| logging::debug!("{place}: {message}");
     let environment = builder.with_logger(Arc::new(log)).build()?;
     environment.set_log_level(LogLevel::Warning);
     crate::custom_op::register_domain(&environment)?;
     exit::register_hook();
-    tracing::debug!("ONNX Runtime {version} is {}", library.path().display());
+    logging::debug!("ONNX Runtime {version} is {}", library.path().display());
     Ok(Started {
         environment,
         version,

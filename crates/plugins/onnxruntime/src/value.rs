@@ -133,7 +133,10 @@ pub(crate) unsafe fn contents<'a>(value: *const OrtValue) -> Result<Contents<'a>
         Ok(Contents {
             dtype,
             shape,
-            bytes: opdock_plugin::abi::borrow_slice(data, length),
+            bytes: match length {
+                0 => &[],
+                _ => std::slice::from_raw_parts(data, length),
+            },
         })
     }
 }

@@ -3,7 +3,8 @@
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use opdock_plugin::device::{Device, Handle, Once, Place};
+use opdock_plugin::device::{Device, Handle, Place};
+use opdock_plugin::once::Once;
 use opdock_plugin::{Error, Result};
 use opencl3::command_queue as cl;
 use opencl3::context::Context;
@@ -15,6 +16,7 @@ use crate::driver::Named;
 use crate::ops::Kernels;
 
 pub(crate) struct ClDevice {
+    ordinal: u32,
     default_queue: cl::CommandQueue,
     /// OpenCL cannot wait for a whole device, so this keeps the queues to wait for.
     queues: Mutex<Vec<Arc<cl::CommandQueue>>>,
@@ -23,9 +25,10 @@ pub(crate) struct ClDevice {
 }
 
 impl ClDevice {
-    pub(crate) fn open(device: opencl3::device::Device) -> Result<Self> {
+    pub(crate) fn open(ordinal: u32, device: opencl3::device::Device) -> Result<Self> {
         let context = Context::from_device(&device).named("clCreateContext")?;
         Ok(Self {
+            ordinal,
             default_queue: create_queue(&context)?,
             queues: Mutex::default(),
             kernels: Once::new(),
@@ -66,6 +69,10 @@ pub(crate) unsafe fn without_event(enqueued: Result<Handle>) -> Result<()> {
 // OpenCL itself keeps released memory until the commands that use it have finished.
 unsafe impl Device for ClDevice {
     const KIND: &'static str = "opencl";
+
+    fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
 
     fn allocate(&self, size: usize) -> Result<Handle> {
         // SAFETY: the context is live, and no host memory is given.
@@ -189,7 +196,7 @@ unsafe impl Device for ClDevice {
     }
 
     // A driver such as PoCL compiles and runs kernels on threads of this process.
-    fn at_exit(&self) {
+    unsafe fn at_exit(&self) {
         let _ = self.synchronize();
     }
 }

@@ -1,7 +1,7 @@
 //! Listing the devices of every platform.
 
-use opdock_plugin::device::{DeviceInfo, Driver, Settings, Unavailable};
-use opdock_plugin::{Error, Result, Status, tracing};
+use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
+use opdock_plugin::{Error, Result, Settings, Status, logging};
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device};
 use opencl3::error_codes::{
     CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY,
@@ -38,7 +38,7 @@ impl Driver for OpenCl {
             match list(platform) {
                 Ok(devices) => found.extend(devices),
                 Err(error) => {
-                    tracing::warn!("passing over an OpenCL platform: {error}");
+                    logging::warn!("passing over an OpenCL platform: {error}");
                     failure = Some(error);
                 }
             }
@@ -58,7 +58,7 @@ impl Driver for OpenCl {
             let needed = format!("OpenCL {}.{}", OLDEST.0, OLDEST.1);
             return Err(Unavailable::too_old(version, needed));
         }
-        Ok(ClDevice::open(device)?)
+        Ok(ClDevice::open(ordinal, device)?)
     }
 }
 

@@ -16,7 +16,6 @@ mod ops;
 opdock_plugin::plugin! {
     name: "opencl",
     description: "OpenCL devices and the base ops",
-    init: opdock_plugin::device::configure::<driver::OpenCl>,
     devices: [driver::OpenCl],
     ops: [ops::add, ops::silu, ops::softmax, ops::rms_norm],
 }

@@ -6,7 +6,8 @@
 use std::ffi::c_void;
 
 use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_plugin::device::{Settings, Unavailable};
+use opdock_plugin::Settings;
+use opdock_plugin::device::Unavailable;
 
 const NAME: &str = if cfg!(windows) {
     "OpenCL.dll"
@@ -20,24 +21,15 @@ pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
     let mut finder = Finder::new("OpenCL")
         .versions(["1"])
         .environment(settings.uses_environment());
-    let from_variable = settings
-        .uses_environment()
-        .then(|| std::env::var_os(VARIABLE));
-    let named = match settings.option("library") {
-        Some(path) => Some(("the option `library`", path.into())),
-        None => from_variable
-            .flatten()
-            .filter(|path| !path.is_empty())
-            .map(|path| (VARIABLE, path)),
-    };
-    if let Some((_, path)) = &named {
+    let named = settings.library(VARIABLE);
+    if let Some((path, _)) = &named {
         finder = finder.exact(path);
     }
     // SAFETY: the search is for the system's OpenCL library, or for the one that the user named.
     let library = unsafe { finder.find().open(&LoadOptions::new()) }.map_err(|error| {
         let path = error.path().display();
         match (&named, error.is_not_installed()) {
-            (Some((by, _)), true) => format!("{by} names {path}, which does not exist").into(),
+            (Some((_, by)), true) => format!("{by} names {path}, which does not exist").into(),
             (None, true) => Unavailable::not_installed(format_args!("{path} was not found")),
             (_, false) => format!("{}; {}", error.summary(), error.help()).into(),
         }

@@ -2,9 +2,11 @@ use std::sync::Arc;
 
 use opdock_onnx::schema::{graph, value_info};
 use opdock_onnx::{Model, describe, unsupported};
-use opdock_plugin::backend::{Backend, Graph, Program, Requirements, TensorInfo};
+use opdock_plugin::backend::{
+    Backend, BackendInfo, Graph, Program, Requirements, Target, TensorInfo,
+};
 use opdock_plugin::once::Once;
-use opdock_plugin::{DeviceId, Error, HostOps, Result, Status, Tensor, TensorRef};
+use opdock_plugin::{DeviceId, Error, HostOps, Result, Settings, Status, Tensor, TensorRef};
 use rten::{LoadErrorKind, ModelOptions, NodeId, RunOptions, ThreadPool};
 
 use crate::{editor, guard, refusals, values};
@@ -17,9 +19,9 @@ impl Backend for Rten {
     const NAME: &str = "rten";
     const FORMATS: &[&str] = &["onnx"];
 
-    fn probe() -> Result<String> {
+    fn probe(_: &Settings) -> Result<BackendInfo> {
         // The series in Cargo.toml: rten does not say its version.
-        Ok("0.28".to_owned())
+        Ok(BackendInfo::new("0.28"))
     }
 
     fn requirements(program: &Program<'_>) -> Result<Requirements> {
@@ -28,8 +30,8 @@ impl Backend for Rten {
         Ok(requirements)
     }
 
-    fn open(device: DeviceId) -> Result<Self> {
-        if device != DeviceId::CPU {
+    fn open(target: &Target) -> Result<Self> {
+        if target.device() != DeviceId::CPU {
             return Err(unsupported("it runs only on the CPU"));
         }
         // rten's shared pool cannot be restarted, and work sent to it in a child would wait forever.

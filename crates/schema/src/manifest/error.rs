@@ -39,7 +39,11 @@ pub enum ManifestError {
     MissingKey { key: &'static str },
     #[error("line {line} of the manifest: {error}")]
     #[non_exhaustive]
-    Line { line: usize, #[doc(hidden)] error: LineError },
+    Line {
+        line: usize,
+        #[doc(hidden)]
+        error: LineError,
+    },
 }
 
 /// As `Display`, because this is what `unwrap` and a failing `main` print.

@@ -119,18 +119,20 @@ fn each_faulty_line_is_named_with_its_number() {
 fn faults_of_the_whole_have_their_own_variants() {
     let fault = |bytes: &[u8]| Manifest::parse(bytes).unwrap_err();
     assert_eq!(fault(b"\0\0"), ManifestError::Empty);
-    assert_eq!(fault(b"name: a\n\xff"), ManifestError::NotUtf8 { line: 2 });
-    assert_eq!(
+    assert!(matches!(
+        fault(b"name: a\n\xff"),
+        ManifestError::NotUtf8 { line: 2, .. }
+    ));
+    assert!(matches!(
         fault(b"abi: 1\nname: a"),
-        ManifestError::MissingKey { key: "version" }
-    );
+        ManifestError::MissingKey { key: "version", .. }
+    ));
     let two = format!("{HEAD}\0\0{HEAD}");
-    assert_eq!(
-        fault(two.as_bytes()),
-        ManifestError::SecondManifest { offset: HEAD.len() }
+    assert!(
+        matches!(fault(two.as_bytes()), ManifestError::SecondManifest { offset, .. } if offset == HEAD.len())
     );
-    let size = MAX_MANIFEST_BYTES + 1;
-    assert_eq!(fault(&vec![b'#'; size]), ManifestError::TooLarge { size });
+    let large = vec![b'#'; MAX_MANIFEST_BYTES + 1];
+    assert!(matches!(fault(&large), ManifestError::TooLarge { size, .. } if size == large.len()));
 }
 
 #[test]
@@ -139,10 +141,14 @@ fn a_newer_plugin_is_told_about_versions_and_not_syntax() {
         &b"op[cpu]: a::b(x: f8[]) -> ()\nabi: 1.1"[..],
         b"\xff{}\r\nabi : 1.1\r\n\0more",
     ] {
-        assert_eq!(
+        assert!(matches!(
             Manifest::parse(text),
-            Err(ManifestError::NewerAbi { major: 1, minor: 1 })
-        );
+            Err(ManifestError::NewerAbi {
+                major: 1,
+                minor: 1,
+                ..
+            })
+        ));
     }
     let readable: Manifest = HEAD.replace("abi: 1.0", "abi: 2.3").parse().unwrap();
     assert_eq!(readable.abi(), (2, 3));

@@ -48,7 +48,10 @@ backend_tests!(
             }
         });
         assert_eq!(
-            (runtime.models().stats().builds, runtime.models().stats().hits),
+            (
+                runtime.models().stats().builds,
+                runtime.models().stats().hits
+            ),
             (1, 63)
         );
     }

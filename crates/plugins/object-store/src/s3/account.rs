@@ -2,7 +2,7 @@
 
 use object_store::ClientConfigKey;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use opdock_plugin::tracing::warn;
+use opdock_plugin::logging::warn;
 use opdock_plugin::{Error, Result, Status};
 use reqwest::Url;
 

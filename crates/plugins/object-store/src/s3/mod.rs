@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use object_store::ObjectStoreExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
-use opdock_plugin::filesystem::{FileSystem, Metadata, Page, ReadFile, Settings, WriteFile};
-use opdock_plugin::{Result, Status};
+use opdock_plugin::filesystem::{FileSystem, Metadata, Page, ReadFile, WriteFile};
+use opdock_plugin::{Result, Settings, Status};
 use reqwest::redirect::Policy;
 
 use self::bucket::{Bucket, Object};

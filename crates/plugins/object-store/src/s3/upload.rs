@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use object_store::{MultipartUpload, ObjectStoreExt};
 use opdock_plugin::filesystem::WriteFile;
-use opdock_plugin::tracing::warn;
+use opdock_plugin::logging::warn;
 use opdock_plugin::{Result, Status};
 use tokio::task::JoinSet;
 
