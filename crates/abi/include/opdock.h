@@ -436,7 +436,8 @@ typedef struct OpdockValue {
  * is in row-major order without gaps (`strides` is null, and `shape` is not, even at rank 0).
  * Nothing that the kernel writes overlaps another argument.
  * On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
- * and outputs are initialised, to values that the kernel must not rely on.
+ * and outputs are initialised, to values that the kernel must not rely on. There each `bool` is
+ * 0 or 1, and a call that writes any other value fails.
  */
 typedef struct OpdockCall {
   /**
@@ -461,7 +462,8 @@ typedef struct OpdockCall {
    */
   size_t attr_count;
   /**
-   * Which device of the kernel's kind to use.
+   * Which device of the kernel's kind to use. A driver without memory need not have opened or
+   * even listed it, so check it before using it as an index.
    */
   uint32_t ordinal;
   /**
@@ -900,7 +902,8 @@ typedef OpdockStatus (*OpdockHandleFunction)(void *device, void *handle, struct 
  *
  * Memory, streams and events are handles, which need not be addresses and are never null. The null
  * stream is the device's default one. Several hosts may open one ordinal, and each of those
- * `device`s must accept the memory and streams of the others.
+ * `device`s must accept the memory and streams of the others. So must those of any other driver
+ * of this kind in the process, as a tensor names its device by kind and ordinal alone.
  *
  * Any thread may call any function, at the same time as others. The host checks bounds, passes no
  * size of zero, and calls nothing in a forked child whose parent had started the driver. It may
@@ -1221,7 +1224,8 @@ typedef struct OpdockRun {
   size_t size;
   /**
    * The inputs in order, to be read only. Each is in row-major order without gaps, and is on
-   * the CPU (aligned, with a `byte_offset` of 0) or on the graph's device.
+   * the CPU (aligned, with a `byte_offset` of 0) or on the graph's device. The caller has
+   * waited for the work that writes them.
    */
   const OpdockDLTensor *const *inputs;
   /**
@@ -1231,7 +1235,8 @@ typedef struct OpdockRun {
   /**
    * Starts as nulls, and receives the outputs in order. The host owns whatever is stored here,
    * even if the run fails. An output is valid until its deleter is called, perhaps after `close`,
-   * and shares its memory with nothing else.
+   * and shares its memory with nothing else. On a device, the deleter frees nothing before all
+   * work queued so far has finished with it.
    */
   OpdockDLManagedTensorVersioned **outputs;
   /**

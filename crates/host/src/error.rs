@@ -114,6 +114,7 @@ impl Cause {
             Self::NoEntry { .. } => "no_entry",
             Self::ManifestChanged => "manifest_changed",
             Self::Tables { .. } => "invalid_tables",
+            Self::UntrustedLibrary => "untrusted_library",
             Self::Init(_) => "init_failed",
             Self::Builds(_) => "no_usable_build",
             Self::Interrupted(_) => "interrupted",
