@@ -56,18 +56,12 @@ struct Example {
     runs: bool,
 }
 
-/// Makes a program of each block of Rust, as rustdoc does.
+/// Each block of Rust, as a user would paste it.
 fn examples(readme: &str) -> Vec<Example> {
     let blocks = readme.split("\n```").skip(1).step_by(2);
     let example = |block: &str| {
         let (tags, code) = block.strip_prefix("rust")?.split_once('\n')?;
-        let lines = code
-            .lines()
-            .map(|line| line.strip_prefix("# ").unwrap_or(line));
-        let mut program = lines.collect::<Vec<_>>().join("\n");
-        if !program.contains("fn main(") {
-            program = format!("fn main() -> impl std::process::Termination {{\n{program}\n}}");
-        }
+        let program = code.to_owned();
         let runs = !tags.contains("no_run");
         Some(Example { program, runs })
     };
@@ -80,11 +74,11 @@ mod tests {
 
     #[test]
     fn only_rust_blocks_become_programs() {
-        let readme = "# a\n```sh\nls\n```\nrust\n```rust\nf()?;\n# Ok(())\n```\n\
+        let readme = "# a\n```sh\nls\n```\nrust\n```rust\nfn main() { f() }\n```\n\
                       ```rust,no_run\nfn main() {}\n```\n";
         let found = examples(readme);
         assert_eq!(found.len(), 2);
-        assert!(found[0].runs && found[0].program.ends_with("{\nf()?;\nOk(())\n}"));
+        assert!(found[0].runs && found[0].program == "fn main() { f() }");
         assert!(!found[1].runs && found[1].program == "fn main() {}");
     }
 }
