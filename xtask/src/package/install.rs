@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::scratch::Scratch;
-use crate::process::{output, run};
+use crate::process::{cargo, output, run};
 
 const CLI: &str = "opdock-cli";
 
@@ -69,7 +69,16 @@ fn exercise(scratch: &Scratch, home: &Path, sdk: &str) -> Result<()> {
     let softmax = ["call", "base::softmax", "-i", "x=[[1,1],[-1000,0]]"];
     gives(home, &softmax, &[0.5, 0.5, 0.0, 1.0])?;
 
-    fs::write(home.join("affine.onnx"), opdock_fixtures::onnx::affine())?;
+    run(cargo()
+        .args([
+            "run",
+            "--quiet",
+            "--package",
+            "opdock-fixtures",
+            "--example",
+            "affine",
+        ])
+        .arg(home.join("affine.onnx")))?;
     gives(
         home,
         &["run", "affine.onnx", "-i", "x=[[1,2]]"],

@@ -109,13 +109,10 @@ impl Scratch {
         command
     }
 
-    /// `cargo package`, which unlike `cargo publish` has to be told to pass over `publish = false`.
+    /// `cargo package` for the whole workspace, which unlike `cargo publish` includes the fixtures.
     pub fn package(&self) -> Command {
-        let unpublished = self.workspace.packages.iter().filter(|p| !p.is_published);
         let mut command = self.cargo(&self.source, "package");
-        command
-            .args(["--workspace", "--locked"])
-            .args(unpublished.flat_map(|package| ["--exclude", &package.name]));
+        command.args(["--workspace", "--locked"]);
         command
     }
 
