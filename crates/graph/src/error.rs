@@ -134,7 +134,9 @@ pub struct Failure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FailureKind {
-    /// The backend, or a library that it needs, is absent or does not load.
+    /// A library that the backend needs is not on this machine.
+    NotInstalled,
+    /// The backend, or a library that it needs, does not load or start.
     Unavailable,
     /// The request is valid, but this backend cannot serve it.
     Unsupported,
@@ -156,6 +158,7 @@ impl FailureKind {
     /// A stable key for logs and JSON, such as `invalid_program`.
     pub fn code(&self) -> &'static str {
         match self {
+            Self::NotInstalled => "not_installed",
             Self::Unavailable => "unavailable",
             Self::Unsupported => "unsupported",
             Self::InvalidProgram => "invalid_program",

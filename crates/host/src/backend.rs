@@ -91,7 +91,12 @@ impl Backend for Lazy {
         let mut engine = Vec::new();
         if let Some(probe) = table.probe {
             // SAFETY: `data` is the table's, and both sinks outlive the call.
-            ask(|error| unsafe { probe(table.data, sink(&mut engine), error) })?;
+            ask(|error| unsafe { probe(table.data, sink(&mut engine), error) }).map_err(
+                |failure| match failure.kind() {
+                    FailureKind::Other => Failure::new(FailureKind::Unavailable, failure.message()),
+                    _ => failure,
+                },
+            )?;
         }
         let plugin = self.plugin.manifest().version();
         let version = match &*String::from_utf8_lossy(&engine) {
@@ -263,10 +268,10 @@ impl Graph for Compiled {
 fn ask(call: impl FnOnce(OpdockSink) -> OpdockStatus) -> Result<(), Failure> {
     crate::failure::ask(call).map_err(|failure| {
         let kind = match failure.status() {
-            OpdockStatus::NOT_INSTALLED
-            | OpdockStatus::TOO_OLD
-            | OpdockStatus::STUB
-            | OpdockStatus::NO_DEVICES => FailureKind::Unavailable,
+            OpdockStatus::NOT_INSTALLED => FailureKind::NotInstalled,
+            OpdockStatus::TOO_OLD | OpdockStatus::STUB | OpdockStatus::NO_DEVICES => {
+                FailureKind::Unavailable
+            }
             OpdockStatus::UNSUPPORTED | OpdockStatus::NOT_FOUND => FailureKind::Unsupported,
             OpdockStatus::INVALID_DATA => FailureKind::InvalidProgram,
             OpdockStatus::INVALID_ARGUMENT => FailureKind::InvalidArgument,

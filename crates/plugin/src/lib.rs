@@ -26,6 +26,7 @@ pub mod backend;
 mod context;
 pub mod device;
 mod error;
+pub mod exit;
 pub mod filesystem;
 mod forward;
 mod host_ops;

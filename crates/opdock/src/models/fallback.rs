@@ -10,8 +10,6 @@ use opdock_tensor::DeviceId;
 use super::ModelSpec;
 use crate::Runtime;
 
-/// The backend that many machines lack. Its plugin is `Unavailable` only if the library is absent.
-const OPTIONAL: &str = "onnxruntime";
 /// A warning names its model, and a server may load models without end.
 const MAX_REMEMBERED: usize = 1024;
 
@@ -41,7 +39,7 @@ impl Runtime {
         let mut reasons = String::new();
         for refusal in refusals {
             // An absent library is news only as the reason that a GPU goes unused.
-            if refusal.device == device && self.is_only_absent(refusal) {
+            if refusal.device == device && refusal.failure.kind() == FailureKind::NotInstalled {
                 tracing::info!("passed over {refusal}");
             } else {
                 let _ = write!(
@@ -59,11 +57,5 @@ impl Runtime {
         if self.models.warned.is_new(&warning) {
             tracing::warn!("{warning}");
         }
-    }
-
-    fn is_only_absent(&self, refusal: &Refusal) -> bool {
-        refusal.backend == OPTIONAL
-            && refusal.failure.kind() == FailureKind::Unavailable
-            && self.loaded().iter().any(|module| module.name() == OPTIONAL)
     }
 }

@@ -34,15 +34,14 @@
 //! from a driver that the exiting process is tearing down. A kernel gets the same protection by
 //! reaching its device through [`with`].
 
-mod exit;
 mod memory;
 mod state;
 mod table;
 mod unavailable;
 
-pub use exit::register_exit_hook;
 pub use memory::{Device, Handle, MemoryUsage};
 pub use opdock_abi::OpdockPlace as Place;
+pub(crate) use state::all as states;
 pub use state::with;
 #[doc(hidden)]
 pub use table::Table;

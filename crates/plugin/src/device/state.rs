@@ -6,8 +6,8 @@ use std::convert::Infallible;
 
 use opdock_once::Once;
 
-use super::exit::{Gate, register_exit_hook};
 use super::{Device, DeviceInfo, Driver, Unavailable};
+use crate::exit::{self, Gate};
 use crate::{Error, Result, Settings, Status};
 
 /// Lends a kernel its device, which is opened first if need be.
@@ -38,11 +38,11 @@ struct Node {
     next: Box<Once<Node, Infallible>>,
 }
 
-pub(super) trait AnyState: Any + Send + Sync {
+pub(crate) trait AnyState: Any + Send + Sync {
     fn shut_down(&self);
 }
 
-pub(super) fn all() -> impl Iterator<Item = &'static dyn AnyState> {
+pub(crate) fn all() -> impl Iterator<Item = &'static dyn AnyState> {
     std::iter::successors(FIRST.get(), |node| node.next.get()).map(|node| node.state)
 }
 
@@ -93,7 +93,7 @@ impl<D: Driver> State<D> {
             if listed.is_empty() {
                 return Err(Unavailable::no_devices());
             }
-            register_exit_hook();
+            exit::register_hook();
             let devices = listed.into_iter().map(|info| (info, Once::new())).collect();
             Ok(Started { driver, devices })
         });
@@ -108,7 +108,7 @@ impl<D: Driver> State<D> {
         };
         let open = || {
             let device = started.driver.open(ordinal)?;
-            register_exit_hook();
+            exit::register_hook();
             // `Driver` is safe, and kernels trust a device to be the one that they were told.
             if !D::Device::KIND.is_empty() && device.ordinal() != ordinal {
                 let (kind, other) = (D::KIND, device.ordinal());

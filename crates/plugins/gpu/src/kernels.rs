@@ -151,7 +151,10 @@ impl<V: Vendor> GpuDevice<V> {
     /// Loads the kernels on first use, so that a user of memory alone needs no compiler.
     #[inline]
     fn functions(&self) -> Result<&Functions> {
-        let load = || self.load_module().inspect(|_| device::register_exit_hook());
+        let load = || {
+            self.load_module()
+                .inspect(|_| opdock_plugin::exit::register_hook())
+        };
         let loaded = self.functions.get_or_try_init(load);
         loaded.map_err(|error| Error::from(format!("cannot load the kernels: {error}")))
     }

@@ -54,8 +54,8 @@ pub(crate) fn started() -> Result<&'static Started> {
         .ok_or_else(|| "ONNX Runtime is used before its probe".into())
 }
 
-/// Only a library that is absent, and that nobody named, gets a status that makes the backend
-/// unavailable. The host passes over that one without a warning.
+/// Only a library that is absent, and that nobody named, is `NOT_INSTALLED`. The host passes over
+/// that one without a warning.
 fn load(settings: &Settings) -> Result<Started> {
     let _inside = exit::enter()?;
     let is_named = settings.library(LIBRARY).is_some();
@@ -93,7 +93,7 @@ fn load(settings: &Settings) -> Result<Started> {
     })?;
     let version = version(&library)?;
 
-    exit::arm();
+    exit::register_hook();
     let builder = ort::init_from(library.path())?
         .with_name("opdock")
         .with_telemetry(telemetry);
@@ -135,7 +135,7 @@ fn version(library: &Library) -> Result<String> {
     {
         Some(ort::MINOR_VERSION..) => Ok(version),
         _ => Err(Error::new(
-            Status::UNSUPPORTED,
+            Status::TOO_OLD,
             format_args!(
                 "{path} is ONNX Runtime {version}, and 1.{} or later is needed\n\
                  help: run `pip install --upgrade onnxruntime`",

@@ -138,7 +138,7 @@ unsafe fn launch(
         if is_new {
             // A driver may compile a kernel only now, and its compiler adds exit handlers.
             cl::finish(queue).named("clFinish")?;
-            device::register_exit_hook();
+            opdock_plugin::exit::register_hook();
         }
         kernels.idle().push(instance);
         Ok(())
@@ -193,7 +193,7 @@ impl ClDevice {
     fn kernels(&self) -> Result<&Kernels> {
         let build = || {
             let program = Program::create_and_build_from_source(&self.context, SOURCE, "")?;
-            device::register_exit_hook();
+            opdock_plugin::exit::register_hook();
             let idle = Mutex::default();
             Ok(Kernels { idle, program })
         };

@@ -1,8 +1,9 @@
-//! Keeps threads out of a driver while the exiting process tears it down.
+//! Keeps threads out of a native library while the exiting process tears it down.
 //!
-//! A driver frees its state in exit handlers, while other threads still run. Handlers run in
-//! reverse order of registration, so ours is registered again after each step that may have added
-//! one of the driver's.
+//! A library frees its state in exit handlers, while other threads still run. Handlers run in
+//! reverse order of registration, so the SDK's is registered again after each step that may have
+//! added one of the library's. The SDK guards a [`Driver`](crate::device::Driver) itself. Anything
+//! else, such as a backend, calls [`register_hook`] after those steps and [`enter`] around each use.
 #![allow(unsafe_code, reason = "calls atexit")]
 
 use std::ffi::c_int;
@@ -16,16 +17,31 @@ use crate::Result;
 /// How long an exit waits for calls to return. One may be hung, or be the one that is exiting.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// For all but drivers, which have one each.
+static SHARED: Gate = Gate::new();
+
+/// Makes an exit wait, for up to 10 seconds, until the result is dropped. It fails once the process
+/// is exiting.
+pub fn enter() -> Result<Inside<'static>> {
+    SHARED.enter()
+}
+
 /// Puts the SDK's exit hook ahead of every exit handler that exists now.
 ///
-/// The SDK does this after `start` and `open`. Call it after anything later that may register exit
-/// handlers, such as loading a compiler or first using one.
-pub fn register_exit_hook() {
+/// The SDK does this after a driver's `start` and `open`. Call it after anything else that may
+/// register exit handlers, such as loading a compiler or first using one. The C library keeps each
+/// registration, so do not call it without limit.
+pub fn register_hook() {
+    static FIRST: AtomicBool = AtomicBool::new(true);
+    if FIRST.swap(false, SeqCst) {
+        SHARED.armed.raise();
+    }
     unsafe extern "C" {
         fn atexit(handler: extern "C" fn()) -> c_int;
     }
     extern "C" fn shut_down() {
-        for state in super::state::all() {
+        SHARED.close();
+        for state in crate::device::states() {
             let _ = opdock_once::catch_panic(|| state.shut_down());
         }
     }
@@ -33,18 +49,22 @@ pub fn register_exit_hook() {
     unsafe { atexit(shut_down) };
 }
 
-pub(super) struct Gate {
+#[derive(Debug)]
+pub(crate) struct Gate {
     inside: AtomicUsize,
     closed: AtomicBool,
-    /// Raised in the process that tried to start the driver. In a forked child, `inside` may count
+    /// Raised in the process that tried to start the library. In a forked child, `inside` may count
     /// threads that do not exist.
     armed: fork::Flag,
 }
 
-pub(super) struct Inside<'a>(&'a Gate);
+/// While one lives, an exit waits.
+#[derive(Debug)]
+#[must_use = "an exit waits only while this lives"]
+pub struct Inside<'a>(&'a Gate);
 
 impl Gate {
-    pub(super) fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             inside: AtomicUsize::new(0),
             closed: AtomicBool::new(false),
@@ -53,15 +73,15 @@ impl Gate {
     }
 
     /// Precedes a start, so that an exit during it waits too.
-    pub(super) fn arm(&self) {
+    pub(crate) fn arm(&self) {
         if !self.armed.is_raised() {
             self.armed.raise();
-            register_exit_hook();
+            register_hook();
         }
     }
 
     #[inline]
-    pub(super) fn enter(&self) -> Result<Inside<'_>> {
+    pub(crate) fn enter(&self) -> Result<Inside<'_>> {
         self.inside.fetch_add(1, SeqCst);
         let inside = Inside(self);
         if self.is_closed() {
@@ -71,12 +91,12 @@ impl Gate {
     }
 
     #[inline]
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
     }
 
     /// Refuses later calls. True once, when the earlier ones have returned.
-    pub(super) fn close(&self) -> bool {
+    pub(crate) fn close(&self) -> bool {
         if !self.armed.is_raised() || self.closed.swap(true, SeqCst) {
             return false;
         }
