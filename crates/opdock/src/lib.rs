@@ -64,6 +64,15 @@ pub use {
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[cfg(feature = "cpu")]
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/devices.md")]
+struct DevicesPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/filesystems.md")]
+struct FileSystemsPage;
+
 // Losing either trait would break users, and a private field can lose it unnoticed.
 const _: () = {
     const fn shared<T: Send + Sync>() {}
