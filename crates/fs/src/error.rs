@@ -43,6 +43,13 @@ pub enum Cause {
     #[non_exhaustive]
     UnknownScheme { scheme: String, known: Vec<String> },
 
+    #[error(
+        "it starts with `{scheme}:/`, which is one slash short of a URI\n\
+         help: write {scheme}://, or put ./ before a local path"
+    )]
+    #[non_exhaustive]
+    OneSlash { scheme: String },
+
     #[error("a URI must be UTF-8")]
     NotUtf8,
 
@@ -130,7 +137,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self.cause() {
             Cause::UnknownScheme { .. } | Cause::Unsupported { .. } => ErrorKind::Unsupported,
-            Cause::NotUtf8 => ErrorKind::InvalidInput,
+            Cause::NotUtf8 | Cause::OneSlash { .. } => ErrorKind::InvalidInput,
             Cause::DifferentSchemes => ErrorKind::CrossesDevices,
             Cause::Truncated { .. } => ErrorKind::UnexpectedEof,
             Cause::TooLarge { .. } => ErrorKind::OutOfMemory,

@@ -107,6 +107,7 @@ impl FileSystems {
         } else if !to.is_exact() {
             Err(Error::new(Operation::Rename, &from, Cause::NotUtf8))
         } else {
+            self.find(Operation::Rename, &to)?;
             self.with(Operation::Rename, &from, |fs| fs.rename(&from, &to))
         };
         result.map_err(|error| error.to(&to))
@@ -157,6 +158,13 @@ impl FileSystems {
     ) -> Result<Arc<dyn FileSystem>, Error> {
         if !location.is_exact() {
             return Err(Error::new(operation, location, Cause::NotUtf8));
+        }
+        let path = location.as_path().map(|path| path.to_string_lossy());
+        if let Some((scheme, _)) = path.as_deref().and_then(|path| path.split_once(":/"))
+            && let scheme = scheme.to_ascii_lowercase()
+            && self.0.find(&scheme).is_some()
+        {
+            return Err(Error::new(operation, location, Cause::OneSlash { scheme }));
         }
         self.0.find(location.scheme()).ok_or_else(|| {
             let cause = Cause::UnknownScheme {

@@ -11,6 +11,9 @@ use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
 /// An uncommitted file's name is this pair around a random number.
 const DRAFT: (&str, &str) = (".opdock-", ".part");
 
+/// More than any system follows.
+const MAX_LINKS: usize = 64;
+
 pub(crate) struct Local;
 
 impl FileSystem for Local {
@@ -43,16 +46,26 @@ impl FileSystem for Local {
         let mut target = path(file)?.to_owned();
         let existing = check_target(&target)?;
         // Write through a link as `cp` does, and do not replace the link itself.
-        if existing.is_some() {
-            target = fs::canonicalize(&target)?;
+        // `check_target` has refused a loop of links.
+        for _ in 0..MAX_LINKS {
+            let Ok(next) = fs::read_link(&target) else {
+                break;
+            };
+            target = target.with_file_name(next);
         }
         // The process may change its directory before the commit.
         let target = std::path::absolute(target)?;
         create_parent(&target)?;
         let random = RandomState::new().hash_one(std::process::id());
         let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
+        let mut options = File::options();
+        // Whoever opened a wider draft now could read the private file later.
+        #[cfg(unix)]
+        if existing.is_some() {
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        }
         let draft = Draft {
-            file: File::create_new(&draft)?,
+            file: options.write(true).create_new(true).open(&draft)?,
             name: DraftName(Some(draft)),
             target,
         };

@@ -96,6 +96,16 @@ mod unix {
     }
 
     #[test]
+    fn a_link_to_nothing_is_written_through() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join("link");
+        symlink("sub/file", &link).unwrap();
+        FileSystems::new().write(&link, "new").unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(folder.path().join("sub/file")).unwrap(), b"new");
+    }
+
+    #[test]
     fn what_is_not_a_file_is_neither_read_nor_replaced() {
         let (folder, files) = (tempfile::tempdir().unwrap(), FileSystems::new());
         let socket = folder.path().join("s");

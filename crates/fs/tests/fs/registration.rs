@@ -126,3 +126,16 @@ fn handles_can_move_between_threads() {
     send::<(opdock_fs::Reader, opdock_fs::Writer, opdock_fs::Listing)>();
     share::<(FileSystems, Location, opdock_fs::Error)>();
 }
+
+#[test]
+fn a_known_scheme_with_one_slash_is_not_a_local_path() {
+    let files = FileSystems::new();
+    files.register("mem", Constant("x")).unwrap();
+    let error = files.read("MEM:/models/x").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("write mem://"), "{error}");
+    assert_eq!(
+        files.read("other:/x").unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
+}

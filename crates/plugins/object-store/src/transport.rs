@@ -180,6 +180,7 @@ impl Transport {
             || parts.method == Method::POST
                 && url.query().is_some_and(|query| query.contains("uploadId="));
         let limit = self.timeout * if is_slow { SLOW_WORK } else { 1 };
+        let is_listing = url.query_pairs().any(|(key, _)| key == "list-type");
         let progress = Progress::new();
         let mut request = Request::new(parts.method, url);
         *request.headers_mut() = parts.headers;
@@ -187,6 +188,13 @@ impl Transport {
 
         let mut response = self.send(request, progress, limit).await?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        // Any web page would parse as a listing of nothing.
+        let kind = headers.get(reqwest::header::CONTENT_TYPE);
+        if is_listing && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/html")) {
+            let message = format!("{} sent a web page, not a listing", host(response.url()));
+            return Err(Fault::new(Status::INVALID_DATA, message)
+                .help("check that the endpoint is the S3 API, and not a console or a proxy"));
+        }
         let frames = self
             .body_within(response, limit)
             .map_ok(http_body::Frame::data)

@@ -11,7 +11,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use opdock_plugin::filesystem::{FileSystem, Metadata, ReadFile, io_error};
 use opdock_plugin::{Error, Result, Settings, Status};
 use reqwest::header::{
-    ACCEPT_ENCODING, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, LAST_MODIFIED, RANGE,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, LAST_MODIFIED,
+    RANGE,
 };
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{StatusCode, Url};
@@ -115,9 +116,18 @@ impl Source for Resource {
                 .get(name)
                 .and_then(|value| value.to_str().ok())
         };
+        if let Some(coding) = header(CONTENT_ENCODING).filter(|coding| is_compressed(coding)) {
+            let message = format!("the server sent it {coding}-encoded, though asked not to");
+            return Err(Fault::new(Status::INVALID_DATA, message)
+                .help("serve it without a Content-Encoding"));
+        }
         let (part, size) = match response.status() {
+            // Some servers send a part with the status of a whole.
             StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION => {
-                (None, response.content_length())
+                match header(CONTENT_RANGE).and_then(content_range) {
+                    Some((part, size)) => (Some(part), size),
+                    None => (None, response.content_length()),
+                }
             }
             StatusCode::PARTIAL_CONTENT => header(CONTENT_RANGE)
                 .and_then(content_range)
@@ -148,6 +158,12 @@ impl Source for Resource {
             body: self.transport.body(response).boxed(),
         })
     }
+}
+
+/// Object stores also put words such as `utf-8` and `aws-chunked` there, which change no byte.
+fn is_compressed(codings: &str) -> bool {
+    let known = ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"];
+    (codings.split(',')).any(|coding| known.contains(&&*coding.trim().to_ascii_lowercase()))
 }
 
 /// Reads `bytes FIRST-LAST/SIZE`, whose size may be `*`.

@@ -268,3 +268,36 @@ fn a_redirect_is_followed_without_the_first_servers_secrets() {
     assert_says(&error, ErrorKind::Other, "redirected more than 10 times");
     assert!(!format!("{error:?}").contains("hunter2"));
 }
+
+#[test]
+fn a_part_with_the_status_of_a_whole_is_not_taken_for_the_file() {
+    let server = Server::start(|_| {
+        Reply::new(200, content(10))
+            .header("content-range", "bytes 0-9/100")
+            .dated()
+    });
+    let error = files_with(&[]).read(server.url("/x")).unwrap_err();
+    assert_says(
+        &error,
+        ErrorKind::InvalidData,
+        "sent the bytes 0..10 when asked for 10..100",
+    );
+}
+
+#[test]
+fn a_compressed_answer_is_not_taken_for_the_file() {
+    let read = |coding: &'static str| {
+        let server = Server::start(move |_| {
+            Reply::new(200, content(10))
+                .header("content-encoding", coding)
+                .dated()
+        });
+        files_with(&[]).read(server.url("/x"))
+    };
+    assert_says(
+        &read("GZip").unwrap_err(),
+        ErrorKind::InvalidData,
+        "sent it GZip-encoded",
+    );
+    assert_eq!(read("identity").unwrap(), content(10));
+}

@@ -165,3 +165,18 @@ fn a_bucket_in_another_region_says_which() {
         "the bucket is in eu-west-1",
     );
 }
+
+#[test]
+fn a_web_page_is_not_an_empty_bucket() {
+    let page = "<html><body>Sign in</body></html>";
+    let server = Server::start(move |_| Reply::new(200, page).header("content-type", "text/html"));
+    let error = files(&server, &[])
+        .list("s3://bucket")
+        .map(drop)
+        .unwrap_err();
+    assert_says(
+        &error,
+        ErrorKind::InvalidData,
+        "sent a web page, not a listing",
+    );
+}
