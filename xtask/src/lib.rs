@@ -14,6 +14,7 @@ mod onnx_cases;
 mod package;
 mod process;
 mod semver;
+mod valgrind;
 mod workspace;
 
 use anyhow::Result;
@@ -54,6 +55,8 @@ pub enum Task {
     GpuBundle,
     /// Install the peers, measure opdock beside each, and print the ratios.
     Bench(bench::Options),
+    /// Run the tests of unsafe code under valgrind, which must be installed.
+    Valgrind,
     /// Fuzz the parsers with libFuzzer.
     Fuzz(fuzz::Options),
 }
@@ -78,6 +81,7 @@ impl Task {
             Self::Ptx => interop::ptx::write(),
             Self::GpuBundle => gpu_bundle::make(),
             Self::Bench(options) => bench::bench(&options),
+            Self::Valgrind => valgrind::check(),
             Self::Fuzz(options) => fuzz::fuzz(&options),
         }
     }
