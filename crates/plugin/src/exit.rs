@@ -7,7 +7,7 @@
 #![allow(unsafe_code, reason = "calls atexit")]
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use opdock_once::fork;
@@ -32,15 +32,11 @@ pub fn enter() -> Result<Inside<'static>> {
 /// register exit handlers, such as loading a compiler or first using one. The C library keeps each
 /// registration, so do not call it without limit.
 pub fn register_hook() {
-    static FIRST: AtomicBool = AtomicBool::new(true);
-    if FIRST.swap(false, SeqCst) {
-        SHARED.armed.raise();
-    }
     unsafe extern "C" {
         fn atexit(handler: extern "C" fn()) -> c_int;
     }
     extern "C" fn shut_down() {
-        SHARED.close();
+        SHARED.drain();
         for state in crate::device::states() {
             let _ = opdock_once::catch_panic(|| state.shut_down());
         }
@@ -51,22 +47,37 @@ pub fn register_hook() {
 
 #[derive(Debug)]
 pub(crate) struct Gate {
-    inside: AtomicUsize,
+    /// How many calls are inside, below the fork generation that they are of. A forked child has
+    /// none of its parent's threads, and starts again from 0.
+    inside: AtomicU64,
     closed: AtomicBool,
-    /// Raised in the process that tried to start the library. In a forked child, `inside` may count
-    /// threads that do not exist.
+    /// Raised in the process that tried to start the driver.
     armed: fork::Flag,
 }
 
 /// While one lives, an exit waits.
 #[derive(Debug)]
 #[must_use = "an exit waits only while this lives"]
-pub struct Inside<'a>(&'a Gate);
+pub struct Inside<'a> {
+    gate: &'a Gate,
+    empty: u64,
+}
+
+/// What `Gate::inside` is when no call of this process is.
+#[inline]
+fn empty() -> u64 {
+    fork::generation() << 32
+}
+
+#[inline]
+fn is_of(inside: u64, empty: u64) -> bool {
+    inside >> 32 == empty >> 32
+}
 
 impl Gate {
     pub(crate) const fn new() -> Self {
         Self {
-            inside: AtomicUsize::new(0),
+            inside: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             armed: fork::Flag::new(),
         }
@@ -82,8 +93,10 @@ impl Gate {
 
     #[inline]
     pub(crate) fn enter(&self) -> Result<Inside<'_>> {
-        self.inside.fetch_add(1, SeqCst);
-        let inside = Inside(self);
+        let empty = empty();
+        let one_more = |inside| Some(if is_of(inside, empty) { inside } else { empty } + 1);
+        let _ = self.inside.fetch_update(SeqCst, SeqCst, one_more);
+        let inside = Inside { gate: self, empty };
         if self.is_closed() {
             return Err("the process is exiting".into());
         }
@@ -95,13 +108,19 @@ impl Gate {
         self.closed.load(SeqCst)
     }
 
-    /// Refuses later calls. True once, when the earlier ones have returned.
+    /// [`Self::drain`], if this process armed the gate.
     pub(crate) fn close(&self) -> bool {
-        if !self.armed.is_raised() || self.closed.swap(true, SeqCst) {
+        self.armed.is_raised() && self.drain()
+    }
+
+    /// Refuses later calls. True once, when the earlier ones have returned.
+    fn drain(&self) -> bool {
+        if self.closed.swap(true, SeqCst) {
             return false;
         }
         let start = Instant::now();
-        while self.inside.load(SeqCst) != 0 {
+        let is_busy = |inside| is_of(inside, empty()) && inside != empty();
+        while is_busy(self.inside.load(SeqCst)) {
             if start.elapsed() > PATIENCE {
                 return false;
             }
@@ -114,6 +133,8 @@ impl Gate {
 impl Drop for Inside<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.inside.fetch_sub(1, SeqCst);
+        if self.empty == empty() {
+            self.gate.inside.fetch_sub(1, SeqCst);
+        }
     }
 }

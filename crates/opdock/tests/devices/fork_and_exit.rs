@@ -107,3 +107,31 @@ fn exiting_is_clean_with_handles_leaked_in_statics_and_in_use() {
         std::process::exit(0);
     });
 }
+
+#[test]
+fn a_forked_childs_exit_waits_for_its_own_calls_and_not_its_parents() {
+    use opdock_plugin::exit;
+    alone(|| {
+        let folder = opdock_fixtures::Folder::new();
+        let finished = folder.path().join("finished");
+        exit::register_hook();
+        // The child exits without dropping it, as it would that of another thread.
+        let _parents = exit::enter().unwrap();
+        let start = std::time::Instant::now();
+        passes_in_a_fork(|| {
+            let (inside, finished) = (exit::enter().unwrap(), finished.clone());
+            std::thread::spawn(move || {
+                while exit::enter().is_ok() {
+                    std::thread::yield_now();
+                }
+                std::fs::write(finished, "").unwrap();
+                drop(inside);
+            });
+        });
+        assert!(finished.exists());
+        assert!(
+            start.elapsed().as_secs() < 10,
+            "the child used up the gate's patience"
+        );
+    });
+}
