@@ -146,16 +146,17 @@ impl<'a> Args<'a> {
     /// Ends the call, whether or not the kernel succeeded.
     #[inline]
     pub(crate) fn finish(&mut self) -> Result<(), BoxError> {
-        if !self
-            .tensors
-            .iter()
-            .flatten()
-            .any(|tensor| has_bools(tensor))
-        {
+        let inputs = self.signature().inputs().len();
+        let tensors = self.tensors.iter().enumerate().map(|(position, tensor)| {
+            let made = || Some(&**self.made.get(position.checked_sub(inputs)?)?.get()?);
+            tensor.or_else(made)
+        });
+        if !tensors.clone().flatten().any(has_bools) {
             return Ok(());
         }
-        // SAFETY: by the invariant they passed the checks, and no view outlives the kernel's run.
-        unsafe { repair(self.signature(), self.tensors) }
+        // SAFETY: by the invariant they passed the checks or were made for this call, and no view
+        // outlives the kernel's run.
+        unsafe { repair(self.signature(), tensors) }
     }
 
     fn make(&self, output: usize, shape: &[usize]) -> Result<&'a TensorRef, BoxError> {

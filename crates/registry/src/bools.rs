@@ -15,11 +15,11 @@ pub(crate) fn has_bools(tensor: &TensorRef) -> bool {
 ///
 /// # Safety
 ///
-/// `tensors` passed the checks of `signature`, and their kernel has returned.
+/// `tensors` passed the checks of `signature` or were made for it, and their kernel has returned.
 #[cold]
-pub(crate) unsafe fn repair(
+pub(crate) unsafe fn repair<'a>(
     signature: &Signature,
-    tensors: &[Option<&TensorRef>],
+    tensors: impl Iterator<Item = Option<&'a TensorRef>>,
 ) -> Result<(), BoxError> {
     let mut outcome = Ok(());
     for (position, (param, tensor)) in params(signature).zip(tensors).enumerate() {

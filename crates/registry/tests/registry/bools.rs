@@ -51,3 +51,20 @@ fn an_invalid_output_is_repaired_however_the_kernel_ends() {
         }
     }
 }
+
+#[test]
+fn an_output_that_the_kernel_sizes_is_checked_too() {
+    let mut batch = Batch::new("test");
+    let added = batch.kernel("t::f() -> (y: bool[?])", DeviceKind::CPU, |args| {
+        let y = args.allocate("y", &[1])?;
+        // SAFETY: it has one byte.
+        unsafe { y.raw_parts().data.cast::<u8>().write(255) };
+        Ok(())
+    });
+    added.unwrap();
+    let error = only_op(Registry::new(), batch).call().run().unwrap_err();
+    assert!(
+        error.to_string().contains("it wrote 255 to element 0 of y"),
+        "{error}"
+    );
+}
