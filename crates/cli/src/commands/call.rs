@@ -9,6 +9,7 @@ use opdock::{DType, DeviceId, Op, Runtime, Signature, Tensor};
 use serde_json::json;
 
 use crate::options::{Assignment, Shared};
+use crate::problem::Problem;
 use crate::runtime;
 use crate::tensors::{Declared, InputOptions, OutputOptions};
 use crate::wording::{did_you_mean, quoted_list};
@@ -38,7 +39,13 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     Assignment::check_unique(&args.attrs, "attribute")?;
     let runtime = runtime::open(shared)?;
     args.tvm_ffi.register(&runtime)?;
-    let op = runtime.op(&args.op)?;
+    let op = runtime.op(&args.op).map_err(|error| match &error {
+        opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => {
+            let help = "help: add its plugin with --plugin PATH; `opdock ops` lists the ops";
+            Problem::new(Problem::of(&error).code(), format_args!("{error}\n{help}"))
+        }
+        _ => Problem::of(&error),
+    })?;
     check_flags(args, op.signature())?;
     let attrs = args
         .attrs

@@ -128,7 +128,16 @@ impl InputOptions {
         ensure!(!value.is_empty(), "there is no file or literal after `=`");
         let given = match value.to_str().map(Literal::parse).transpose()?.flatten() {
             Some(literal) => Given::Literal(literal),
-            None => Given::File(file::read(files, value, input.name)?),
+            None => Given::File(file::read(files, value, input.name).map_err(|error| {
+                let is_numbers = |text: &&str| {
+                    text.split(',')
+                        .all(|word| word.trim().parse::<f64>().is_ok())
+                };
+                match value.to_str().filter(is_numbers) {
+                    Some(text) => error.context(format!("{text} is not a literal, as [{text}] is")),
+                    None => error,
+                }
+            })?),
         };
         if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
             let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();

@@ -219,3 +219,14 @@ fn an_input_may_be_a_pipe_or_have_a_name_that_is_not_utf8() {
         .succeeds();
     assert_eq!(printed.stdout, "y: f32[]\n6.0\n");
 }
+
+#[test]
+fn a_forgotten_plugin_and_forgotten_brackets_get_hints() {
+    for (line, hint) in [
+        ("nothing::like_it", "--plugin PATH"),
+        ("base::silu -i x=1,2,3", "as [1,2,3] is"),
+    ] {
+        let stderr = call(line).fails().stderr;
+        assert!(stderr.contains(hint), "{stderr}");
+    }
+}

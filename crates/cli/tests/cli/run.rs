@@ -125,3 +125,14 @@ fn repeat_reports_latency_and_an_option_reaches_the_backend() {
     );
     run(&folder, "affine.onnx -i x=[[1,2]] --repeat 0").exits(2);
 }
+
+#[test]
+fn a_file_that_no_backend_reads_says_that_it_was_tried_as_onnx() {
+    let folder = Folder::new();
+    folder.write("model.chain", "base::silu");
+    let stderr = run(&folder, "model.chain").fails().stderr;
+    assert!(
+        stderr.contains("no backend reads `.chain` files"),
+        "{stderr}"
+    );
+}

@@ -56,8 +56,8 @@ impl Runtime {
     ) -> Result<(T, Vec<Refusal>), ModelCause> {
         let (format, backends) = self.candidates(spec)?;
         let mut program = match &spec.source {
-            Source::File(path) => Program::new(format, self.read_model(path, spec)?),
-            Source::Bytes(bytes) => Program::new(format, &**bytes),
+            Source::File(path) => Program::new(format.clone(), self.read_model(path, spec)?),
+            Source::Bytes(bytes) => Program::new(format.clone(), &**bytes),
         };
         program = spec.complete(program);
         program.check()?;
@@ -97,6 +97,18 @@ impl Runtime {
                     Err(other) => return Err(other),
                 }
             }
+        }
+        if let Source::File(path) = &spec.source
+            && let Some(extension) = extension(&Location::new(path))
+            && spec.format.is_none()
+            && spec.backend.is_none()
+            && extension != format
+        {
+            tracing::warn!(
+                "no backend reads `.{extension}` files, so {} was tried as {format}; \
+                 add the plugin that does, or name its format",
+                spec.name()
+            );
         }
         Err(Error::Refused(refusals).into())
     }
