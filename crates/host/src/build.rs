@@ -65,6 +65,7 @@ impl Build {
         let path = path.as_ref();
         let origin = Origin::File(path.to_owned());
         let read = || {
+            settings.check()?;
             let section =
                 read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64).map_err(Cause::Library)?;
             let manifest = parse(&section.ok_or(Cause::NotAPlugin)?)?;
@@ -85,9 +86,9 @@ impl Build {
             .and_then(parse)
             .map_err(|cause| Error::new(&Origin::Linked("?".into()), cause))?;
         let origin = Origin::Linked(manifest.name().to_owned());
-        if settings.names_untrusted_library() {
-            return Err(Error::new(&origin, Cause::UntrustedLibrary));
-        }
+        settings
+            .check()
+            .map_err(|cause| Error::new(&origin, cause))?;
         Ok(Self::new(
             origin,
             Source::Linked(plugin),

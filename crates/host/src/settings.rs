@@ -9,6 +9,8 @@ use std::path::Path;
 
 use opdock_dynlib::{LoadFlags, Trial};
 
+use crate::Cause;
+
 /// The option that names a file for a plugin to load.
 const LIBRARY: &str = "library";
 
@@ -34,7 +36,7 @@ impl Settings {
     }
 
     /// Sets the option `library`, which names the file that a plugin loads, such as its driver.
-    /// A linked plugin gets that option in no other way. The path must be UTF-8.
+    /// A plugin gets that option in no other way. The path must be UTF-8.
     ///
     /// # Safety
     ///
@@ -47,9 +49,14 @@ impl Settings {
         self.trusted_library = Some(path);
     }
 
-    pub(crate) fn names_untrusted_library(&self) -> bool {
+    pub(crate) fn check(&self) -> Result<(), Cause> {
         let mut options = self.options.iter();
-        options.any(|(key, path)| key == LIBRARY && self.trusted_library.as_ref() != Some(path))
+        match options
+            .any(|(key, path)| key == LIBRARY && self.trusted_library.as_ref() != Some(path))
+        {
+            true => Err(Cause::UntrustedLibrary),
+            false => Ok(()),
+        }
     }
 }
 

@@ -56,7 +56,7 @@ impl AddOptions {
     }
 
     /// Sets the option `library`: the exact file that the plugin loads, such as its driver. The
-    /// path must be UTF-8. A linked plugin is refused if it gets that key from [`Self::option`].
+    /// path must be UTF-8. A plugin is refused if it gets that key from [`Self::option`].
     ///
     /// # Safety
     ///

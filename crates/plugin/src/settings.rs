@@ -75,6 +75,18 @@ impl Settings {
             .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    /// Refuses any option but these, so that a misspelt one is not ignored. It suits `init`.
+    pub fn allow_only(&self, keys: &[&str]) -> Result<()> {
+        let Some((key, _)) = self.options().find(|(key, _)| !keys.contains(key)) else {
+            return Ok(());
+        };
+        let message = match keys {
+            [] => format!("it has no option {key:?}, or any other"),
+            _ => format!("it has no option {key:?}, only {}", keys.join(", ")),
+        };
+        Err(Error::new(Status::INVALID_ARGUMENT, message))
+    }
+
     /// Whether the host lets the plugin read environment variables.
     pub fn uses_environment(&self) -> bool {
         self.environment

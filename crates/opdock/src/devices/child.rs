@@ -108,8 +108,10 @@ impl Request {
             self.options.iter(),
         );
         if let Some(library) = task.library() {
-            let options = options.fold(AddOptions::new(), |all, (key, value)| {
-                all.option(key, value)
+            let options = options.fold(AddOptions::new(), |all, (key, value)| match key.as_str() {
+                // SAFETY: the parent's plugin has this option only if the parent trusted the file.
+                "library" => unsafe { all.library(value) },
+                _ => all.option(key, value),
             });
             let runtime = builder
                 .built_ins(false)

@@ -231,3 +231,29 @@ fn a_driver_cannot_pass_one_device_off_as_another() {
         "{error}"
     );
 }
+
+#[test]
+fn trusting_a_plugin_does_not_trust_what_its_options_name() {
+    let options = opdock::AddOptions::new().option("library", "/anything.so");
+    // SAFETY: it is our fixture.
+    let added = unsafe { crate::cpu_only().add_with(opdock_fixtures::rust_device(), &options) };
+    let error = added.unwrap_err().to_string();
+    assert!(error.contains("AddOptions::library"), "{error}");
+}
+
+#[test]
+fn a_misspelt_option_of_a_built_in_plugin_is_an_error() {
+    let runtime = opdock::Runtime::builder()
+        .option("cpu", "libary", "x")
+        .build()
+        .unwrap();
+    let error = runtime
+        .devices()
+        .list(DeviceKind::CPU)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("it has no option \"libary\", or any other"),
+        "{error}"
+    );
+}

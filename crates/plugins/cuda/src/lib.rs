@@ -18,6 +18,7 @@ opdock_plugin_gpu::base_ops!(driver::Cuda, "cuda");
 opdock_plugin::plugin! {
     name: "cuda",
     description: "NVIDIA GPUs and the base ops",
+    init: |settings| settings.allow_only(&["library"]),
     devices: [Gpu<driver::Cuda>],
     ops: [add, silu, softmax, rms_norm],
 }

@@ -16,6 +16,7 @@ opdock_plugin_gpu::base_ops!(driver::Hip, "hip");
 opdock_plugin::plugin! {
     name: "hip",
     description: "AMD GPUs and the base ops",
+    init: |settings| settings.allow_only(&["library"]),
     devices: [Gpu<driver::Hip>],
     ops: [add, silu, softmax, rms_norm],
 }

@@ -16,6 +16,7 @@ mod ops;
 opdock_plugin::plugin! {
     name: "opencl",
     description: "OpenCL devices and the base ops",
+    init: |settings| settings.allow_only(&["library"]),
     devices: [driver::OpenCl],
     ops: [ops::add, ops::silu, ops::softmax, ops::rms_norm],
 }

@@ -18,5 +18,6 @@ mod values;
 opdock_plugin::plugin! {
     name: "rten",
     description: "ONNX models on rten, in pure Rust",
+    init: |settings| settings.allow_only(&[]),
     backends: [backend::Rten],
 }
