@@ -19,8 +19,18 @@ const TESTS: &[&str] = &[
     "wrappers",
 ];
 
-/// These leak on purpose: a child forgets its parent's memory, and a kernel keeps a TVM FFI tensor.
-const LEAKING: &[&str] = &["fork", "keeps_a_tensor"];
+/// Tests that leak on purpose, by part of their names.
+const LEAKING: &[&str] = &[
+    // A child forgets its parent's memory.
+    "fork",
+    "the_stream_is_forgotten",
+    "a_payload_that_panics_when_dropped",
+    // The driver holds the registry that holds it.
+    "an_init_that_uses_its_own_device",
+    // Both run a kernel that keeps a reference.
+    "a_function_that_keeps_a_tensor",
+    "calls_leave_no_object_behind",
+];
 
 pub fn check() -> Result<()> {
     let skips = LEAKING.iter().flat_map(|name| ["--skip", name]);
