@@ -36,6 +36,7 @@ mod trial;
 #[cfg(feature = "tvm-ffi")]
 pub mod tvm_ffi;
 pub mod typed;
+mod warned;
 
 pub use add::Outcome;
 pub use add_options::AddOptions;

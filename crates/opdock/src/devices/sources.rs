@@ -1,17 +1,19 @@
 //! What a runtime remembers for choosing devices.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use opdock_host::{Origin, Plugin, Settings};
 use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceKind;
 
+use crate::warned::Warned;
+
 /// The plugin behind each kind of device, and the warnings already given.
 #[derive(Debug, Default)]
 pub(crate) struct Sources {
     plugins: Mutex<HashMap<DeviceKind, Source>>,
-    warned: Mutex<HashSet<String>>,
+    warned: Warned,
 }
 
 /// Enough to load a plugin again in a child process.
@@ -51,7 +53,7 @@ impl Sources {
 
     /// Logs `warning`, unless this runtime has done so before.
     pub(super) fn warn_once(&self, warning: String) {
-        if self.warned.lock().insert(warning.clone()) {
+        if self.warned.is_new(&warning) {
             tracing::warn!("{warning}");
         }
     }

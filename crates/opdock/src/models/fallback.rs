@@ -1,31 +1,15 @@
 //! Says so when a model does not get the best backend or device that is there.
 
-use std::collections::HashSet;
 use std::fmt::Write;
 
 use opdock_graph::{FailureKind, Refusal};
-use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceId;
 
 use super::ModelSpec;
 use crate::Runtime;
 
 /// A warning names its model, and a server may load models without end.
-const MAX_REMEMBERED: usize = 1024;
-
-/// The warnings already given.
-#[derive(Debug, Default)]
-pub(super) struct Warned(Mutex<HashSet<String>>);
-
-impl Warned {
-    fn is_new(&self, warning: &str) -> bool {
-        let mut known = self.0.lock();
-        if known.len() >= MAX_REMEMBERED {
-            known.clear();
-        }
-        known.insert(warning.to_owned())
-    }
-}
+pub(super) type Warned = crate::warned::Warned<1024>;
 
 impl Runtime {
     /// Logs the `refusals` that came before `backend` took a model on `device`.
