@@ -107,8 +107,12 @@ impl Builder {
             defaults: self.defaults,
         };
         for &plugin in BUILT_IN.iter().filter(|_| !self.no_built_ins) {
-            let unset = Build::linked(plugin, Settings::new())?;
-            let options = self.options.remove(unset.manifest().name());
+            let mut options = None;
+            // Learning its name parses the manifest, which linking does again.
+            if !self.options.is_empty() {
+                let unset = Build::linked(plugin, Settings::new())?;
+                options = self.options.remove(unset.manifest().name());
+            }
             runtime.link_with(plugin, &options.unwrap_or_default())?;
         }
         let Some((name, _)) = self.options.pop_first() else {
