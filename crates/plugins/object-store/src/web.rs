@@ -121,24 +121,23 @@ impl Source for Resource {
             return Err(Fault::new(Status::INVALID_DATA, message)
                 .help("serve it without a Content-Encoding"));
         }
-        let (part, size) = match response.status() {
+        let stated = header(CONTENT_RANGE).and_then(content_range);
+        let (part, size) = match (response.status(), stated) {
             // Some servers send a part with the status of a whole.
-            StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION => {
-                match header(CONTENT_RANGE).and_then(content_range) {
-                    Some((part, size)) => (Some(part), size),
-                    None => (None, response.content_length()),
-                }
+            (
+                StatusCode::OK
+                | StatusCode::NON_AUTHORITATIVE_INFORMATION
+                | StatusCode::PARTIAL_CONTENT,
+                Some((part, size)),
+            ) => (Some(part), size),
+            (StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION, None) => {
+                (None, response.content_length())
             }
-            StatusCode::PARTIAL_CONTENT => header(CONTENT_RANGE)
-                .and_then(content_range)
-                .map(|(part, size)| (Some(part), size))
-                .ok_or_else(|| {
-                    Fault::new(
-                        Status::INVALID_DATA,
-                        "the server sent a part, and did not say which",
-                    )
-                })?,
-            other => {
+            (StatusCode::PARTIAL_CONTENT, None) => {
+                let message = "the server sent a part, and did not say which";
+                return Err(Fault::new(Status::INVALID_DATA, message));
+            }
+            (other, _) => {
                 return Err(Fault::new(
                     Status::FAILED,
                     format_args!("the server answered {other}, not with a file"),

@@ -219,17 +219,20 @@ fn a_reader_works_again_after_an_outage() {
 
 #[test]
 fn a_server_that_sends_the_wrong_range_is_an_error() {
-    let server = Server::start(|_| {
-        Reply::new(206, content(10))
-            .header("content-range", "bytes 0-9/100")
-            .dated()
-    });
-    let error = files_with(&[]).read(server.url("/x")).unwrap_err();
-    assert_says(
-        &error,
-        ErrorKind::InvalidData,
-        "sent the bytes 0..10 when asked for 10..100",
-    );
+    // With 200, the part must not be taken for the whole file.
+    for status in [206, 200] {
+        let server = Server::start(move |_| {
+            Reply::new(status, content(10))
+                .header("content-range", "bytes 0-9/100")
+                .dated()
+        });
+        let error = files_with(&[]).read(server.url("/x")).unwrap_err();
+        assert_says(
+            &error,
+            ErrorKind::InvalidData,
+            "sent the bytes 0..10 when asked for 10..100",
+        );
+    }
 }
 
 #[test]
@@ -267,21 +270,6 @@ fn a_redirect_is_followed_without_the_first_servers_secrets() {
     let error = files_with(&[]).read(circle.url("/x")).unwrap_err();
     assert_says(&error, ErrorKind::Other, "redirected more than 10 times");
     assert!(!format!("{error:?}").contains("hunter2"));
-}
-
-#[test]
-fn a_part_with_the_status_of_a_whole_is_not_taken_for_the_file() {
-    let server = Server::start(|_| {
-        Reply::new(200, content(10))
-            .header("content-range", "bytes 0-9/100")
-            .dated()
-    });
-    let error = files_with(&[]).read(server.url("/x")).unwrap_err();
-    assert_says(
-        &error,
-        ErrorKind::InvalidData,
-        "sent the bytes 0..10 when asked for 10..100",
-    );
 }
 
 #[test]
