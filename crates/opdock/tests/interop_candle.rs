@@ -7,17 +7,10 @@ use std::process::Command;
 fn a_candle_program_calls_a_plugins_op() {
     let program =
         std::env::var_os("OPDOCK_TEST_CANDLE_APP").expect("OPDOCK_TEST_CANDLE_APP is set");
-    let output = Command::new(program)
-        .arg(opdock_fixtures::rust_sample())
-        .env("RUST_BACKTRACE", "0")
-        .output()
-        .unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    print!("{printed}");
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
+    let printed = opdock_fixtures::printed_by(
+        Command::new(program)
+            .arg(opdock_fixtures::rust_sample())
+            .env("RUST_BACKTRACE", "0"),
     );
     assert_eq!(
         printed,

@@ -97,20 +97,7 @@ fn a_cpp_kernel_gets_the_callers_memory_without_a_copy() {
         "cpp.so",
         [declare("ext::address(x: f32[n]) -> (at: i64[])").arguments(["x"])],
     );
-    let data = [0.0f32; 3];
-    for start in 0..2 {
-        let x = View::new(&data[start..=start], &[1]).unwrap();
-        let at = ops
-            .call("ext::address")
-            .unwrap()
-            .input(&x)
-            .run_one()
-            .unwrap();
-        assert_eq!(
-            at.as_slice::<i64>().unwrap(),
-            [data[start..].as_ptr().addr() as i64]
-        );
-    }
+    calls::assert_passed_in_place(&ops, &[0.0f32; 3]);
 }
 
 #[test]

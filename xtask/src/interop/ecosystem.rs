@@ -37,9 +37,7 @@ pub(crate) const CANDLE_MANIFEST: &str = "fixtures/apps/candle/Cargo.toml";
 
 /// Builds one library with TVM FFI's headers, and two with the TVM compiler.
 fn tvm(setup: &mut Setup) -> Result<()> {
-    let onnxruntime = python(setup)?
-        .site_packages
-        .join("onnxruntime/capi/libonnxruntime.so.1.32.0");
+    let onnxruntime = super::onnxruntime::library(&python(setup)?)?;
     setup.set("OPDOCK_TEST_TVM_ONNXRUNTIME", onnxruntime);
 
     let python = setup.pypi(

@@ -1,5 +1,7 @@
 //! The `onnxruntime` backend, on an old and a new ONNX Runtime from PyPI.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 
 use super::{Group, HubFile, Python, Setup, python_peers};
@@ -30,6 +32,16 @@ pub(super) const ONNXRUNTIME: Group = Group {
 
 /// Names an environment's interpreter and its ONNX Runtime library to the tests.
 fn name(setup: &mut Setup, age: &str, python: &Python) -> Result<()> {
+    setup.set(&format!("OPDOCK_TEST_ORT_{age}"), library(python)?);
+    setup.set(
+        &format!("OPDOCK_TEST_ORT_{age}_PYTHON"),
+        &python.interpreter,
+    );
+    Ok(())
+}
+
+/// The ONNX Runtime library in an environment's wheel.
+pub(super) fn library(python: &Python) -> Result<PathBuf> {
     let mut files = python
         .site_packages
         .join("onnxruntime/capi")
@@ -40,13 +52,5 @@ fn name(setup: &mut Setup, age: &str, python: &Python) -> Result<()> {
             .to_string_lossy()
             .starts_with("libonnxruntime.")
     });
-    setup.set(
-        &format!("OPDOCK_TEST_ORT_{age}"),
-        library.context("the wheel has no library")?.path(),
-    );
-    setup.set(
-        &format!("OPDOCK_TEST_ORT_{age}_PYTHON"),
-        &python.interpreter,
-    );
-    Ok(())
+    Ok(library.context("the wheel has no library")?.path())
 }

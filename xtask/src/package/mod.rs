@@ -31,7 +31,7 @@ pub struct Options {
 enum Part {
     /// Metadata, each package's files, and the facade's default dependencies. Compiles nothing.
     Quick,
-    /// `cargo package --workspace`, less what is never published.
+    /// `cargo package --workspace`.
     Verify,
     /// Each feature of each crate builds alone.
     Features,

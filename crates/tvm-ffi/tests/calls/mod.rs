@@ -131,7 +131,11 @@ pub fn a_declared_alignment_of_one_passes_the_callers_own_memory() {
     let ops = ops([declare("ext::address(x: u8[n]) -> (at: i64[])")
         .arguments(["x"])
         .alignment(1)]);
-    let data = [0u8; 3];
+    assert_passed_in_place(&ops, &[0u8; 3]);
+}
+
+/// `ext::address` sees each of the first two elements of `data` where it is.
+pub fn assert_passed_in_place<T: opdock_tensor::Element>(ops: &Registry, data: &[T]) {
     for start in 0..2 {
         let x = View::new(&data[start..=start], &[1]).unwrap();
         let at = ops
