@@ -18,7 +18,7 @@ pub(super) type Hold<V> = CachePadded<Arc<Entry<V>>>;
 
 pub(super) struct Entry<V> {
     pub(super) value: V,
-    /// The map's clock at the latest hit. No two entries have the same.
+    /// When it was built, or last hit twice running in one lane. The lanes keep its other hits.
     pub(super) last_used: AtomicU64,
     /// Set while the map is beyond its bounds, and so wants to hear of handles being dropped.
     pub(super) overfull: Arc<CachePadded<AtomicBool>>,

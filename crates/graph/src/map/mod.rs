@@ -1,10 +1,12 @@
-//! The map: one builder per key, hits that share no cache line, and prompt drops.
+//! The map: one builder per key, hits that share no lock, and prompt drops.
 //!
 //! The `table` is the truth, behind one mutex that is held only for bookkeeping. In front of it are
 //! the `lanes`: small copies of the part that a few threads use, each with its own lock and its own
-//! reference counts. A hit touches one lane. Locks are taken table first, then lanes in order.
+//! reference counts. A hit touches one lane and the `clock`. Locks are taken table first, then
+//! lanes in order.
 
 mod bounds;
+mod clock;
 mod handle;
 mod lanes;
 mod state;

@@ -10,6 +10,7 @@ use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 use opdock_once::{Once, catch_panic, fork};
 
+use super::clock::Clock;
 use super::handle::{Entry, Handle, Trim};
 use super::lanes::Lanes;
 use super::table::{Record, Table};
@@ -20,7 +21,7 @@ pub(super) struct State<K, V, E> {
     pub(super) bounds: Bounds<V>,
     lanes: Lanes<K, V>,
     overfull: Arc<CachePadded<AtomicBool>>,
-    clock: CachePadded<AtomicU64>,
+    clock: Clock,
     books: CachePadded<Mutex<Books<K, V, E>>>,
 }
 
@@ -51,7 +52,7 @@ impl<K, V, E> State<K, V, E> {
             bounds,
             lanes: Lanes::new(),
             overfull: Arc::default(),
-            clock: CachePadded::default(),
+            clock: Clock::default(),
             books: CachePadded::new(Mutex::new(books)),
         }
     }
@@ -66,11 +67,8 @@ impl<K, V, E> State<K, V, E> {
     where
         K: Borrow<Q>,
     {
-        let hit = self.lanes.enter().hit(hash, key);
-        match hit {
-            Some(handle) => Some(self.touch(handle)),
-            None => self.get_from_table(hash, key),
-        }
+        let hit = self.lanes.enter().hit(hash, key, &self.clock);
+        hit.or_else(|| self.get_from_table(hash, key))
     }
 
     #[cold]
@@ -85,26 +83,7 @@ impl<K, V, E> State<K, V, E> {
     }
 
     fn hit(&self, record: &Record<K, V>) -> Handle<V> {
-        self.touch(
-            self.lanes
-                .enter()
-                .learn(record.hash, &record.key, &record.entry),
-        )
-    }
-
-    #[inline]
-    fn touch(&self, handle: Handle<V>) -> Handle<V> {
-        // Hits on the entry that is already the newest write nothing that other threads read.
-        let last_used = &handle.entry().last_used;
-        if last_used.load(Ordering::Relaxed) != self.clock.load(Ordering::Relaxed) {
-            last_used.store(self.tick(), Ordering::Relaxed);
-        }
-        handle
-    }
-
-    #[inline]
-    fn tick(&self) -> u64 {
-        self.clock.fetch_add(1, Ordering::Relaxed) + 1
+        self.lanes.enter().learn(record, &self.clock)
     }
 
     pub(super) fn remove<Q: Eq + ?Sized>(&self, hash: u64, key: &Q, even_if_held: bool) -> Removal
@@ -148,13 +127,17 @@ impl<K, V, E> State<K, V, E> {
     }
 
     pub(super) fn keys(&self) -> Vec<Arc<K>> {
-        let used = |record: &Record<K, V>| {
-            (
-                record.entry.last_used.load(Ordering::Relaxed),
-                Arc::clone(&record.key),
-            )
+        let mut keys: Vec<_> = {
+            let books = self.books();
+            let lanes = self.lanes.stop();
+            let used = |record: &Record<K, V>| {
+                (
+                    lanes.last_used(record.hash, &record.entry),
+                    Arc::clone(&record.key),
+                )
+            };
+            books.table.records().map(used).collect()
         };
-        let mut keys: Vec<_> = self.books().table.records().map(used).collect();
         keys.sort_unstable_by_key(|&(used, _)| used);
         keys.into_iter().map(|(_, key)| key).collect()
     }
@@ -250,7 +233,7 @@ where
         books.stats.builds += 1;
         let entry = Arc::new(Entry {
             value,
-            last_used: AtomicU64::new(self.tick()),
+            last_used: AtomicU64::new(self.clock.tick()),
             overfull: Arc::clone(&self.overfull),
             map: Arc::<Self>::downgrade(self),
         });

@@ -121,7 +121,7 @@ impl<K, V> Table<K, V> {
             if lanes.is_held(hash, &record.entry) {
                 continue;
             }
-            let used = record.entry.last_used.load(Ordering::Relaxed);
+            let used = lanes.last_used(hash, &record.entry);
             if used > filed {
                 record.filed = used;
                 self.queue.remove(&filed);
