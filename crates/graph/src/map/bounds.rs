@@ -4,8 +4,8 @@ use std::sync::Arc;
 /// How much a [`GraphMap`](crate::GraphMap) keeps.
 ///
 /// Beyond its bounds, a map drops the least recently used entries that nobody holds. It exceeds them
-/// for as long as held entries leave it no choice. A value that alone is over the byte limit pushes
-/// nothing out, and is kept only while it is held.
+/// for as long as held entries leave it no choice. A value that alone is over the byte limit is kept
+/// only while it is held. It counts as an entry, but its bytes push nothing out.
 pub struct Bounds<V> {
     pub(super) entries: usize,
     pub(super) bytes: u64,

@@ -38,7 +38,20 @@ impl Clock {
     #[inline]
     pub(super) fn renew(&self, time: &AtomicU64) {
         if time.load(Ordering::Relaxed) != self.0.load(Ordering::Relaxed) {
-            time.store(self.tick(), Ordering::Relaxed);
+            time.fetch_max(self.tick(), Ordering::Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewal_keeps_a_later_time_that_overtook_it() {
+        // As if another lane took tick 2 and stored it while this one was taking tick 1.
+        let time = AtomicU64::new(2);
+        Clock::default().renew(&time);
+        assert_eq!(time.into_inner(), 2);
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
@@ -64,9 +64,17 @@ impl<K, V> Lanes<K, V> {
     /// This thread's lane.
     #[inline]
     pub(super) fn enter(&self) -> MutexGuard<'_, Lane<K, V>> {
-        match self.slot(LANE.get()).try_lock() {
-            Ok(lane) => lane,
-            Err(_) => self.change_lane(),
+        self.try_enter(LANE.get())
+            .unwrap_or_else(|| self.change_lane())
+    }
+
+    #[inline]
+    fn try_enter(&self, index: usize) -> Option<MutexGuard<'_, Lane<K, V>>> {
+        match self.slot(index).try_lock() {
+            Ok(lane) => Some(lane),
+            // Only a key's `Eq` can panic under the lock, and never in the middle of a change.
+            Err(TryLockError::Poisoned(lane)) => Some(lane.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
     }
 
@@ -74,7 +82,7 @@ impl<K, V> Lanes<K, V> {
     fn change_lane(&self) -> MutexGuard<'_, Lane<K, V>> {
         let start = LANE.get();
         for index in (1..self.0.len()).map(|step| start.wrapping_add(step)) {
-            if let Ok(lane) = self.slot(index).try_lock() {
+            if let Some(lane) = self.try_enter(index) {
                 LANE.set(index);
                 return lane;
             }

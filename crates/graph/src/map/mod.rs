@@ -1,9 +1,9 @@
-//! The map: one builder per key, hits that share no lock, and prompt drops.
+//! The map: one builder per key, hits that rarely contend, and prompt drops.
 //!
 //! The `table` is the truth, behind one mutex that is held only for bookkeeping. In front of it are
 //! the `lanes`: small copies of the part that a few threads use, each with its own lock and its own
-//! reference counts. A hit touches one lane and the `clock`. Locks are taken table first, then
-//! lanes in order.
+//! reference counts. A hit on a key that its lane knows locks only that lane, and takes its time from
+//! the `clock`. Locks are taken table first, then lanes in order.
 
 mod bounds;
 mod clock;
@@ -28,8 +28,9 @@ pub use stats::Stats;
 /// Values that are costly to make, such as compiled graphs, by key.
 ///
 /// Each key is built once, however many threads ask; different keys build in parallel; and a hit
-/// never waits for a build and, after a thread's first on that key, allocates nothing. Builders,
-/// weighers and drops run with no lock held, and may use the map. A key's `Eq` may not.
+/// never waits for a build. Only a thread's first hit on a key allocates, and its first after
+/// contention in any map. Builders, weighers and drops run with no lock held, and may use the map.
+/// A key's `Eq` may not.
 ///
 /// The child of a `fork` sees an empty map, and never drops the entries of its parent.
 ///
@@ -170,7 +171,7 @@ where
         self.state().clear();
     }
 
-    /// The keys of the built entries, least recently used first.
+    /// The keys of the built entries, least recently used first. Hits wait while it lists them.
     pub fn keys(&self) -> Vec<K>
     where
         K: Clone,

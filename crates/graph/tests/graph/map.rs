@@ -1,8 +1,11 @@
 //! The map under threads, with plain closures.
 
+use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Barrier, LazyLock};
+use std::sync::{Arc, Barrier, LazyLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use opdock_graph::{Bounds, BuildError, GraphMap, Handle, Removal};
 
@@ -185,4 +188,34 @@ fn a_handle_outlives_its_map() {
     let handle = map.get_or_build("m", || Ok(1)).unwrap();
     drop(map);
     assert_eq!(*handle, 1);
+}
+
+#[test]
+fn the_map_works_after_any_number_of_panics_in_a_comparison_of_keys() {
+    #[derive(Clone, Eq)]
+    struct Key {
+        panics: bool,
+    }
+    impl PartialEq for Key {
+        fn eq(&self, other: &Self) -> bool {
+            assert!(!self.panics && !other.panics);
+            true
+        }
+    }
+    impl Hash for Key {
+        fn hash<H: Hasher>(&self, _: &mut H) {}
+    }
+
+    let (done, finished) = mpsc::channel();
+    thread::spawn(move || {
+        let map = GraphMap::<Key, u32, ()>::new();
+        map.get_or_build(&Key { panics: false }, || Ok(7)).unwrap();
+        // More than a map has lanes.
+        for _ in 0..100 {
+            assert_eq!(map.get(&Key { panics: false }).as_deref(), Some(&7));
+            catch_unwind(AssertUnwindSafe(|| map.get(&Key { panics: true }))).unwrap_err();
+        }
+        done.send(map.stats().hits).unwrap();
+    });
+    assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok(100));
 }
