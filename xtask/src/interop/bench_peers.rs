@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::{Setup, python_peers};
+use super::{Setup, onnxruntime, python_peers};
 use crate::workspace::Workspace;
 
 /// Installs something, and names it in variables.
@@ -31,8 +31,7 @@ pub(crate) const CANDLE: Peer = |setup| {
 pub(crate) const MINILM: Peer = python_peers::minilm;
 
 pub(crate) const ONNX_RUNTIME: Peer = |setup| {
-    let packages = python_peers::python(setup)?.site_packages;
-    let library = packages.join("onnxruntime/capi/libonnxruntime.so.1.32.0");
+    let library = onnxruntime::library(&python_peers::python(setup)?)?;
     setup.set("OPDOCK_ONNXRUNTIME_LIBRARY", library);
     Ok(())
 };
