@@ -42,7 +42,7 @@ impl<V> Handle<V> {
     }
 
     #[inline]
-    pub(super) fn entry(&self) -> &Entry<V> {
+    fn entry(&self) -> &Entry<V> {
         self.hold.as_ref().expect("only drop takes the hold")
     }
 
