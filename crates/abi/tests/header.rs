@@ -165,27 +165,15 @@ fn structs(header: &str) -> Vec<(String, Vec<String>)> {
 
 fn rustc(folder: &Path, file: &Path, args: &[&str]) {
     let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
-    let result = command
-        .current_dir(folder)
-        .args(["--edition=2024", "--cap-lints=allow"])
-        .args(args)
-        .arg(file)
-        .output()
-        .unwrap();
-    assert!(
-        result.status.success(),
-        "{}",
-        String::from_utf8_lossy(&result.stderr)
+    opdock_fixtures::printed_by(
+        command
+            .current_dir(folder)
+            .args(["--edition=2024", "--cap-lints=allow"])
+            .args(args)
+            .arg(file),
     );
 }
 
 fn run(program: &Path) -> String {
-    let result = Command::new(program).output().unwrap();
-    assert!(
-        result.status.success(),
-        "{}: {}",
-        program.display(),
-        result.status
-    );
-    String::from_utf8(result.stdout).unwrap()
+    opdock_fixtures::printed_by(&mut Command::new(program))
 }

@@ -12,6 +12,7 @@ fn a_candle_program_calls_a_plugins_op() {
             .arg(opdock_fixtures::rust_sample())
             .env("RUST_BACKTRACE", "0"),
     );
+    print!("{printed}");
     assert_eq!(
         printed,
         "y = [[3.0, 4.0, 5.0], [60.0, 70.0, 80.0]]\n\

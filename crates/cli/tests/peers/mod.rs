@@ -17,17 +17,11 @@ pub fn installed(variable: &str) -> PathBuf {
 /// Runs a script in `dir`, with NumPy as `np`, and returns what it printed.
 #[track_caller]
 pub fn python(dir: &Path, script: &str) -> String {
-    let output = Command::new(installed("OPDOCK_TEST_PYTHON"))
-        .args(["-c", &format!("import numpy as np\n{script}")])
-        .env("ORT_DISABLE_TELEMETRY", "1")
-        .env_remove("PYTHONOPTIMIZE")
-        .current_dir(dir)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
+    opdock_fixtures::printed_by(
+        Command::new(installed("OPDOCK_TEST_PYTHON"))
+            .args(["-c", &format!("import numpy as np\n{script}")])
+            .env("ORT_DISABLE_TELEMETRY", "1")
+            .env_remove("PYTHONOPTIMIZE")
+            .current_dir(dir),
+    )
 }
