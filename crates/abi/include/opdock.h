@@ -51,6 +51,11 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_DL_READ_ONLY 1
 
 /**
+ * A managed tensor's flag: each element of less than 8 bits has a byte to itself. opdock refuses it.
+ */
+#define OPDOCK_DL_PADDED 4
+
+/**
  * The type code of signed integers.
  */
 #define OPDOCK_DL_INT 0
@@ -66,14 +71,44 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_DL_FLOAT 2
 
 /**
+ * The type code of `str`, which has 128 bits: each element is an `OpdockStr`.
+ */
+#define OPDOCK_DL_OPAQUE 3
+
+/**
  * The type code of bfloat16.
  */
 #define OPDOCK_DL_BFLOAT 4
 
 /**
+ * The type code of complex numbers. The width covers the real and then the imaginary part.
+ */
+#define OPDOCK_DL_COMPLEX 5
+
+/**
  * The type code of booleans, one to a byte.
  */
 #define OPDOCK_DL_BOOL 6
+
+/**
+ * The type code of `f8e4m3fn`.
+ */
+#define OPDOCK_DL_F8E4M3FN 10
+
+/**
+ * The type code of `f8e5m2`.
+ */
+#define OPDOCK_DL_F8E5M2 12
+
+/**
+ * The type code of `f8e8m0`.
+ */
+#define OPDOCK_DL_F8E8M0 14
+
+/**
+ * The type code of `f4e2m1`. As with `i4` and `u4`, a byte holds two, the first in its low bits.
+ */
+#define OPDOCK_DL_F4E2M1 17
 
 /**
  * The device type of the kind `cpu`.
@@ -113,7 +148,7 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 /**
  * The ABI's minor version. A host loads plugins whose manifest asks for this one or a lower one.
  */
-#define OPDOCK_ABI_MINOR 0
+#define OPDOCK_ABI_MINOR 1
 
 /**
  * A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
@@ -129,6 +164,11 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
  * Stands for one registry of ops. It may be passed only to the host table that came with it.
  */
 typedef struct OpdockContext OpdockContext;
+
+/**
+ * Stands for an op and its prepared state. Many threads may call it at once.
+ */
+typedef struct OpdockPreparedOp OpdockPreparedOp;
 
 /**
  * The result of a fallible function. A reader treats a code that it does not know as `FAILED`.
@@ -347,6 +387,10 @@ typedef struct OpdockDLTensor {
  */
 typedef uint32_t OpdockValueType;
 /**
+ * None: the call left out an attribute that is declared with `?`. Since ABI 1.1.
+ */
+#define OpdockValueType_ABSENT 0
+/**
  * `integer`.
  */
 #define OpdockValueType_INT 1
@@ -378,6 +422,10 @@ typedef uint32_t OpdockValueType;
  * `list`, of `OpdockStr`.
  */
 #define OpdockValueType_STRINGS 8
+/**
+ * `list`, of `uint8_t`. Since ABI 1.1.
+ */
+#define OpdockValueType_BYTES 9
 
 /**
  * A borrowed array.
@@ -432,12 +480,16 @@ typedef struct OpdockValue {
 /**
  * The arguments of one call, which the host has checked against the op's signature.
  *
- * Every tensor has the declared element type and shape, is on the call's device, is aligned, and
- * is in row-major order without gaps (`strides` is null, and `shape` is not, even at rank 0).
- * Nothing that the kernel writes overlaps another argument.
- * On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is never null
- * and outputs are initialised, to values that the kernel must not rely on. There each `bool` is
- * 0 or 1, and a call that writes any other value fails.
+ * Every tensor has the declared element type and shape, and is aligned. It is on the call's device,
+ * unless it is declared `host` or `host?`. `shape` is never null, even at rank 0. `strides` is null
+ * exactly when the tensor is in row-major order without gaps, as all are that are not `strided`.
+ * Nothing that the kernel writes overlaps another argument, though strided rows may interleave.
+ * On `cpu`, `cuda` and `hip`, `byte_offset` is 0. On `cpu`, `data` is not null, and outputs that
+ * are not in `writes_all` are initialised, to values that the kernel must not rely on. There each
+ * `bool` is 0 or 1, and a call that writes any other value fails.
+ *
+ * Only `prepare` may read the elements of a `const` input. Elsewhere its `data` may be null.
+ * A list arrives as a tensor of rank 1 on the CPU, whose elements are `const OpdockDLTensor *`.
  */
 typedef struct OpdockCall {
   /**
@@ -445,8 +497,9 @@ typedef struct OpdockCall {
    */
   size_t size;
   /**
-   * The inputs and then the outputs, in the signature's order. An optional input that is absent
-   * is null, and so is an output with a `?` in its shape: see `OpdockHost.allocate_output`.
+   * The inputs and then the outputs, in the signature's order. An optional one that is absent is
+   * null. So is an output of `str`, and one with a `?` in its shape that `check` gave no shape:
+   * `run` asks the host for those. In `check`, every output that the caller did not supply is null.
    */
   const OpdockDLTensor *const *tensors;
   /**
@@ -486,6 +539,19 @@ typedef struct OpdockCall {
    * For the host's use.
    */
   void *frame;
+  /**
+   * The value of each letter, in the order in which they first appear in the signature, leaving
+   * out those that are attributes. One that no argument gave is negative. Since ABI 1.1.
+   */
+  const int64_t *sizes;
+  /**
+   * What `prepare` stored, or null. Since ABI 1.1.
+   */
+  void *state;
+  /**
+   * Bit `i` is clear if output `i` is optional and the caller does not want it. Since ABI 1.1.
+   */
+  uint64_t wanted;
 } OpdockCall;
 
 /**
@@ -606,10 +672,45 @@ typedef struct OpdockOpRequest {
    */
   OpdockDLManagedTensorVersioned **outputs;
   /**
-   * The length of `outputs`, which must be the op's number of outputs.
+   * The length of `outputs`: the op's required outputs, and as many optional ones as are wanted.
    */
   size_t output_count;
+  /**
+   * Null, or what `prepare_op` stored for this op. Then `inputs` and `attrs` leave out what is
+   * `const`. Since ABI 1.1.
+   */
+  const struct OpdockPreparedOp *prepared;
 } OpdockOpRequest;
+
+/**
+ * A kernel's request for an output that its call does not have yet. Since ABI 1.1.
+ */
+typedef struct OpdockOutput {
+  /**
+   * `sizeof(OpdockOutput)`.
+   */
+  size_t size;
+  /**
+   * Which output, counting outputs only.
+   */
+  size_t index;
+  /**
+   * Which tensor of it if it is a list, and otherwise 0.
+   */
+  size_t item;
+  /**
+   * Its whole shape.
+   */
+  const int64_t *shape;
+  /**
+   * The length of `shape`.
+   */
+  size_t rank;
+  /**
+   * For an output of `str`, its elements, which the host copies. Otherwise null.
+   */
+  const struct OpdockStr *strings;
+} OpdockOutput;
 
 /**
  * The host's functions. The table is valid for the life of the process, from any thread.
@@ -662,6 +763,41 @@ typedef struct OpdockHost {
   OpdockStatus (*call_op)(const struct OpdockContext *context,
                           const struct OpdockOpRequest *request,
                           struct OpdockSink error);
+  /**
+   * In `run`, it is `allocate_output` that also serves lists and `str`. In `check`, it only records
+   * the shape and stores null, and `run` then finds the output among its tensors. `output` may be
+   * null. Since ABI 1.1.
+   */
+  OpdockStatus (*request_output)(const struct OpdockCall *call,
+                                 const struct OpdockOutput *request,
+                                 const OpdockDLTensor **output,
+                                 struct OpdockSink error);
+  /**
+   * Calls `task` on ranges `[begin, end)` that cover `[0, count)` once, on the host's threads and
+   * on this one, and returns when all have returned. Each range but the last has at least `grain`
+   * items. A task may call this again. Since ABI 1.1.
+   */
+  void (*parallel_for)(const struct OpdockContext *context,
+                       size_t count,
+                       size_t grain,
+                       void (*task)(void *data, size_t begin, size_t end),
+                       void *data);
+  /**
+   * The most tasks that one `parallel_for` runs at once: at least 1. Since ABI 1.1.
+   */
+  size_t (*thread_count)(const struct OpdockContext *context);
+  /**
+   * Prepares an op for many calls, and stores the result in `*prepared`. The request has only the
+   * op's `const` inputs and attributes, and no outputs. Since ABI 1.1.
+   */
+  OpdockStatus (*prepare_op)(const struct OpdockContext *context,
+                             const struct OpdockOpRequest *request,
+                             struct OpdockPreparedOp **prepared,
+                             struct OpdockSink error);
+  /**
+   * Frees what `prepare_op` stored, once no call uses it. Since ABI 1.1.
+   */
+  void (*release_op)(struct OpdockPreparedOp *prepared);
 } OpdockHost;
 
 /**
@@ -795,9 +931,31 @@ typedef struct OpdockKernel {
    */
   OpdockStatus (*run)(const struct OpdockCall *call, struct OpdockSink error);
   /**
-   * Passed to `run` as `call->data`.
+   * Passed to each of these functions as `call->data`.
    */
   const void *data;
+  /**
+   * Bit `i` says that a `run` which succeeds has written every byte of output `i`, and reads
+   * none before it writes it. The host then need not zero that output. Since ABI 1.1.
+   */
+  uint64_t writes_all;
+  /**
+   * Optional. Runs before each `run`, and before any output is allocated. It makes the checks
+   * that the signature cannot, and may give shapes to outputs with a `?`: see
+   * `OpdockHost.request_output`. It writes no tensor. Since ABI 1.1.
+   */
+  OpdockStatus (*check)(const struct OpdockCall *call, struct OpdockSink error);
+  /**
+   * Makes the state that `check` and `run` get as `call->state`, and stores it in `*state`.
+   * `call` has only the `const` inputs and attributes. Any number of calls may then use the state
+   * at once. It is required if the signature has a `const` input. Since ABI 1.1.
+   */
+  OpdockStatus (*prepare)(const struct OpdockCall *call, void **state, struct OpdockSink error);
+  /**
+   * Optional. Frees what a successful `prepare` stored, on any thread, once no call uses it.
+   * Work that a call has queued on a stream may still be running. Since ABI 1.1.
+   */
+  void (*release)(void *state);
 } OpdockKernel;
 
 /**

@@ -12,6 +12,8 @@ pub const OPDOCK_DLPACK_MAJOR: u32 = 1;
 pub const OPDOCK_DLPACK_MINOR: u32 = 1;
 /// A managed tensor's flag: its data must not be written.
 pub const OPDOCK_DL_READ_ONLY: u64 = 1;
+/// A managed tensor's flag: each element of less than 8 bits has a byte to itself. opdock refuses it.
+pub const OPDOCK_DL_PADDED: u64 = 4;
 
 /// The type code of signed integers.
 pub const OPDOCK_DL_INT: u8 = 0;
@@ -19,10 +21,22 @@ pub const OPDOCK_DL_INT: u8 = 0;
 pub const OPDOCK_DL_UINT: u8 = 1;
 /// The type code of IEEE floats.
 pub const OPDOCK_DL_FLOAT: u8 = 2;
+/// The type code of `str`, which has 128 bits: each element is an `OpdockStr`.
+pub const OPDOCK_DL_OPAQUE: u8 = 3;
 /// The type code of bfloat16.
 pub const OPDOCK_DL_BFLOAT: u8 = 4;
+/// The type code of complex numbers. The width covers the real and then the imaginary part.
+pub const OPDOCK_DL_COMPLEX: u8 = 5;
 /// The type code of booleans, one to a byte.
 pub const OPDOCK_DL_BOOL: u8 = 6;
+/// The type code of `f8e4m3fn`.
+pub const OPDOCK_DL_F8E4M3FN: u8 = 10;
+/// The type code of `f8e5m2`.
+pub const OPDOCK_DL_F8E5M2: u8 = 12;
+/// The type code of `f8e8m0`.
+pub const OPDOCK_DL_F8E8M0: u8 = 14;
+/// The type code of `f4e2m1`. As with `i4` and `u4`, a byte holds two, the first in its low bits.
+pub const OPDOCK_DL_F4E2M1: u8 = 17;
 
 /// The device type of the kind `cpu`.
 pub const OPDOCK_DL_CPU: i32 = 1;

@@ -3,7 +3,8 @@
 use core::ffi::c_void;
 
 use crate::{
-    DLManagedTensorVersioned, DLTensor, OpdockAttr, OpdockCall, OpdockSink, OpdockStatus, OpdockStr,
+    DLManagedTensorVersioned, DLTensor, OpdockAttr, OpdockCall, OpdockOutput, OpdockSink,
+    OpdockStatus, OpdockStr,
 };
 
 /// The host's functions. The table is valid for the life of the process, from any thread.
@@ -54,12 +55,54 @@ pub struct OpdockHost {
             error: OpdockSink,
         ) -> OpdockStatus,
     >,
+    /// In `run`, it is `allocate_output` that also serves lists and `str`. In `check`, it only records
+    /// the shape and stores null, and `run` then finds the output among its tensors. `output` may be
+    /// null. Since ABI 1.1.
+    pub request_output: Option<
+        unsafe extern "C" fn(
+            call: *const OpdockCall,
+            request: *const OpdockOutput,
+            output: *mut *const DLTensor,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Calls `task` on ranges `[begin, end)` that cover `[0, count)` once, on the host's threads and
+    /// on this one, and returns when all have returned. Each range but the last has at least `grain`
+    /// items. A task may call this again. Since ABI 1.1.
+    pub parallel_for: Option<
+        unsafe extern "C" fn(
+            context: *const OpdockContext,
+            count: usize,
+            grain: usize,
+            task: Option<unsafe extern "C" fn(data: *mut c_void, begin: usize, end: usize)>,
+            data: *mut c_void,
+        ),
+    >,
+    /// The most tasks that one `parallel_for` runs at once: at least 1. Since ABI 1.1.
+    pub thread_count: Option<unsafe extern "C" fn(context: *const OpdockContext) -> usize>,
+    /// Prepares an op for many calls, and stores the result in `*prepared`. The request has only the
+    /// op's `const` inputs and attributes, and no outputs. Since ABI 1.1.
+    pub prepare_op: Option<
+        unsafe extern "C" fn(
+            context: *const OpdockContext,
+            request: *const OpdockOpRequest,
+            prepared: *mut *mut OpdockPreparedOp,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Frees what `prepare_op` stored, once no call uses it. Since ABI 1.1.
+    pub release_op: Option<unsafe extern "C" fn(prepared: *mut OpdockPreparedOp)>,
 }
 
 /// Stands for one registry of ops. It may be passed only to the host table that came with it.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct OpdockContext {}
+
+/// Stands for an op and its prepared state. Many threads may call it at once.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OpdockPreparedOp {}
 
 /// How much a log message matters.
 #[repr(transparent)]
@@ -103,8 +146,11 @@ pub struct OpdockOpRequest {
     pub attr_count: usize,
     /// On success, receives the outputs. The plugin calls the deleter of each.
     pub outputs: *mut *mut DLManagedTensorVersioned,
-    /// The length of `outputs`, which must be the op's number of outputs.
+    /// The length of `outputs`: the op's required outputs, and as many optional ones as are wanted.
     pub output_count: usize,
+    /// Null, or what `prepare_op` stored for this op. Then `inputs` and `attrs` leave out what is
+    /// `const`. Since ABI 1.1.
+    pub prepared: *const OpdockPreparedOp,
 }
 
 growable!(OpdockHost, OpdockOpRequest);

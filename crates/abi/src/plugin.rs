@@ -7,7 +7,7 @@ use crate::{OpdockHost, OpdockOption, OpdockSink, OpdockStatus, OpdockTables};
 /// The ABI's major version. A host loads only plugins with the same one.
 pub const OPDOCK_ABI_MAJOR: u32 = 1;
 /// The ABI's minor version. A host loads plugins whose manifest asks for this one or a lower one.
-pub const OPDOCK_ABI_MINOR: u32 = 0;
+pub const OPDOCK_ABI_MINOR: u32 = 1;
 
 /// A bit of `OpdockInit.flags`: the host lets the plugin read opdock's environment variables.
 pub const OPDOCK_INIT_USE_ENVIRONMENT: u64 = 1;

@@ -11,6 +11,8 @@ use crate::OpdockStr;
 pub struct OpdockValueType(pub u32);
 
 impl OpdockValueType {
+    /// None: the call left out an attribute that is declared with `?`. Since ABI 1.1.
+    pub const ABSENT: OpdockValueType = OpdockValueType(0);
     /// `integer`.
     pub const INT: OpdockValueType = OpdockValueType(1);
     /// `real`.
@@ -27,6 +29,8 @@ impl OpdockValueType {
     pub const BOOLS: OpdockValueType = OpdockValueType(7);
     /// `list`, of `OpdockStr`.
     pub const STRINGS: OpdockValueType = OpdockValueType(8);
+    /// `list`, of `uint8_t`. Since ABI 1.1.
+    pub const BYTES: OpdockValueType = OpdockValueType(9);
 }
 
 /// A borrowed array.
@@ -124,6 +128,11 @@ impl OpdockValue {
     #[inline]
     pub const fn strings(items: &[OpdockStr]) -> Self {
         Self::list(OpdockValueType::STRINGS, items)
+    }
+
+    #[inline]
+    pub const fn bytes(items: &[u8]) -> Self {
+        Self::list(OpdockValueType::BYTES, items)
     }
 
     #[inline]

@@ -36,7 +36,9 @@ fn the_two_headers_go_together_in_either_order_and_agree() {
         }
     }
     let codes = "INT=kDLInt UINT=kDLUInt FLOAT=kDLFloat BFLOAT=kDLBfloat BOOL=kDLBool CPU=kDLCPU CUDA=kDLCUDA \
-                 OPENCL=kDLOpenCL ROCM=kDLROCM EXT_DEV=kDLExtDev READ_ONLY=DLPACK_FLAG_BITMASK_READ_ONLY";
+                 OPENCL=kDLOpenCL ROCM=kDLROCM EXT_DEV=kDLExtDev READ_ONLY=DLPACK_FLAG_BITMASK_READ_ONLY \
+                 OPAQUE=kDLOpaqueHandle COMPLEX=kDLComplex F8E4M3FN=kDLFloat8_e4m3fn F8E5M2=kDLFloat8_e5m2 \
+                 F8E8M0=kDLFloat8_e8m0fnu F4E2M1=kDLFloat4_e2m1fn PADDED=DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED";
     for (ours, theirs) in codes.split(' ').filter_map(|pair| pair.split_once('=')) {
         same(format!("OPDOCK_DL_{ours}"), theirs.to_owned());
     }

@@ -247,19 +247,7 @@ pub(crate) fn allocate_tensor(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor, Error> {
-    let too_large = || opdock_tensor::Error::TooLarge {
-        dtype,
-        shape: shape.to_vec(),
-    };
-    let bytes = if shape.contains(&0) {
-        0
-    } else {
-        let product = |bytes: usize, &size| bytes.checked_mul(size);
-        shape
-            .iter()
-            .try_fold(dtype.size(), product)
-            .ok_or_else(too_large)?
-    };
+    let bytes = dtype.byte_len(shape)?;
     let buffer = Buffer::allocate(open, bytes)?;
     let parts = RawParts::new(buffer.as_raw(), dtype, open.id, shape);
     // SAFETY: the tensor becomes the only owner of `bytes` bytes on that device. The CPU's are

@@ -76,7 +76,7 @@ fn plain_copy(tensor: &TensorRef) -> Result<Option<Tensor>, opdock_tensor::Error
             .data
             .addr()
             .wrapping_add(parts.byte_offset)
-            .is_multiple_of(tensor.dtype().size());
+            .is_multiple_of(tensor.dtype().alignment());
     if tensor.is_contiguous() && aligned {
         Ok(None)
     } else {

@@ -2,11 +2,11 @@
 #![allow(unsafe_code, reason = "functions that plugins call")]
 
 use opdock_abi::{
-    DLTensor, OpdockContext, OpdockOpRequest, OpdockPayload, OpdockSink, OpdockStatus, OpdockStr,
-    OpdockValue, OpdockValueType, borrow_slice, read_sized,
+    DLTensor, OpdockContext, OpdockOpRequest, OpdockPayload, OpdockPreparedOp, OpdockSink,
+    OpdockStatus, OpdockStr, OpdockValue, OpdockValueType, borrow_slice, read_sized,
 };
-use opdock_registry::{Error, Registry};
-use opdock_schema::{MAX_ATTRS, MAX_TENSORS, Value};
+use opdock_registry::{Call, Error, PreparedOp, Registry};
+use opdock_schema::{MAX_ATTRS, MAX_TENSORS, TensorParam, Value};
 use opdock_tensor::{DeviceId, DeviceKind, RawParts, StreamRef, View};
 
 use crate::Failure;
@@ -40,18 +40,75 @@ pub(crate) unsafe extern "C" fn call_op(
     request: *const OpdockOpRequest,
     error: OpdockSink,
 ) -> OpdockStatus {
-    if request.is_null() {
-        // SAFETY: `error` is the plugin's sink.
-        return unsafe { answer(error, || Err(invalid("the request is null"))) };
-    }
+    let run = |call: &mut Call<'_>, request: &OpdockOpRequest| {
+        let tensors = call.run().map_err(refused)?;
+        assert_eq!(
+            tensors.len(),
+            request.output_count,
+            "`serve` asked for that many"
+        );
+        for (index, tensor) in tensors.into_iter().enumerate() {
+            // SAFETY: the request has room for that many.
+            unsafe {
+                request
+                    .outputs
+                    .add(index)
+                    .write(tensor.into_dlpack().as_ptr())
+            };
+        }
+        Ok(())
+    };
     // SAFETY: the plugin passes a live context, a request as the ABI describes it, and its sink.
-    unsafe { answer(error, || serve(registry(context)?, &read_sized(request))) }
+    unsafe { answer(error, || serve(context, request, true, run)) }
 }
 
+/// `OpdockHost::prepare_op`.
+pub(crate) unsafe extern "C" fn prepare_op(
+    context: *const OpdockContext,
+    request: *const OpdockOpRequest,
+    prepared: *mut *mut OpdockPreparedOp,
+    error: OpdockSink,
+) -> OpdockStatus {
+    let prepare = |call: &mut Call<'_>, _: &OpdockOpRequest| {
+        if prepared.is_null() {
+            return Err(invalid("there is nowhere to store the prepared op"));
+        }
+        let op = Box::new(call.prepare().map_err(refused)?);
+        // SAFETY: not null, and the plugin gave it for this.
+        unsafe { prepared.write(Box::into_raw(op).cast()) };
+        Ok(())
+    };
+    // SAFETY: as in `call_op`.
+    unsafe { answer(error, || serve(context, request, false, prepare)) }
+}
+
+/// `OpdockHost::release_op`.
+pub(crate) unsafe extern "C" fn release_op(prepared: *mut OpdockPreparedOp) {
+    if !prepared.is_null() {
+        // SAFETY: `prepare_op` boxed it, and the plugin gives it up.
+        let prepared = unsafe { Box::from_raw(prepared.cast::<PreparedOp>()) };
+        if let Err(message) = opdock_once::catch_panic(|| drop(prepared)) {
+            tracing::warn!("a kernel's state panicked as it was dropped: {message}");
+        }
+    }
+}
+
+/// Gives `finish` a call with the arguments of `request`, and with its outputs if it `runs`.
+///
 /// # Safety
 ///
-/// All that `request` points at is as the ABI describes it, for the length of this call.
-unsafe fn serve(registry: &Registry, request: &OpdockOpRequest) -> Result<(), Failure> {
+/// Both pointers must be null or as the ABI describes them, for the length of this call.
+unsafe fn serve(
+    context: *const OpdockContext,
+    request: *const OpdockOpRequest,
+    runs: bool,
+    finish: impl FnOnce(&mut Call<'_>, &OpdockOpRequest) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    if request.is_null() {
+        return Err(invalid("the request is null"));
+    }
+    // SAFETY: the caller's promise.
+    let (registry, request) = unsafe { (registry(context)?, read_sized(request)) };
     if request.input_count > MAX_TENSORS || request.attr_count > MAX_ATTRS {
         return Err(invalid(
             "the request has more inputs or attributes than any op",
@@ -67,13 +124,36 @@ unsafe fn serve(registry: &Registry, request: &OpdockOpRequest) -> Result<(), Fa
             borrow_slice(request.attrs, request.attr_count),
         )
     };
-    let op = registry.op(name).map_err(refused)?;
-    let outputs = op.signature().outputs().len();
-    if request.output_count != outputs || request.outputs.is_null() && outputs != 0 {
-        return Err(invalid(format_args!(
-            "{name} has {outputs} outputs, and the request has no room for exactly those"
-        )));
-    }
+    // SAFETY: it is null or what `prepare_op` stored, which the plugin has not released.
+    let prepared = unsafe { request.prepared.cast::<PreparedOp>().as_ref() };
+    let op = match prepared {
+        Some(prepared) => prepared.op().clone(),
+        None => registry.op(name).map_err(refused)?,
+    };
+    let results = op.kernel(kind).map_err(refused)?.signature().results();
+    let has_room = |(wanted, rest): &(&[TensorParam], &[TensorParam])| {
+        rest.iter().all(TensorParam::is_optional)
+            && (wanted.is_empty() || !request.outputs.is_null())
+    };
+    let wanted = match results
+        .split_at_checked(request.output_count)
+        .filter(has_room)
+    {
+        _ if !runs => &[],
+        Some((wanted, _)) if wanted.iter().all(|output| output.list_len().is_none()) => wanted,
+        Some(_) => {
+            return Err(Failure::new(
+                OpdockStatus::UNSUPPORTED,
+                format_args!("{name} returns a list, which a request cannot take"),
+            ));
+        }
+        None => {
+            let outputs = results.len();
+            return Err(invalid(format_args!(
+                "{name} has {outputs} outputs, and the request has no room for exactly those"
+            )));
+        }
+    };
     // SAFETY: each is null or a tensor that the plugin lends.
     let inputs = inputs
         .iter()
@@ -82,11 +162,12 @@ unsafe fn serve(registry: &Registry, request: &OpdockOpRequest) -> Result<(), Fa
     // SAFETY: the plugin lends each name and value.
     let attrs = attrs
         .iter()
+        .filter(|attr| attr.value.tag != OpdockValueType::ABSENT)
         .map(|attr| unsafe { Ok((utf8(attr.name)?, owned(&attr.value)?)) });
     let attrs = attrs.collect::<Result<Vec<_>, Failure>>()?;
 
     let device = DeviceId::new(kind, request.ordinal);
-    let mut call = op.call();
+    let mut call = prepared.map_or_else(|| op.call(), PreparedOp::call);
     call.device(device);
     if !request.stream.is_null() {
         // SAFETY: the plugin lends a stream of this device.
@@ -98,16 +179,10 @@ unsafe fn serve(registry: &Registry, request: &OpdockOpRequest) -> Result<(), Fa
     for (name, value) in &attrs {
         call.attr(name, value);
     }
-    for (index, tensor) in call.run().map_err(refused)?.into_iter().enumerate() {
-        // SAFETY: there is room for each of the op's outputs, as checked above.
-        unsafe {
-            request
-                .outputs
-                .add(index)
-                .write(tensor.into_dlpack().as_ptr())
-        };
+    for output in wanted.iter().filter(|output| output.is_optional()) {
+        call.want(output.name());
     }
-    Ok(())
+    finish(&mut call, &request)
 }
 
 /// # Safety
@@ -166,6 +241,7 @@ unsafe fn owned(value: &OpdockValue) -> Result<Value, Failure> {
                     .map(|&text| Ok(utf8(text)?.to_owned()));
                 Value::Strings(texts.collect::<Result<_, Failure>>()?)
             }
+            OpdockValueType::BYTES => Value::Bytes(items(payload).to_vec()),
             OpdockValueType(tag) => {
                 return Err(invalid(format_args!("attribute type {tag} is unknown")));
             }

@@ -17,6 +17,11 @@ pub(crate) static HOST: OpdockHost = OpdockHost {
     allocate_output: Some(crate::kernel::allocate_output),
     find_op: Some(crate::host_ops::find_op),
     call_op: Some(crate::host_ops::call_op),
+    request_output: Some(crate::kernel::request_output),
+    parallel_for: Some(crate::kernel::parallel_for),
+    thread_count: Some(crate::kernel::thread_count),
+    prepare_op: Some(crate::host_ops::prepare_op),
+    release_op: Some(crate::host_ops::release_op),
     ..OpdockHost::EMPTY
 };
 

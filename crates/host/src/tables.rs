@@ -27,6 +27,11 @@ pub(crate) trait Table: Growable {
 
     /// The name of a required function that is null.
     fn lacks(&self) -> Option<&'static str>;
+
+    /// The oldest ABI whose hosts would not ignore a function that this table relies on.
+    fn needs_abi(&self) -> (u32, u32) {
+        (1, 0)
+    }
 }
 
 /// Valid tables: exactly one for each key that the manifest declares.
@@ -86,6 +91,14 @@ impl<T: Table> Tables<T> {
             if let Some(function) = table.lacks() {
                 return Err(invalid(format_args!(
                     "the {what} {key} has no `{function}`"
+                )));
+            }
+            if let needed @ (major, minor) = table.needs_abi()
+                && needed > manifest.abi()
+            {
+                return Err(invalid(format_args!(
+                    "the {what} {key} has a function of ABI {major}.{minor}, which older hosts would skip; \
+                     write `abi: {major}.{minor}` in the manifest"
                 )));
             }
             tables.insert(key, table);

@@ -12,8 +12,9 @@ use opdock_abi::LinkedPlugin;
 use opdock_device::Devices;
 use opdock_dynlib::Trial;
 use opdock_host::{Build, Settings};
-use opdock_registry::Registry;
+use opdock_registry::{Pool, Registry};
 
+use crate::threads::Threads;
 use crate::{AddError, AddOptions, Runtime};
 
 /// The plugins that this build of the crate has linked in.
@@ -39,16 +40,44 @@ const BUILT_IN: &[LinkedPlugin] = &[
 #[must_use]
 pub struct Builder {
     no_built_ins: bool,
+    threads: usize,
+    pool: Option<SharedPool>,
     defaults: Settings,
     pub(crate) model_limits: crate::models::Limits,
     /// By the name of the built-in plugin.
     options: BTreeMap<String, AddOptions>,
 }
 
+#[derive(Clone)]
+struct SharedPool(Arc<dyn Pool>);
+
+// A builder only hands it on.
+impl std::panic::UnwindSafe for SharedPool {}
+impl std::panic::RefUnwindSafe for SharedPool {}
+
+impl std::fmt::Debug for SharedPool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Pool")
+    }
+}
+
 impl Builder {
     /// Whether to register the plugins that the crate's features link in. On by default.
     pub fn built_ins(mut self, built_ins: bool) -> Self {
         self.no_built_ins = !built_ins;
+        self
+    }
+
+    /// The most threads that one kernel's `parallel_for` uses, counting the caller's, up to 1024. The
+    /// default is 0, which means one for each CPU. They start when a kernel first needs them.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    /// Runs kernels' `parallel_for` on the program's own threads, so that the runtime starts none.
+    pub fn pool(mut self, pool: Arc<dyn Pool>) -> Self {
+        self.pool = Some(SharedPool(pool));
         self
     }
 
@@ -106,6 +135,10 @@ impl Builder {
             catalog: Default::default(),
             defaults: self.defaults,
         };
+        let own = || Arc::new(Threads::new(self.threads)) as _;
+        runtime
+            .registry
+            .set_pool(self.pool.map_or_else(own, |pool| pool.0));
         for &plugin in BUILT_IN.iter().filter(|_| !self.no_built_ins) {
             let mut options = None;
             // Learning its name parses the manifest, which linking does again.

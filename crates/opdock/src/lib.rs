@@ -32,6 +32,7 @@ mod filesystem;
 pub mod models;
 mod module;
 mod runtime;
+mod threads;
 mod trial;
 #[cfg(feature = "tvm-ffi")]
 pub mod tvm_ffi;
@@ -50,7 +51,7 @@ pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
 pub use opdock_fs as fs;
 pub use opdock_host::{Origin, State};
-pub use opdock_registry::{Attr, BoundCall, Call, Op};
+pub use opdock_registry::{Attr, BoundCall, Call, Op, PreparedOp};
 pub use opdock_schema::{Manifest, Signature};
 pub use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef, View, ViewMut};
 pub use runtime::Runtime;

@@ -1,6 +1,8 @@
 //! The macros of `opdock-plugin`, which re-exports and documents them.
 #![forbid(unsafe_code)]
 
+mod argument;
+mod declaration;
 mod op;
 mod parameter;
 mod plugin;

@@ -2,80 +2,24 @@
 
 use std::ffi::CString;
 
-use opdock_schema::{Element, ElementType, Manifest, ParseError, Signature};
-use proc_macro2::{Literal, Span, TokenStream};
+use opdock_schema::{Element, ElementType, Signature, TensorParam};
+use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, ItemFn, Lit, LitStr, Meta, Result, Token};
+use syn::{Error, Expr, ItemFn, Lit, Meta, Result};
 
-use crate::parameter::{self, Parameter};
+use crate::declaration::Declaration;
+use crate::parameter::{self, Parameter, Source};
 
 /// The most copies of a generic function that one op may need.
 const MAX_INSTANCES: usize = 256;
-
-/// `"signature"`, then optionally `, device = "kind"`.
-pub(crate) struct Declaration {
-    signature: Signature,
-    span: Span,
-    device: String,
-}
-
-impl Parse for Declaration {
-    fn parse(input: ParseStream<'_>) -> Result<Self> {
-        let text: LitStr = input.parse().map_err(|error| {
-            let example = r#"#[op("demo::double(x: f32[n]) -> (y: f32[n])")]"#;
-            Error::new(
-                error.span(),
-                format!("expected a signature, as in `{example}`"),
-            )
-        })?;
-        let signature = Signature::parse(&text.value())
-            .map_err(|error| Error::new(text.span(), with_caret(&text.value(), &error)))?;
-        let mut device = "cpu".to_owned();
-        if input.parse::<Option<Token![,]>>()?.is_some() && !input.is_empty() {
-            let key: Ident = input.parse()?;
-            if key != "device" {
-                return Err(Error::new(key.span(), "expected `device = \"kind\"`"));
-            }
-            input.parse::<Token![=]>()?;
-            let kind: LitStr = input.parse()?;
-            input.parse::<Option<Token![,]>>()?;
-            device = kind.value();
-            let manifest = Manifest::parse(
-                format!("name: a\nversion: 1\nabi: 1\ndevice: {device}").as_bytes(),
-            );
-            if !manifest.is_ok_and(|manifest| manifest.devices() == [device.as_str()]) {
-                return Err(Error::new(
-                    kind.span(),
-                    "expected one kind of device in lower case, such as \"cuda\"",
-                ));
-            }
-        }
-        Ok(Self {
-            signature,
-            span: text.span(),
-            device,
-        })
-    }
-}
-
-/// A span cannot point inside a string literal, so the message does.
-fn with_caret(signature: &str, error: &ParseError) -> String {
-    let (before, after) = signature
-        .split_at_checked(error.offset())
-        .unwrap_or((signature, ""));
-    let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
-    let after = after.lines().next().unwrap_or_default();
-    let indent = " ".repeat(before.chars().count());
-    format!("{}\n  {before}{after}\n  {indent}^", error.kind())
-}
 
 pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<TokenStream> {
     let Declaration {
         signature,
         span,
         device,
+        ..
     } = declaration;
     if let Some(token) = &function.sig.asyncness {
         return Err(Error::new(token.span(), "an op cannot be async"));
@@ -93,7 +37,7 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
                        build the plugin for that CPU, and say so with `cpu` in `plugin!`";
         return Err(Error::new_spanned(attr, message));
     }
-    let parameters = parameter::match_up(signature, &function.sig)?;
+    let parameters = parameter::match_up(declaration, &function.sig)?;
     let instances = signature
         .type_vars()
         .iter()
@@ -103,33 +47,35 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
             format!("this op has more than {MAX_INSTANCES} combinations of element types");
         return Err(Error::new(*span, message));
     }
-    let place = if device == "cpu" {
-        quote!(OnCpu)
-    } else {
-        quote!(OnDevice)
-    };
     let body = Instances {
-        signature,
+        declaration,
         function,
         parameters: &parameters,
-        place,
     }
     .dispatch(&mut Vec::new());
-
     let body = match uses_half(signature) {
         true => quote_spanned!(*span=> ::opdock_plugin::__needs_half!({ #body })),
         false => body,
     };
 
-    let mut lines = vec![(format!("op[{device}]"), signature.to_string())];
-    lines.extend(
-        doc_lines(function)
-            .into_iter()
-            .map(|line| (format!("doc[{}]", signature.name()), line)),
-    );
-    let lines = lines
+    let stages = stages(declaration);
+    let reads_sizes = parameters
         .iter()
-        .map(|(key, text)| quote!(::opdock_plugin::__private::Line::new(#key, #text)));
+        .any(|parameter| matches!(parameter.source, Source::Solved { .. }));
+    let is_new = signature.abi() > (1, 0) || !stages.is_empty() || reads_sizes;
+    let (key, text, interface) = (
+        format!("op[{device}]"),
+        signature.to_string(),
+        signature.interface(),
+    );
+    let doc_key = format!("doc[{}]", signature.name());
+    let docs = doc_lines(function);
+    let writes_all = parameters
+        .iter()
+        .fold(0u64, |all, parameter| match parameter.source {
+            Source::Uninit { index } => all | 1 << (index - signature.inputs().len()),
+            _ => all,
+        });
     let c_string = |text: &str| Literal::c_string(&CString::new(text).expect("names have no NUL"));
     let (c_op, c_device) = (c_string(signature.name()), c_string(device));
     let (name, marker) = (&function.sig.ident, marker(function));
@@ -139,11 +85,16 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
         unsafe impl ::opdock_plugin::__private::Provided for #name {
             type Table = ::opdock_plugin::__private::abi::OpdockKernel;
             const TABLE: Self::Table = ::opdock_plugin::__private::kernel::<Self>(#c_op, #c_device);
-            const LINES: &'static [::opdock_plugin::__private::Line] = &[#(#lines),*];
+            const LINES: &'static [::opdock_plugin::__private::Line] = &[
+                ::opdock_plugin::__private::Line::op(#key, #text, #interface, #is_new),
+                #(::opdock_plugin::__private::Line::new(#doc_key, #docs)),*
+            ];
         }
 
         impl ::opdock_plugin::__private::Op for #name {
             const DEVICE: ::opdock_plugin::DeviceKind = ::opdock_plugin::DeviceKind::named(#device);
+            const WRITES_ALL: ::core::primitive::u64 = #writes_all;
+            #stages
 
             #[inline(always)]
             unsafe fn run(__frame: &::opdock_plugin::Context<'_>) -> ::opdock_plugin::Result<()> {
@@ -156,6 +107,63 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
             }
         }
     })
+}
+
+/// The constants of `Op` for the op's `check` and `prepare`, if it has either.
+fn stages(
+    Declaration {
+        signature,
+        check,
+        prepare,
+        ..
+    }: &Declaration,
+) -> TokenStream {
+    if check.is_none() && prepare.is_none() {
+        return TokenStream::new();
+    }
+    let tensors = || signature.inputs().iter().chain(signature.outputs());
+    let mask = |has: fn(&TensorParam) -> bool| {
+        tensors()
+            .rev()
+            .fold(0u32, |all, tensor| all << 1 | u32::from(has(tensor)))
+    };
+    let (consts, lists) = (
+        mask(TensorParam::is_const),
+        mask(|tensor| tensor.list_len().is_some()),
+    );
+    let (names, inputs) = (tensors().map(TensorParam::name), signature.inputs().len());
+    let (attrs, letters) = (
+        signature.attrs().iter().map(|attr| attr.name()),
+        signature.letters(),
+    );
+    let (private, option) = (
+        quote!(::opdock_plugin::__private),
+        quote!(::core::option::Option),
+    );
+    let check = check.iter().map(|check| {
+        quote_spanned! {check.span()=>
+            const CHECK: #option<fn(&::opdock_plugin::Arguments<'_>) -> ::opdock_plugin::Result<()>> =
+                #option::Some(|__arguments| #private::Outcome::finish((#check)(__arguments)));
+        }
+    });
+    let prepare = prepare.iter().map(|prepare| {
+        quote_spanned! {prepare.span()=>
+            const PREPARE: #option<fn(&::opdock_plugin::Arguments<'_>) -> ::opdock_plugin::Result<#private::State>> =
+                #option::Some(|__arguments| #private::make_state(__arguments, #prepare));
+        }
+    });
+    quote! {
+        const NAMES: #private::Names = #private::Names {
+            tensors: &[#(#names),*],
+            inputs: #inputs,
+            consts: #consts,
+            lists: #lists,
+            attrs: &[#(#attrs),*],
+            letters: &[#(#letters),*],
+        };
+        #(#check)*
+        #(#prepare)*
+    }
 }
 
 fn uses_half(signature: &Signature) -> bool {
@@ -224,53 +232,83 @@ fn doc_lines(function: &ItemFn) -> Vec<String> {
 
 /// Writes a call of the function for each combination of element types.
 struct Instances<'a> {
-    signature: &'a Signature,
+    declaration: &'a Declaration,
     function: &'a ItemFn,
     parameters: &'a [Parameter],
-    place: TokenStream,
 }
 
 impl Instances<'_> {
     fn dispatch(&self, chosen: &mut Vec<ElementType>) -> TokenStream {
         let var = chosen.len();
-        let Some(choices) = self.signature.type_vars().get(var).map(|var| var.choices()) else {
+        let Some(choices) = self
+            .declaration
+            .signature
+            .type_vars()
+            .get(var)
+            .map(|var| var.choices())
+        else {
             return self.call(chosen);
-        };
-        let uses = self.signature.inputs().iter().enumerate();
-        let uses: Vec<_> = uses
-            .filter(|(_, input)| input.element() == Element::Var(var))
-            .collect();
-        // One required input settles it. When only absent ones have the variable, any type will do.
-        let uses: Vec<_> = match uses.iter().find(|(_, input)| !input.is_optional()) {
-            Some(&(index, _)) => vec![index],
-            None => uses.iter().map(|&(index, _)| index).collect(),
         };
         let mut arms = TokenStream::new();
         for (position, &choice) in choices.iter().enumerate() {
             chosen.push(choice);
             let body = self.dispatch(chosen);
             chosen.pop();
-            let rust = rust_type(choice);
+            let is_chosen = self.is_chosen(var, choice);
             arms.extend(if position + 1 == choices.len() {
                 quote!({ #body })
             } else {
-                quote!(if #(__frame.__holds::<#rust>(#uses))||* { #body } else)
+                quote!(if unsafe { #is_chosen } { #body } else)
             });
         }
         arms
     }
 
-    fn call(&self, chosen: &[ElementType]) -> TokenStream {
-        let names: Vec<_> = self
-            .parameters
+    /// An expression for whether a call has `choice` for a type variable.
+    fn is_chosen(&self, var: usize, choice: ElementType) -> TokenStream {
+        let (signature, dtype) = (
+            &self.declaration.signature,
+            format_ident!("{}", format!("{choice:?}")),
+        );
+        let holds = |(index, tensor): (usize, &TensorParam)| {
+            let is_list = tensor.list_len().is_some();
+            quote!(__frame.__holds(#index, #is_list, ::opdock_plugin::DType::#dtype))
+        };
+        let tensors = signature
+            .inputs()
             .iter()
-            .enumerate()
+            .chain(signature.outputs())
+            .enumerate();
+        let uses = tensors.filter(|(_, tensor)| tensor.element() == Element::Var(var));
+        // A required input settles it, and so does an attribute. When only absent tensors have the
+        // variable, any type will do.
+        if let Some(required) = uses
+            .clone()
+            .find(|(index, tensor)| *index < signature.inputs().len() && !tensor.is_optional())
+        {
+            return holds(required);
+        }
+        if let Some(index) = signature
+            .attrs()
+            .iter()
+            .position(|attr| attr.type_var() == Some(var))
+        {
+            let (private, name) = (quote!(::opdock_plugin::__private), choice.name());
+            return quote!(#private::attr::<#private::attr_types::String, &::core::primitive::str>(__frame, #index, "")? == #name);
+        }
+        let uses = uses.map(holds);
+        quote!(#(#uses)||*)
+    }
+
+    fn call(&self, chosen: &[ElementType]) -> TokenStream {
+        let names: Vec<_> = (self.parameters.iter().enumerate())
             .map(|(index, parameter)| format_ident!("__argument{index}", span = parameter.span))
             .collect();
-        let values = self
+        let bindings = self
             .parameters
             .iter()
-            .map(|parameter| parameter.value(chosen, &self.place));
+            .zip(&names)
+            .map(|(parameter, name)| parameter.bind(name, self.declaration, chosen));
         let function = &self.function.sig.ident;
         let span = match &self.function.sig.output {
             syn::ReturnType::Type(_, returned) => returned.span(),
@@ -279,16 +317,8 @@ impl Instances<'_> {
         // The call is outside the `unsafe` blocks, so that an `unsafe fn` is refused.
         let finish = quote_spanned!(span=> ::opdock_plugin::__private::Outcome::finish(#function(#(#names),*)));
         quote! {
-            #(let #names = unsafe { #values };)*
+            #(#bindings)*
             #finish
         }
-    }
-}
-
-pub(crate) fn rust_type(element: ElementType) -> TokenStream {
-    let name = Ident::new(element.name(), Span::call_site());
-    match element {
-        ElementType::F16 | ElementType::Bf16 => quote!(::opdock_plugin::half::#name),
-        _ => quote!(::core::primitive::#name),
     }
 }

@@ -1,36 +1,35 @@
 //! Matches a function's parameters to the names in its op's signature.
 
-use opdock_schema::{AttrType, Dim, Element, ElementType, Signature, TensorParam, nearest};
+use opdock_schema::{Dim, Element, ElementType, Expr, Signature, TensorParam, nearest};
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, Pat, Result, Type};
 
-use crate::op::rust_type;
+use crate::argument::is_on_cpu;
+use crate::declaration::Declaration;
 
 pub(crate) struct Parameter {
     /// Its type in the source, where a mismatch is reported.
     pub(crate) span: Span,
-    source: Source,
+    pub(crate) source: Source,
 }
 
-enum Source {
-    /// `index` counts inputs and then outputs.
+/// The `index` of a tensor counts inputs and then outputs.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
     Tensor {
         index: usize,
-        param: TensorParam,
-        written: bool,
     },
-    /// `index` counts outputs.
+    Uninit {
+        index: usize,
+    },
     Deferred {
         index: usize,
-        element: Element,
     },
     Attr {
         index: usize,
-        name: String,
-        ty: AttrType,
     },
     /// A letter or a group: its tensor, and how many dimensions stand before and after it.
     Size {
@@ -44,18 +43,25 @@ enum Source {
         before: usize,
         after: usize,
     },
+    /// A letter that stands alone in no required tensor, by its position among the letters.
+    Solved {
+        letter: usize,
+        is_optional: bool,
+    },
+    State,
     Context,
 }
 
-pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Result<Vec<Parameter>> {
-    let tensors = signature
-        .inputs()
-        .iter()
-        .chain(signature.outputs())
+pub(crate) fn match_up(
+    declaration: &Declaration,
+    function: &syn::Signature,
+) -> Result<Vec<Parameter>> {
+    let signature = &declaration.signature;
+    let tensors = tensors(signature)
+        .filter(|tensor| !tensor.is_const())
         .map(TensorParam::name);
-    let declared: Vec<_> = tensors
-        .chain(signature.attrs().iter().map(|attr| attr.name()))
-        .collect();
+    let attrs = signature.attrs().iter().filter(|attr| !attr.is_const());
+    let declared: Vec<_> = tensors.chain(attrs.map(|attr| attr.name())).collect();
     let mut seen = Vec::new();
     let mut parameters = Vec::new();
     for argument in &function.inputs {
@@ -66,7 +72,7 @@ pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Resu
             ));
         };
         // The borrow checker refuses it too, but blames the attribute.
-        if let Some(span) = find_static(typed.ty.to_token_stream()) {
+        if let Some(span) = find_word(typed.ty.to_token_stream(), "static") {
             return Err(Error::new(
                 span,
                 "an op's arguments are only lent for the call, so they cannot be `'static`",
@@ -90,12 +96,12 @@ pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Resu
             ];
             let found = spellings
                 .into_iter()
-                .find_map(|name| Some((name, source(signature, name)?)));
+                .find_map(|name| Some((name, source(declaration, name, &typed.ty)?)));
             let Some((name, source)) = found else {
                 let hint = match nearest(&written, declared.iter().copied()).first() {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => format!(
-                        "it has `{}`, and the sizes of required inputs",
+                        "it has `{}`, and the sizes of its inputs",
                         declared.join("`, `")
                     ),
                 };
@@ -114,7 +120,7 @@ pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Resu
             seen.push(name.to_owned());
             source
         };
-        if let Some(message) = wrong_form(&source, &typed.ty) {
+        if let Some(message) = wrong_form(declaration, source, &typed.ty) {
             return Err(Error::new_spanned(&typed.ty, message));
         }
         parameters.push(Parameter {
@@ -149,26 +155,67 @@ pub(crate) fn match_up(signature: &Signature, function: &syn::Signature) -> Resu
 
 /// Mistakes for which the compiler would suggest a change that makes no sense. Any other name may
 /// be an alias, so it is left to the compiler.
-fn wrong_form(source: &Source, ty: &Type) -> Option<&'static str> {
-    let outermost = match ty {
-        Type::Group(group) => return wrong_form(source, &group.elem),
-        Type::Reference(_) => "&".to_owned(),
-        Type::Path(path) => path.path.segments.last()?.ident.to_string(),
-        _ => return None,
+fn wrong_form(declaration: &Declaration, source: Source, ty: &Type) -> Option<&'static str> {
+    let signature = &declaration.signature;
+    let param = match source {
+        Source::Tensor { index } | Source::Uninit { index } | Source::Deferred { index } => {
+            tensors(signature).nth(index)
+        }
+        _ => None,
     };
-    let is_tensor = ["&", "Input", "Output", "DeviceSlice"].contains(&&*outermost);
+    let is = |test: fn(&TensorParam) -> bool| param.is_some_and(test);
+    // Its elements may not be there, so this one is not only a courtesy.
+    if is(TensorParam::is_const) {
+        return Some(
+            "this input is `const`, so only `prepare` can read it; keep what the op needs in the state",
+        );
+    }
+    let outermost = outermost(ty)?;
+    let is_tensor = [
+        "&",
+        "Input",
+        "Output",
+        "DeviceSlice",
+        "Strided",
+        "StridedMut",
+        "Uninit",
+    ]
+    .contains(&&*outermost);
     let is_number = outermost == "isize" || ElementType::from_name(&outermost).is_some();
     Some(match source {
-        Source::Tensor { param, .. } if param.is_optional() && is_tensor => {
-            "a call may leave this input out, so take it as an `Option`"
+        _ if is(|param| param.list_len().is_some()) && (is_tensor || outermost == "Option") => {
+            "this is a list, so take it as a `Vec`"
         }
-        Source::Tensor { param, .. } if !param.is_optional() && outermost == "Option" => {
+        Source::Tensor { .. }
+            if outermost == "Uninit"
+                && declaration.device == "cpu"
+                && !is(TensorParam::is_optional) =>
+        {
+            "`Uninit` is only for an output that is not `strided`"
+        }
+        Source::Tensor { .. } if is(TensorParam::is_optional) && is_tensor => {
+            "a call may leave this tensor out, so take it as an `Option`"
+        }
+        Source::Tensor { .. } if !is(TensorParam::is_optional) && outermost == "Option" => {
             "this tensor is always there; remove the `Option`, or declare an optional input as `name?:`"
         }
-        Source::Deferred { .. } if is_tensor => {
+        Source::Deferred { .. } if is_tensor && is(TensorParam::is_dynamic) => {
             "this output has a `?` in its shape, so take it as a `Deferred<T>` and allocate it"
         }
-        Source::Size { .. } if is_number || is_tensor => "a size is a `usize`",
+        Source::Deferred { .. } if is_tensor => "take an output of str as a `Deferred<String>`",
+        Source::Attr { index }
+            if signature.attrs()[index].is_optional() && (is_number || is_tensor) =>
+        {
+            "a call may leave this attribute out, so take it as an `Option`"
+        }
+        Source::Solved {
+            is_optional: true, ..
+        } if outermost == "usize" => {
+            "only optional inputs have this size, so it is an `Option<usize>`"
+        }
+        Source::Size { .. } | Source::Solved { .. } if is_number || is_tensor => {
+            "a size is a `usize`"
+        }
         Source::Group { .. } if is_number || outermost == "usize" => {
             "a group of dimensions is a `&[usize]`"
         }
@@ -177,10 +224,20 @@ fn wrong_form(source: &Source, ty: &Type) -> Option<&'static str> {
     })
 }
 
-fn find_static(tokens: TokenStream) -> Option<Span> {
+/// The last name of a type, or `&`.
+fn outermost(ty: &Type) -> Option<String> {
+    match ty {
+        Type::Group(group) => outermost(&group.elem),
+        Type::Reference(_) => Some("&".to_owned()),
+        Type::Path(path) => Some(path.path.segments.last()?.ident.to_string()),
+        _ => None,
+    }
+}
+
+fn find_word(tokens: TokenStream, wanted: &str) -> Option<Span> {
     tokens.into_iter().find_map(|token| match token {
-        TokenTree::Ident(word) if word == "static" => Some(word.span()),
-        TokenTree::Group(group) => find_static(group.stream()),
+        TokenTree::Ident(word) if word == wanted => Some(word.span()),
+        TokenTree::Group(group) => find_word(group.stream(), wanted),
         _ => None,
     })
 }
@@ -198,108 +255,84 @@ fn is_context(ty: &Type) -> bool {
     }
 }
 
-fn source(signature: &Signature, name: &str) -> Option<Source> {
-    let inputs = signature.inputs();
-    let mut tensors = inputs.iter().chain(signature.outputs()).enumerate();
-    if let Some((index, param)) = tensors.find(|(_, param)| param.name() == name) {
-        return Some(if param.dims().contains(&Dim::Dynamic) {
-            Source::Deferred {
-                index: index - inputs.len(),
-                element: param.element(),
-            }
-        } else {
-            Source::Tensor {
-                index,
-                param: param.clone(),
-                written: index >= inputs.len() || param.is_mut(),
-            }
-        });
+fn tensors(signature: &Signature) -> impl Iterator<Item = &TensorParam> {
+    signature.inputs().iter().chain(signature.outputs())
+}
+
+fn source(declaration: &Declaration, name: &str, ty: &Type) -> Option<Source> {
+    let signature = &declaration.signature;
+    if let Some((index, param)) = tensors(signature)
+        .enumerate()
+        .find(|(_, param)| param.name() == name)
+    {
+        let is_output = index >= signature.inputs().len();
+        let is_text = match param.element() {
+            Element::Var(var) => signature.type_vars()[var]
+                .choices()
+                .contains(&ElementType::Str),
+            element => element == Element::Fixed(ElementType::Str),
+        };
+        let is_shaped =
+            declaration.check.is_some() && find_word(ty.to_token_stream(), "Deferred").is_none();
+        let is_plain = is_on_cpu(declaration, param)
+            && !param.is_strided()
+            && !param.is_optional()
+            && param.list_len().is_none();
+        return Some(
+            if is_output && is_text || param.is_dynamic() && !is_shaped {
+                Source::Deferred { index }
+            } else if is_output && is_plain && outermost(ty).is_some_and(|name| name == "Uninit") {
+                Source::Uninit { index }
+            } else {
+                Source::Tensor { index }
+            },
+        );
     }
-    if let Some((index, attr)) = signature
+    if let Some(index) = signature
         .attrs()
         .iter()
-        .enumerate()
-        .find(|(_, attr)| attr.name() == name)
+        .position(|attr| attr.name() == name)
     {
-        return Some(Source::Attr {
-            index,
-            name: name.to_owned(),
-            ty: attr.ty(),
-        });
+        return Some(Source::Attr { index });
     }
-    let mut required = inputs
+    let is_state = declaration.prepare.is_some() && ["state", "prepared"].contains(&name);
+    size(signature, name).or(is_state.then_some(Source::State))
+}
+
+fn size(signature: &Signature, name: &str) -> Option<Source> {
+    let required = signature
+        .inputs()
         .iter()
         .enumerate()
         .filter(|(_, input)| !input.is_optional());
-    required.find_map(|(index, input)| {
+    let alone = required.clone().filter(|(_, input)| input.list_len().is_none()).find_map(|(index, input)| {
         let dims = input.dims();
         let is_it = |dim: &Dim| matches!(dim, Dim::Named(own) | Dim::Group(own) if own == name && !own.is_empty());
         let before = dims.iter().position(is_it)?;
-        let after = dims.len() - 1 - before;
-        let from_back = dims[..before].iter().any(|dim| matches!(dim, Dim::Group(_)));
+        let (after, from_back) = (dims.len() - 1 - before, dims[..before].iter().any(Dim::is_group));
         Some(match dims[before] {
             Dim::Group(_) => Source::Group { index, before, after },
             _ => Source::Size { index, before, after, from_back },
         })
-    })
-}
-
-impl Parameter {
-    /// An expression for the argument, for an `unsafe` block in which `__frame` is the call.
-    pub(crate) fn value(&self, chosen: &[ElementType], place: &TokenStream) -> TokenStream {
-        let rust = |element| match element {
-            Element::Fixed(fixed) => rust_type(fixed),
-            Element::Var(var) => rust_type(chosen[var]),
-            _ => unreachable!("opdock-schema is pinned to this crate's version"),
-        };
-        let (frame, private) = (quote!(__frame), quote!(::opdock_plugin::__private));
-        match &self.source {
-            Source::Tensor {
-                index,
-                param,
-                written,
-            } => {
-                let element = rust(param.element());
-                let take = match (written, param.is_optional()) {
-                    (false, false) => "input",
-                    (true, false) => "output",
-                    (false, true) => "optional_input",
-                    (true, true) => "optional_output",
-                };
-                let take = format_ident!("{take}");
-                let rank = param.dims().len() as i32;
-                let rank = if param.dims().iter().any(|dim| matches!(dim, Dim::Group(_))) {
-                    quote!(::core::option::Option::None)
-                } else {
-                    quote!(::core::option::Option::Some(#rank))
-                };
-                quote_spanned!(self.span=> #private::#take::<#element, ::opdock_plugin::#place, _>(#frame, #index, #rank)?)
+    });
+    alone.or_else(|| {
+        let letter = signature
+            .letters()
+            .iter()
+            .position(|&letter| letter == name)?;
+        let mut is_optional = true;
+        for dim in required.flat_map(|(_, input)| input.sizes()) {
+            match dim {
+                Dim::Named(own) => is_optional &= own != name,
+                Dim::Computed(expr) => {
+                    expr.each_leaf(&mut |leaf| is_optional &= *leaf != Expr::Name(name.into()))
+                }
+                _ => {}
             }
-            Source::Deferred { index, element } => {
-                let element = rust(*element);
-                quote!(#private::deferred::<#element, ::opdock_plugin::#place>(#frame, #index))
-            }
-            Source::Attr { index, name, ty } => {
-                let ty = format_ident!("{}", format!("{ty:?}"));
-                quote_spanned!(self.span=> #private::attr::<#private::attr_types::#ty, _>(#frame, #index, #name)?)
-            }
-            Source::Size {
-                index,
-                before,
-                from_back: false,
-                ..
-            } => quote!(#frame.__shape(#index)[#before]),
-            Source::Size { index, after, .. } => {
-                quote!({ let shape = #frame.__shape(#index); shape[shape.len() - 1 - #after] })
-            }
-            Source::Group {
-                index,
-                before,
-                after,
-            } => {
-                quote!({ let shape = #frame.__shape(#index); &shape[#before..shape.len() - #after] })
-            }
-            Source::Context => frame,
         }
-    }
+        Some(Source::Solved {
+            letter,
+            is_optional,
+        })
+    })
 }

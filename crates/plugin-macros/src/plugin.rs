@@ -128,7 +128,8 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
         .sum::<usize>();
     let lines = groups
         .iter()
-        .flat_map(|(_, types, wrapper)| types.iter().map(|ty| provided(ty, *wrapper, "LINES")));
+        .flat_map(|(_, types, wrapper)| types.iter().map(|ty| provided(ty, *wrapper, "LINES")))
+        .collect::<Vec<_>>();
     let tables =
         groups
             .iter()
@@ -145,7 +146,7 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
                 &[
                     #private::Line::new("name", #name),
                     #private::Line::new("version", #version),
-                    #private::ABI_LINE,
+                    #private::Line::abi(&[#(#lines),*]),
                     #(#optional),*
                 ],
                 #(#lines),*

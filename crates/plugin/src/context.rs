@@ -1,69 +1,160 @@
 //! One call of a kernel, from the plugin's side.
 #![allow(unsafe_code, reason = "reads the frame that the host checked")]
 
-use std::ffi::CStr;
 use std::fmt;
+use std::marker::PhantomData;
 
-use opdock_abi::{DLTensor, OpdockCall, OpdockKernel, OpdockSink};
-use opdock_tensor::{DeviceId, DeviceKind, Element, StreamRef};
+use opdock_abi::{DLTensor, OpdockCall, OpdockHost, OpdockValue, borrow_slice, read_sized};
+use opdock_tensor::{DType, DeviceId, DeviceKind, StreamRef};
 
-use crate::error::guard;
-use crate::{HostOps, Result, Status};
+use crate::HostOps;
 
 /// Where a call runs. An op gets it by taking a `&Context`.
-// Invariant: `call` is a frame that the host checked, for a kernel of `kind`. Its raw pointers keep
-// this type on the calling thread, which `allocate_output` needs.
+// Invariant: `call` is a frame that the host checked, for a kernel of `kind`, and lasts for `'a`. It
+// is not a reference, because that of a host with ABI 1.0 ends after `frame`. The raw pointer also
+// keeps this type on the calling thread, which asking for an output needs.
 pub struct Context<'a> {
-    pub(crate) call: &'a OpdockCall,
+    pub(crate) call: *const OpdockCall,
     kind: &'static DeviceKind,
+    borrow: PhantomData<&'a OpdockCall>,
+}
+
+/// Reads a field of the frame that ABI 1.0 has.
+macro_rules! field {
+    ($context:expr, $field:ident) => {{
+        const {
+            assert!(
+                std::mem::offset_of!(OpdockCall, $field) < std::mem::offset_of!(OpdockCall, sizes)
+            )
+        };
+        // SAFETY: the invariant, and every host's frame has this field.
+        unsafe { (*$context.call).$field }
+    }};
 }
 
 impl<'a> Context<'a> {
-    /// The device that the tensors are on.
+    /// # Safety
+    ///
+    /// The arguments must meet the invariant.
+    #[inline(always)]
+    pub(crate) unsafe fn new(call: *const OpdockCall, kind: &'static DeviceKind) -> Self {
+        Self {
+            call,
+            kind,
+            borrow: PhantomData,
+        }
+    }
+
+    /// The device that the call runs on.
     #[inline]
     pub fn device(&self) -> DeviceId {
-        DeviceId::new(*self.kind, self.call.ordinal)
+        DeviceId::new(*self.kind, field!(self, ordinal))
     }
 
     /// The stream to queue work on.
     #[inline]
     pub fn stream(&self) -> StreamRef<'a> {
+        let stream = field!(self, stream);
         // SAFETY: the host lends a stream of this device for the call.
-        unsafe { StreamRef::from_raw(self.device(), self.call.stream) }
+        unsafe { StreamRef::from_raw(self.device(), stream) }
     }
 
     /// The host's other ops.
     pub fn ops(&self) -> HostOps<'a> {
+        let (host, context) = (field!(self, host), field!(self, context));
         // SAFETY: the two came together, and are valid for the call.
-        unsafe { HostOps::from_raw(self.call.host, self.call.context) }
+        unsafe { HostOps::from_raw(host, context) }
+    }
+
+    /// The host's functions, and the context that they take.
+    pub(crate) fn host(&self) -> (OpdockHost, *const opdock_abi::OpdockContext) {
+        let host = field!(self, host);
+        // SAFETY: a frame points at its host's table.
+        (unsafe { read_sized(host) }, field!(self, context))
     }
 
     /// # Safety
     ///
-    /// The op has more than `index` inputs and outputs.
+    /// The op must have more than `index` inputs and outputs.
     #[inline(always)]
     pub(crate) unsafe fn tensor(&self, index: usize) -> Option<&'a DLTensor> {
+        let tensors = field!(self, tensors);
         // SAFETY: the frame has a pointer for each, which is null or valid for the call.
-        unsafe { (*self.call.tensors.add(index)).as_ref() }
+        unsafe { (*tensors.add(index)).as_ref() }
     }
 
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn __holds<T: Element>(&self, index: usize) -> bool {
-        // SAFETY: the index is checked first.
-        index < self.call.tensor_count
-            && unsafe { self.tensor(index) }
-                .is_some_and(|tensor| tensor.dtype == T::DTYPE.to_dlpack())
+    /// The items of a list, which are none if it is absent.
+    ///
+    /// # Safety
+    ///
+    /// The op must have a list at `index`.
+    pub(crate) unsafe fn items(&self, index: usize) -> &'a [Option<&'a DLTensor>] {
+        // SAFETY: a list is a tensor of rank 1, whose elements are null or point at tensors of the call.
+        unsafe {
+            self.tensor(index)
+                .map_or(&[], |list| borrow_slice(list.data.cast(), shape(list)[0]))
+        }
     }
 
     /// # Safety
     ///
-    /// Tensor `index` is a required input.
+    /// The op must have more than `index` attributes.
+    #[inline(always)]
+    pub(crate) unsafe fn attr(&self, index: usize) -> &'a OpdockValue {
+        let attrs = field!(self, attrs);
+        // SAFETY: the host passes every attribute of the signature.
+        unsafe { &*attrs.add(index) }
+    }
+
+    /// # Safety
+    ///
+    /// The op must have a tensor at `index`, which is a list exactly if `is_list`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn __holds(&self, index: usize, is_list: bool, dtype: DType) -> bool {
+        // SAFETY: the caller's promise.
+        let tensor = unsafe {
+            if is_list {
+                self.items(index).first().copied().flatten()
+            } else {
+                self.tensor(index)
+            }
+        };
+        tensor.is_some_and(|tensor| tensor.dtype == dtype.to_dlpack())
+    }
+
+    /// # Safety
+    ///
+    /// Tensor `index` must be a required input.
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn __shape(&self, index: usize) -> &'a [usize] {
         // SAFETY: a required input is present, and the host checked it.
         unsafe { shape(self.tensor(index).unwrap_unchecked()) }
+    }
+
+    /// The value of a letter, unless only absent inputs have it.
+    ///
+    /// # Safety
+    ///
+    /// The op must need ABI 1.1, and have more than `index` letters.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn __size(&self, index: usize) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        unsafe { *(*self.call).sizes.add(index) }.try_into().ok()
+    }
+
+    /// Whether the caller wants an output, counting outputs only.
+    ///
+    /// # Safety
+    ///
+    /// The op must need ABI 1.1.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn __wants(&self, output: usize) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (*self.call).wanted >> output & 1 != 0 }
     }
 }
 
@@ -87,6 +178,7 @@ pub(crate) fn len(shape: &[usize]) -> usize {
     match *shape {
         [a] => a,
         [a, b] => a * b,
+        [a, b, c] => a * b * c,
         _ => product(shape),
     }
 }
@@ -96,42 +188,5 @@ impl fmt::Debug for Context<'_> {
         f.debug_struct("Context")
             .field("device", &self.device())
             .finish_non_exhaustive()
-    }
-}
-
-/// A function with `#[op]`.
-pub trait Op {
-    /// The kind of device that it runs on.
-    const DEVICE: DeviceKind;
-
-    /// Unpacks the arguments and calls the function.
-    ///
-    /// # Safety
-    ///
-    /// The call fits the op's signature, and nothing has been taken from it.
-    unsafe fn run(call: &Context<'_>) -> Result<()>;
-}
-
-// `kernel` refers to the whole frame. Once that grows, an older host's would be too short for it.
-const _: () = assert!(size_of::<OpdockCall>() == 88);
-
-/// The table of an op's kernel.
-pub const fn kernel<O: Op>(op: &'static CStr, device: &'static CStr) -> OpdockKernel {
-    unsafe extern "C" fn run<O: Op>(call: *const OpdockCall, error: OpdockSink) -> Status {
-        // SAFETY: the host passes a frame that it checked against this op's manifest line, and its sink.
-        unsafe {
-            guard(error, || {
-                O::run(&Context {
-                    call: &*call,
-                    kind: const { &O::DEVICE },
-                })
-            })
-        }
-    }
-    OpdockKernel {
-        op: op.as_ptr(),
-        device: device.as_ptr(),
-        run: Some(run::<O>),
-        ..OpdockKernel::EMPTY
     }
 }

@@ -3,13 +3,14 @@
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use opdock_abi::{
-    DLTensor, OpdockAttr, OpdockContext, OpdockHost, OpdockOpRequest, OpdockStr, OpdockValue,
-    read_sized,
+    DLTensor, OpdockAttr, OpdockContext, OpdockHost, OpdockOpRequest, OpdockPreparedOp, OpdockStr,
+    OpdockValue, read_sized,
 };
 use opdock_schema::{Signature, Value};
-use opdock_tensor::{DeviceKind, StreamRef, Tensor, TensorRef};
+use opdock_tensor::{DeviceId, DeviceKind, StreamRef, Tensor, TensorRef};
 
 use crate::error::{ask_host, collect, offered};
 use crate::{Error, Result, Status};
@@ -49,9 +50,17 @@ impl<'a> HostOps<'a> {
             ask_host(|error| unsafe { find(self.context, name, kind, text, error) })
         });
         found?;
+        let signature = Signature::parse(&text)?;
+        let outputs = signature
+            .results()
+            .iter()
+            .filter(|output| !output.is_optional())
+            .count();
         Ok(HostOp {
             ops: self,
-            signature: Signature::parse(&text)?,
+            signature,
+            outputs,
+            prepared: None,
         })
     }
 
@@ -66,6 +75,27 @@ impl<'a> HostOps<'a> {
 pub struct HostOp<'a> {
     ops: HostOps<'a>,
     signature: Signature,
+    outputs: usize,
+    prepared: Option<Arc<Prepared>>,
+}
+
+/// What the host's `prepare_op` stored.
+#[derive(Debug)]
+struct Prepared(
+    *mut OpdockPreparedOp,
+    unsafe extern "C" fn(*mut OpdockPreparedOp),
+);
+
+// SAFETY: the ABI lets any number of threads call a prepared op, and any thread release it.
+unsafe impl Send for Prepared {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Prepared {}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        // SAFETY: it is the same host's `release_op`, and every call has borrowed `self`.
+        unsafe { (self.1)(self.0) };
+    }
 }
 
 impl HostOp<'_> {
@@ -74,8 +104,42 @@ impl HostOp<'_> {
         &self.signature
     }
 
+    /// Has each call return the first `count` outputs. At first that is the required ones.
+    #[must_use]
+    pub fn with_outputs(self, count: usize) -> Self {
+        Self {
+            outputs: count,
+            ..self
+        }
+    }
+
+    /// Has the kernel prepare its state from the `const` inputs and attributes, which are all that
+    /// this takes. Calls of the result then leave those out, and run on the same device.
+    pub fn prepare(
+        &self,
+        stream: StreamRef<'_>,
+        inputs: &[Option<&TensorRef>],
+        attrs: &[(&str, Value)],
+    ) -> Result<Self> {
+        let table = self.ops.table();
+        let (prepare, release) = (
+            offered(table.prepare_op, "prepare_op")?,
+            offered(table.release_op, "release_op")?,
+        );
+        let mut prepared = ptr::null_mut();
+        self.request(stream, inputs, attrs, |request| {
+            // SAFETY: the context is this host's, and all that the request points at outlives the call.
+            ask_host(|error| unsafe { prepare(self.ops.context, &request, &mut prepared, error) })
+        })?;
+        Ok(Self {
+            prepared: Some(Arc::new(Prepared(prepared, release))),
+            ..self.clone()
+        })
+    }
+
     /// Calls it on the stream's device, with the host's checks, and returns its outputs. Inputs go
-    /// in order, with `None` for an absent one. An op that changes an input in place is refused.
+    /// in order, with `None` for an absent one. An op that changes an input in place is refused,
+    /// and so is one that has a list.
     pub fn call(
         &self,
         stream: StreamRef<'_>,
@@ -83,13 +147,47 @@ impl HostOp<'_> {
         attrs: &[(&str, Value)],
     ) -> Result<Vec<Tensor>> {
         let call = offered(self.ops.table().call_op, "call_op")?;
+        // One too many is as wrong as any more, and the host says so.
+        let mut outputs =
+            vec![ptr::null_mut(); self.outputs.min(self.signature.outputs().len() + 1)];
+        self.request(stream, inputs, attrs, |request| {
+            let request = OpdockOpRequest {
+                outputs: outputs.as_mut_ptr(),
+                output_count: outputs.len(),
+                ..request
+            };
+            // SAFETY: as in `prepare`.
+            ask_host(|error| unsafe { call(self.ops.context, &request, error) })
+        })?;
+        let adopt = |output| {
+            let output = NonNull::new(output).ok_or("the host left an output null")?;
+            // SAFETY: on success the host gave us each output to own.
+            Ok(unsafe { Tensor::from_dlpack(output, Some(stream.device().kind())) }?)
+        };
+        // Every output is adopted before any error returns, so that none leaks.
+        outputs
+            .into_iter()
+            .map(adopt)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// Lends `send` a request that has these arguments and no outputs.
+    fn request(
+        &self,
+        stream: StreamRef<'_>,
+        inputs: &[Option<&TensorRef>],
+        attrs: &[(&str, Value)],
+        send: impl FnOnce(OpdockOpRequest) -> Result<()>,
+    ) -> Result<()> {
         let device = stream.device();
         let kind = device.kind();
         // DLPack cannot tell kinds apart that it has no code for, so the host would not notice.
         if let Some(stray) = inputs
             .iter()
             .flatten()
-            .find(|input| input.device() != device)
+            .find(|input| ![device, DeviceId::CPU].contains(&input.device()))
         {
             let message = format!(
                 "an input is on {}, but the call runs on {device}",
@@ -107,8 +205,7 @@ impl HostOp<'_> {
             })
         });
         let attrs = attrs.collect::<Result<Vec<_>>>()?;
-        let mut outputs = vec![ptr::null_mut(); self.signature.outputs().len()];
-        let request = OpdockOpRequest {
+        send(OpdockOpRequest {
             op: OpdockStr::new(self.signature.name()),
             device: OpdockStr::new(kind.name()),
             ordinal: device.ordinal(),
@@ -117,24 +214,12 @@ impl HostOp<'_> {
             input_count: inputs.len(),
             attrs: attrs.as_ptr(),
             attr_count: attrs.len(),
-            outputs: outputs.as_mut_ptr(),
-            output_count: outputs.len(),
+            prepared: self
+                .prepared
+                .as_ref()
+                .map_or(ptr::null(), |prepared| prepared.0),
             ..OpdockOpRequest::EMPTY
-        };
-        // SAFETY: the context is this host's, and all that the request points at outlives the call.
-        ask_host(|error| unsafe { call(self.ops.context, &request, error) })?;
-        let adopt = |output| {
-            let output = NonNull::new(output).ok_or("the host left an output null")?;
-            // SAFETY: on success the host gave us each output to own.
-            Ok(unsafe { Tensor::from_dlpack(output, Some(kind)) }?)
-        };
-        // Every output is adopted before any error returns, so that none leaks.
-        outputs
-            .into_iter()
-            .map(adopt)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect()
+        })
     }
 }
 
@@ -148,6 +233,7 @@ fn lend(value: &Value, lists: &mut Vec<Vec<OpdockStr>>) -> Result<OpdockValue> {
         Value::Ints(items) => OpdockValue::ints(items),
         Value::Floats(items) => OpdockValue::floats(items),
         Value::Bools(items) => OpdockValue::bools(items),
+        Value::Bytes(items) => OpdockValue::bytes(items),
         Value::Strings(items) => {
             let items: Vec<_> = items.iter().map(|text| OpdockStr::new(text)).collect();
             let lent = OpdockValue::strings(&items);

@@ -21,9 +21,11 @@
 //! an error for the caller, unless the plugin is built with `panic = "abort"`. The macros of [`logging`]
 //! reach the host's log.
 
+mod arguments;
 mod attr;
 pub mod backend;
 mod context;
+mod deferred;
 pub mod device;
 mod error;
 pub mod exit;
@@ -31,36 +33,58 @@ pub mod filesystem;
 mod forward;
 mod host_ops;
 mod init;
+mod kernel;
 mod manifest;
 mod manifest_rules;
+mod parallel;
 mod settings;
+mod strided;
 mod tensors;
+mod uninit;
 
+pub use arguments::Arguments;
+pub use attr::AttrValue;
 pub use context::Context;
+pub use deferred::Deferred;
 pub use error::{Error, Result, Status};
 #[cfg(feature = "half")]
 pub use half;
 pub use host_ops::{HostOp, HostOps};
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_once as once;
-/// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`, or
-/// `#[op("signature", device = "cuda")]`.
+/// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`.
 ///
-/// Parameters are matched to the signature by name, in any order. Each tensor and attribute needs
-/// one; a leading `_` marks it unused. A mismatch is a compile error.
+/// | After the signature | Meaning |
+/// |---|---|
+/// | `device = "cuda"` | The kind of device, which is otherwise `cpu` |
+/// | `check = function` | A `fn(&Arguments) -> Result<(), E>` that runs before anything is allocated. It makes further checks, and may [give shapes](Arguments::set_shape) to outputs with a `?` |
+/// | `prepare = function` | A `fn(&Arguments) -> Result<S, E>` that makes the op's state from the `const` arguments. `S` is `Send + Sync + 'static` |
+///
+/// Parameters are matched to the signature by name, in any order. Each tensor and attribute that is
+/// not `const` needs one; a leading `_` marks it unused. A mismatch is a compile error.
 ///
 /// | In the signature | The parameter's type |
 /// |---|---|
 /// | Input | `&[T]`, or [`Input<T>`] for its shape too |
-/// | Output, or `mut` input | `&mut [T]`, or [`Output<T>`] |
-/// | Optional input | An `Option` of those |
-/// | Output with a `?` | [`Deferred<T>`] |
-/// | Any tensor, on another device than the CPU | [`DeviceSlice<T>`]; `Deferred<T, OnDevice>` |
+/// | Output, scratch, or `mut` input | `&mut [T]`, or [`Output<T>`] |
+/// | Output that need not be zeroed | [`Uninit<T>`] |
+/// | `strided` tensor | [`Strided<T>`], or [`StridedMut<T>`] if it is written |
+/// | Output with a `?` | [`Deferred<T>`], or like any output if `check` gives its shape |
+/// | Tensor of `str` | `Vec<&str>` for an input, and `Deferred<String>` for an output |
+/// | Any tensor on another device than the CPU, or `host?` there | [`DeviceSlice<T>`]; `Deferred<T, OnDevice>` |
+/// | Optional tensor or attribute | An `Option` |
+/// | List of tensors | A `Vec`, which is empty if the list is absent |
 /// | `int` | `i64`; or `i32`, `u32`, `u64` or `usize`, which refuse a value out of range |
-/// | `float`, `bool`, `string` | `f64` or `f32`; `bool`; `&str` |
-/// | Lists | `&[i64]`, `&[f64]`, `&[bool]`, `Vec<&str>` |
-/// | A letter `n` or a group `..s` of a required input, if wanted | `usize`; `&[usize]` |
-/// | Nothing: the device, the stream, other ops | [`&Context`](Context) |
+/// | `float`, `bool`, `string`, `bytes` | `f64` or `f32`; `bool`; `&str`; `&[u8]` |
+/// | List attributes | `&[i64]`, `&[f64]`, `&[bool]`, `Vec<&str>` |
+/// | Attribute that chooses a type | [`DType`] |
+/// | A letter `n`, if wanted | `usize`, or `Option<usize>` if only optional inputs have it |
+/// | A group `..s` of a required input, if wanted | `&[usize]` |
+/// | Nothing: what `prepare` returned | `state: &S`, or `prepared: &S` |
+/// | Nothing: the device, the stream, threads, other ops | [`&Context`](Context) |
+///
+/// The 8-bit floats, the 4-bit types and the complex types are in [`tensor`]. A slice of a 4-bit
+/// type has a pair of elements in each item.
 ///
 /// The function returns nothing or a `Result<(), E>`. With type variables it is generic, and is
 /// compiled for each choice. The first paragraph of its documentation goes into the manifest.
@@ -96,7 +120,9 @@ pub use opdock_tensor::{
     DType, DeviceId, DeviceKind, Element, StreamRef, Tensor, TensorRef, View, ViewMut,
 };
 pub use settings::Settings;
-pub use tensors::{Deferred, DeviceSlice, Input, OnCpu, OnDevice, Output};
+pub use strided::{Strided, StridedMut};
+pub use tensors::{DeviceSlice, Input, OnCpu, OnDevice, Output};
+pub use uninit::Uninit;
 pub use {opdock_schema as schema, opdock_tensor as tensor};
 
 /// Messages for the host's log, such as `logging::warn!("{count} rows are empty")`.
@@ -109,17 +135,23 @@ pub mod logging {
 pub mod __private {
     pub use opdock_abi as abi;
 
-    pub use crate::attr::{attr, types as attr_types};
+    pub use crate::arguments::Names;
+    pub use crate::attr::{attr, optional_attr, types as attr_types};
     pub use crate::backend::Table as Backend;
-    pub use crate::context::{Op, kernel};
+    pub use crate::deferred::{deferred, deferred_list};
     pub use crate::device::Table as Device;
     pub use crate::error::Outcome;
     pub use crate::filesystem::Table as FileSystem;
     pub use crate::init::{init, run_init};
-    pub use crate::manifest::{ABI_LINE, Descriptor, Line, Provided, manifest, manifest_len};
+    pub use crate::kernel::{Op, State, kernel, make_state, state};
+    pub use crate::manifest::{Descriptor, Line, Provided, manifest, manifest_len};
     pub use crate::manifest_rules::check_manifest;
     pub use crate::settings::keep_settings;
-    pub use crate::tensors::{deferred, input, optional_input, optional_output, output};
+    pub use crate::strided::StridedOnCpu;
+    pub use crate::tensors::{
+        input, input_list, optional_input, optional_output, output, output_list, shaped,
+    };
+    pub use crate::uninit::Unwritten;
 }
 
 /// Wraps the body of an op that has `f16` or `bf16` tensors.

@@ -30,6 +30,10 @@ pub struct Line {
     pub(crate) key: &'static str,
     pub(crate) value: &'static str,
     pub(crate) more: &'static [&'static str],
+    /// For an op, the part of its signature that all its kernels share.
+    pub(crate) interface: &'static str,
+    /// Whether what it declares needs ABI 1.1.
+    pub(crate) is_new: bool,
 }
 
 impl Line {
@@ -39,13 +43,38 @@ impl Line {
             key,
             value,
             more: &[],
+            interface: "",
+            is_new: false,
         }
     }
-}
 
-/// The ABI that this SDK needs.
-pub const ABI_LINE: Line = Line::new("abi", "1.0");
-const _: () = assert!(OPDOCK_ABI_MAJOR == 1 && OPDOCK_ABI_MINOR == 0);
+    /// `op[device]: signature`.
+    pub const fn op(
+        key: &'static str,
+        signature: &'static str,
+        interface: &'static str,
+        is_new: bool,
+    ) -> Self {
+        Self {
+            interface,
+            is_new,
+            ..Self::new(key, signature)
+        }
+    }
+
+    /// The oldest ABI that has all that `groups` declare, so that older hosts load what they can.
+    pub const fn abi(mut groups: &[&[Self]]) -> Self {
+        const { assert!(OPDOCK_ABI_MAJOR == 1 && OPDOCK_ABI_MINOR == 1) };
+        // The first line of a group declares it, and the others document it.
+        while let [group, later @ ..] = groups {
+            if let [Self { is_new: true, .. }, ..] = group {
+                return Self::new("abi", "1.1");
+            }
+            groups = later;
+        }
+        Self::new("abi", "1.0")
+    }
+}
 
 /// A descriptor in a `static`.
 #[derive(Debug)]

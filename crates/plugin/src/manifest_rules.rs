@@ -63,13 +63,10 @@ const fn insert<'a>(table: &mut [Option<&'a Line>], line: &'a Line) {
                     "is provided twice; an op may have one function for each kind of device, which can be generic",
                 );
             }
-            if !equal(
-                split_before(line.value, b"(").1,
-                split_before(other.value, b"(").1,
-            ) {
+            if !equal(line.interface, other.interface) {
                 refuse(
                     name,
-                    "has two signatures, which may differ only in the choices of their type variables",
+                    "has two signatures, which must have the same arguments, shapes and defaults",
                 );
             }
         }
@@ -149,7 +146,7 @@ const fn refuse(subject: &str, problem: &str) -> ! {
 
 #[cfg(test)]
 mod tests {
-    use opdock_schema::Manifest;
+    use opdock_schema::{Manifest, Signature};
 
     use super::*;
 
@@ -163,7 +160,10 @@ mod tests {
                 &[
                     ("cpu", "x86-64-v3, sse4.2"),
                     ("op[cpu]", F),
-                    ("op[cuda]", "a::f<T: f16 | f32>(x: T[n]) -> ()"),
+                    (
+                        "op[cuda]",
+                        "a::f<T: f16 | f32>(strided x: T[n]) -> (scratch t: u8[n]) where n > 1",
+                    ),
                 ],
                 None,
             ),
@@ -201,7 +201,10 @@ mod tests {
         for &(entries, problem) in cases {
             let lines: Vec<_> = entries
                 .iter()
-                .map(|&(key, value)| Line::new(key, value))
+                .map(|&(key, value)| match Signature::parse(value) {
+                    Ok(signature) => Line::op(key, value, signature.interface().leak(), false),
+                    Err(_) => Line::new(key, value),
+                })
                 .collect();
             let verdict = opdock_once::catch_panic(|| check_manifest::<5>(&[&lines]));
             match problem {

@@ -6,11 +6,11 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::{ptr, slice};
 
-use opdock_abi::{DLTensor, read_sized};
+use opdock_abi::{DLTensor, OPDOCK_DL_CPU, OpdockStr, borrow_slice};
 use opdock_tensor::{DType, Element, View};
 
 use crate::context::{len, shape};
-use crate::error::{ask_host, offered};
+use crate::strided::stride;
 use crate::{Context, Error, Result, Status};
 
 /// Marks a tensor in the CPU's memory.
@@ -77,7 +77,7 @@ impl<T> DerefMut for Output<'_, T> {
     }
 }
 
-/// A row-major tensor in the memory of a device other than the CPU.
+/// A tensor in the memory of a device other than the CPU. It is row-major unless it is `strided`.
 #[derive(Debug, Clone, Copy)]
 pub struct DeviceSlice<'a, T> {
     tensor: &'a DLTensor,
@@ -110,57 +110,20 @@ impl<'a, T> DeviceSlice<'a, T> {
     pub fn byte_offset(&self) -> usize {
         self.tensor.byte_offset as usize
     }
-}
 
-/// An output with a `?` in its shape. The op must allocate it, once it knows the size.
-#[derive(Debug)]
-pub struct Deferred<'a, T, Place = OnCpu> {
-    call: &'a Context<'a>,
-    index: usize,
-    marker: PhantomData<*mut (T, Place)>,
-}
-
-impl<'a, T: Element> Deferred<'a, T, OnCpu> {
-    /// Has the host allocate the output with this whole shape.
-    pub fn allocate(self, shape: &[usize]) -> Result<Output<'a, T>> {
-        // SAFETY: the host made it just now, on the CPU, with the declared type `T`.
-        unsafe { FromOutput::<T, OnCpu>::write(self.request(shape)?) }
+    /// The step along an axis, in elements.
+    ///
+    /// # Panics
+    ///
+    /// If it has no such axis.
+    pub fn stride(&self, axis: usize) -> i64 {
+        // SAFETY: the tensor is the host's.
+        unsafe { stride(self.tensor, axis) }
     }
-}
 
-impl<'a, T: Element> Deferred<'a, T, OnDevice> {
-    /// Has the host allocate the output with this whole shape.
-    pub fn allocate(self, shape: &[usize]) -> Result<DeviceSlice<'a, T>> {
-        Ok(DeviceSlice {
-            tensor: self.request(shape)?,
-            element: PhantomData,
-        })
-    }
-}
-
-impl<'a, T, Place> Deferred<'a, T, Place> {
-    fn request(self, shape: &[usize]) -> Result<&'a DLTensor> {
-        let call = self.call.call;
-        // SAFETY: a frame points at its host's table.
-        let allocate = offered(
-            unsafe { read_sized(call.host) }.allocate_output,
-            "allocate_output",
-        )?;
-        let mut output = ptr::null();
-        // SAFETY: the call is running, on this thread. A size beyond `i64` reads as negative, which
-        // the host refuses.
-        ask_host(|error| unsafe {
-            allocate(
-                call,
-                self.index,
-                shape.as_ptr().cast(),
-                shape.len(),
-                &mut output,
-                error,
-            )
-        })?;
-        // SAFETY: on success the host stored a tensor that lasts for the call.
-        Ok(unsafe { &*output })
+    /// Whether the caller put this `host?` tensor in the CPU's memory.
+    pub fn is_on_host(&self) -> bool {
+        self.tensor.device.device_type == OPDOCK_DL_CPU
     }
 }
 
@@ -168,7 +131,7 @@ impl<'a, T, Place> Deferred<'a, T, Place> {
 #[diagnostic::on_unimplemented(
     message = "the signature declares an input of `{T}` here, which cannot be passed as `{Self}`",
     label = "does not match the signature",
-    note = "on the CPU take `&[{T}]` or `Input<{T}>`, and on another device `DeviceSlice<{T}>`"
+    note = "on the CPU take `&[{T}]` or `Input<{T}>`, or `Strided<{T}>` if it is `strided`, and on another device `DeviceSlice<{T}>`"
 )]
 pub trait FromInput<'a, T, Place>: Sized {
     /// # Safety
@@ -181,7 +144,7 @@ pub trait FromInput<'a, T, Place>: Sized {
 #[diagnostic::on_unimplemented(
     message = "the signature declares a written tensor of `{T}` here, which cannot be passed as `{Self}`",
     label = "does not match the signature",
-    note = "on the CPU take `&mut [{T}]` or `Output<{T}>`, and on another device `DeviceSlice<{T}>`"
+    note = "on the CPU take `&mut [{T}]` or `Output<{T}>`, or `StridedMut<{T}>` if it is `strided`, and on another device `DeviceSlice<{T}>`"
 )]
 pub trait FromOutput<'a, T, Place>: Sized {
     /// # Safety
@@ -196,10 +159,14 @@ pub trait FromOutput<'a, T, Place>: Sized {
 ///
 /// `tensor` is a checked argument on the CPU with elements `T`.
 #[inline(always)]
-unsafe fn parts<T: Element>(tensor: &DLTensor) -> Result<(*mut [T], &[usize])> {
+pub(crate) unsafe fn parts<T: Element>(tensor: &DLTensor) -> Result<(*mut [T], &[usize])> {
     // SAFETY: the host checked it.
     let shape = unsafe { shape(tensor) };
-    let len = len(shape);
+    let len = if T::DTYPE.bits() < 8 {
+        len(shape).div_ceil(2)
+    } else {
+        len(shape)
+    };
     if T::DTYPE == DType::Bool
         // SAFETY: a checked CPU tensor is `len` initialised elements, here of one byte each.
         && unsafe { slice::from_raw_parts(tensor.data.cast::<u8>(), len) }
@@ -259,6 +226,19 @@ impl<'a, T: Element> FromOutput<'a, T, OnCpu> for &'a mut [T] {
     }
 }
 
+/// `String` stands for the element type `str`.
+impl<'a> FromInput<'a, String, OnCpu> for Vec<&'a str> {
+    unsafe fn read(tensor: &'a DLTensor) -> Result<Self> {
+        // SAFETY: a tensor of `str` is contiguous, and each element is an `OpdockStr` that is lent with it.
+        let texts = unsafe { borrow_slice::<OpdockStr>(tensor.data.cast(), len(shape(tensor))) };
+        // SAFETY: as above.
+        texts
+            .iter()
+            .map(|text| Ok(str::from_utf8(unsafe { text.as_bytes() })?))
+            .collect()
+    }
+}
+
 impl<'a, T> FromInput<'a, T, OnDevice> for DeviceSlice<'a, T> {
     #[inline(always)]
     unsafe fn read(tensor: &'a DLTensor) -> Result<Self> {
@@ -285,14 +265,14 @@ impl<'a, T> FromOutput<'a, T, OnDevice> for DeviceSlice<'a, T> {
 ///
 /// `tensor` has that rank.
 #[inline(always)]
-unsafe fn of_rank(tensor: &DLTensor, rank: Option<i32>) -> &DLTensor {
+pub(crate) unsafe fn of_rank(tensor: &DLTensor, rank: Option<i32>) -> &DLTensor {
     // SAFETY: the caller's promise.
     unsafe { std::hint::assert_unchecked(rank.is_none_or(|rank| tensor.ndim == rank)) };
     tensor
 }
 
 macro_rules! takers {
-    ($($required:ident, $optional:ident: $from:ident::$method:ident;)+) => {$(
+    ($($required:ident, $optional:ident, $list:ident: $from:ident::$method:ident;)+) => {$(
         /// # Safety
         ///
         /// The signature has a required tensor of this kind, type and rank at `index`, which is taken once.
@@ -310,25 +290,38 @@ macro_rules! takers {
             // SAFETY: the host checked the call against that signature.
             unsafe { call.tensor(index).map(|tensor| V::$method(of_rank(tensor, rank))).transpose() }
         }
+
+        /// # Safety
+        ///
+        /// The signature has a list of tensors of this kind, type and rank at `index`, which is taken once.
+        pub unsafe fn $list<'a, T, Place, V: $from<'a, T, Place>>(call: &'a Context<'_>, index: usize, rank: Option<i32>) -> Result<Vec<V>> {
+            // SAFETY: the host checked the call against that signature.
+            unsafe { call.items(index).iter().map(|item| V::$method(of_rank(item.ok_or_else(unshaped)?, rank))).collect() }
+        }
     )+};
 }
 
 takers! {
-    input, optional_input: FromInput::read;
-    output, optional_output: FromOutput::write;
+    input, optional_input, input_list: FromInput::read;
+    output, optional_output, output_list: FromOutput::write;
 }
 
+/// An output whose `?` the op's `check` has filled in.
+///
 /// # Safety
 ///
-/// Output `index` has a `?` and elements `T`, and the kernel runs in `Place`.
+/// As for [`output`], except that the tensor may be null.
 #[inline(always)]
-pub unsafe fn deferred<'a, T, Place>(
-    call: &'a Context<'a>,
+pub unsafe fn shaped<'a, T, Place, V: FromOutput<'a, T, Place>>(
+    call: &'a Context<'_>,
     index: usize,
-) -> Deferred<'a, T, Place> {
-    Deferred {
-        call,
-        index,
-        marker: PhantomData,
-    }
+    rank: Option<i32>,
+) -> Result<V> {
+    // SAFETY: the caller's promise.
+    unsafe { optional_output(call, index, rank) }?.ok_or_else(unshaped)
+}
+
+#[cold]
+pub(crate) fn unshaped() -> Error {
+    "`check` gave no shape to an output with a `?`; call `set_shape` there, or take it as a `Deferred`".into()
 }

@@ -1,9 +1,11 @@
-//! Attribute values, and matching them to a signature.
+//! The values of attributes, as callers give them and as kernels get them.
 
-use opdock_schema::{AttrParam, AttrType, MAX_ATTRS, Value, nearest};
+mod lowered;
 
-use crate::error::{Refusal, join, refuse};
-use crate::inline::Inline;
+use opdock_schema::{AttrType, Value};
+use opdock_tensor::DType;
+
+pub(crate) use lowered::{Lowered, Slots};
 
 /// The borrowed value of an attribute.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,6 +27,10 @@ pub enum Attr<'a> {
     Bools(&'a [bool]),
     /// A `string[]`.
     Strings(&'a [String]),
+    /// A `bytes`. A `string` is also accepted for one.
+    Bytes(&'a [u8]),
+    /// No value, for an attribute of this type that is declared with `?`. Giving it is like giving none.
+    Absent(AttrType),
 }
 
 /// A type that [`Args::attr`](crate::Args::attr) can return.
@@ -39,7 +45,11 @@ macro_rules! conversions {
             /// The type, as a signature declares it.
             #[inline]
             pub fn ty(&self) -> AttrType {
-                match self { $(Self::$variant(_) => AttrType::$variant,)+ }
+                match self {
+                    $(Self::$variant(_) => AttrType::$variant,)+
+                    Self::Bytes(_) => AttrType::Bytes,
+                    Self::Absent(ty) => *ty,
+                }
             }
         }
         $(
@@ -99,87 +109,60 @@ impl<'a> From<&'a Value> for Attr<'a> {
             Value::Floats(items) => Self::Floats(items),
             Value::Bools(items) => Self::Bools(items),
             Value::Strings(items) => Self::Strings(items),
+            Value::Bytes(items) => Self::Bytes(items),
             _ => unreachable!("opdock-schema is pinned to this crate's version"),
         }
     }
 }
 
-pub(crate) type Given<'a> = Inline<(&'a str, Attr<'a>), MAX_ATTRS>;
-
-/// Puts a value for each of `params` in `resolved`, in order.
-pub(crate) fn resolve<'a>(
-    params: &'a [AttrParam],
-    given: &Given<'a>,
-    resolved: &mut Inline<Attr<'a>, MAX_ATTRS>,
-) -> Result<(), Refusal> {
-    let mut used = 0;
-    for param in params {
-        let name = param.name();
-        let found = given.as_slice().iter().find(|(given, _)| *given == name);
-        used += usize::from(found.is_some());
-        resolved.push(match (found, param.default()) {
-            (Some(&(_, value)), _) => fit(param, value)?,
-            (None, Some(default)) => default.into(),
-            (None, None) => {
-                // A misspelling is the likelier cause.
-                refuse_strays(params, given)?;
-                refuse!(
-                    Missing,
-                    name,
-                    "attribute {name} ({}) is missing, and has no default",
-                    param.ty()
-                )
-            }
-        });
-    }
-    if used != given.pushed() {
-        refuse_strays(params, given)?;
-        refuse!(
-            Count,
-            "",
-            "{} attributes were given, but it has {}",
-            given.pushed(),
-            params.len()
-        );
-    }
-    Ok(())
-}
-
-#[inline]
-fn fit<'a>(param: &AttrParam, value: Attr<'a>) -> Result<Attr<'a>, Refusal> {
-    let (name, ty) = (param.name(), param.ty());
-    match value {
-        _ if value.ty() == ty => Ok(value),
-        Attr::Int(int) if ty == AttrType::Float && int as f64 as i128 == i128::from(int) => {
-            Ok(Attr::Float(int as f64))
-        }
-        _ => refuse!(
-            Type,
-            name,
-            "attribute {name} has type {ty}, but the value given has type {}",
-            value.ty()
-        ),
+impl From<DType> for Attr<'_> {
+    /// The value of an attribute that chooses a type, which is its name.
+    #[inline]
+    fn from(dtype: DType) -> Self {
+        Self::String(dtype.name())
     }
 }
 
-#[cold]
-fn refuse_strays(params: &[AttrParam], given: &Given<'_>) -> Result<(), Refusal> {
-    let names = || params.iter().map(AttrParam::name);
-    for (index, &(name, _)) in given.as_slice().iter().enumerate() {
-        if given.as_slice()[..index]
-            .iter()
-            .any(|&(earlier, _)| earlier == name)
-        {
-            refuse!(Count, name, "attribute {name} is given twice");
-        }
-        if !names().any(|known| known == name) {
-            let hint = match nearest(name, names()).first() {
-                Some(near) => format!("did you mean {near}?"),
-                None if params.is_empty() => "it takes none".to_owned(),
-                None => format!("it takes {}", join(names())),
-            };
-            refuse!(UnknownAttr, name, "it has no attribute {name}; {hint}");
+impl<'a> FromAttr<'a> for DType {
+    fn from_attr(attr: Attr<'a>) -> Option<Self> {
+        <&str>::from_attr(attr)?.parse().ok()
+    }
+}
+
+impl<'a> FromAttr<'a> for &'a [u8] {
+    fn from_attr(attr: Attr<'a>) -> Option<Self> {
+        if let Attr::Bytes(bytes) = attr {
+            Some(bytes)
+        } else {
+            None
         }
     }
-    Ok(())
+}
+
+/// For an attribute that is declared with `?`.
+impl<'a, T: FromAttr<'a>> FromAttr<'a> for Option<T> {
+    fn from_attr(attr: Attr<'a>) -> Option<Self> {
+        match attr {
+            Attr::Absent(_) => Some(None),
+            _ => T::from_attr(attr).map(Some),
+        }
+    }
+}
+
+impl Attr<'_> {
+    /// A copy that borrows nothing, unless it is absent.
+    pub(crate) fn to_value(self) -> Option<Value> {
+        Some(match self {
+            Self::Int(value) => Value::Int(value),
+            Self::Float(value) => Value::Float(value),
+            Self::Bool(value) => Value::Bool(value),
+            Self::String(text) => Value::String(text.into()),
+            Self::Ints(items) => Value::Ints(items.into()),
+            Self::Floats(items) => Value::Floats(items.into()),
+            Self::Bools(items) => Value::Bools(items.into()),
+            Self::Strings(items) => Value::Strings(items.into()),
+            Self::Bytes(items) => Value::Bytes(items.into()),
+            Self::Absent(_) => return None,
+        })
+    }
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DeviceKind};
 
-use crate::kernel::{Body, Closure};
-use crate::plan::Plan;
+use crate::kernel::{Closure, Source};
 use crate::{Args, Error, Foreign, Kernel, KernelInfo, Registry};
 
 /// Kernels to register together.
@@ -52,7 +51,7 @@ impl Batch {
         device: DeviceKind,
         kernel: impl Kernel,
     ) -> &mut Self {
-        self.push(signature, device, Body::Rust(Box::new(kernel)))
+        self.push(&signature, device, Source::Rust(Box::new(kernel)))
     }
 
     /// Adds a kernel with the plugin ABI's calling convention, which `find` gives on first use.
@@ -63,19 +62,16 @@ impl Batch {
         device: DeviceKind,
         find: impl Fn() -> Result<Foreign, BoxError> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.push(signature, device, Body::Foreign(Box::new(find)))
+        self.push(&signature, device, Source::Foreign(Box::new(find)))
     }
 
-    fn push(&mut self, signature: Signature, device: DeviceKind, body: Body) -> &mut Self {
-        self.kernels.push(KernelInfo {
-            plan: Plan::compile(&signature, device).unwrap_or_default(),
-            foreign: Default::default(),
-            body,
+    fn push(&mut self, signature: &Signature, device: DeviceKind, source: Source) -> &mut Self {
+        self.kernels.push(KernelInfo::new(
             signature,
             device,
-            owner: Arc::clone(&self.owner),
-            doc: String::new(),
-        });
+            source,
+            Arc::clone(&self.owner),
+        ));
         self
     }
 
@@ -103,7 +99,7 @@ pub struct Prepared {
 impl Prepared {
     pub(crate) fn new(registry: &Registry, batch: Batch) -> Result<Self, Error> {
         let mut kernels: Vec<_> = batch.kernels.into_iter().map(Arc::new).collect();
-        kernels.sort_by(|a, b| a.signature.name().cmp(b.signature.name()));
+        kernels.sort_by(|a, b| a.signature().name().cmp(b.signature().name()));
         let mut reservations = registry.0.reservations.lock();
         let verdict = by_op(&kernels).try_for_each(|(name, new)| {
             let registered = registry.0.ops.get(name).map_or(&[][..], |kernels| kernels);
@@ -171,8 +167,8 @@ fn release(reservations: &mut Reservations, kernels: &[Arc<KernelInfo>]) {
 }
 
 fn by_op(sorted: &[Arc<KernelInfo>]) -> impl Iterator<Item = (&str, &[Arc<KernelInfo>])> {
-    let groups = sorted.chunk_by(|a, b| a.signature.name() == b.signature.name());
-    groups.map(|group| (group[0].signature.name(), group))
+    let groups = sorted.chunk_by(|a, b| a.signature().name() == b.signature().name());
+    groups.map(|group| (group[0].signature().name(), group))
 }
 
 fn replaces(new: &[Arc<KernelInfo>], old: &KernelInfo) -> bool {
@@ -182,7 +178,7 @@ fn replaces(new: &[Arc<KernelInfo>], old: &KernelInfo) -> bool {
 fn compatible(existing: &KernelInfo, offered: &KernelInfo) -> Result<(), Error> {
     let (owner, newcomer) = (existing.owner.to_string(), offered.owner.to_string());
     if existing.device == offered.device {
-        let op = offered.signature.name().to_owned();
+        let op = offered.signature().name().to_owned();
         return Err(Error::Conflict {
             op,
             device: offered.device,
@@ -190,10 +186,12 @@ fn compatible(existing: &KernelInfo, offered: &KernelInfo) -> Result<(), Error> 
             newcomer,
         });
     }
-    if !existing.signature.agrees_with(&offered.signature) {
+    if !existing.signature().extends(offered.signature())
+        && !offered.signature().extends(existing.signature())
+    {
         let (existing, offered) = (
-            existing.signature.clone().into(),
-            offered.signature.clone().into(),
+            existing.signature().clone().into(),
+            offered.signature().clone().into(),
         );
         return Err(Error::SignatureConflict {
             owner,

@@ -1,52 +1,63 @@
-//! Gathering a call's arguments, and running it.
+//! Gathering a call's arguments.
 
-use std::cell::OnceCell;
 use std::fmt;
 
-use opdock_schema::{MAX_TENSORS, Signature, TensorParam};
-use opdock_tensor::{BoxError, DeviceId, StreamRef, Tensor, TensorRef, Writable};
+use opdock_schema::{AttrType, MAX_TENSORS};
+use opdock_tensor::{DeviceId, StreamRef, Tensor, TensorRef, Writable, class};
 
-use crate::args::{Args, allocate};
-use crate::attr::{self, Attr, Given};
-use crate::check::Arguments;
-use crate::error::{Refusal, join, refuse};
+use crate::attr::Attr;
+use crate::frame::Room;
 use crate::inline::Inline;
-use crate::op::{Kernels, kernel_for};
-use crate::plan::WIDTH;
-use crate::{BoundCall, Error, KernelInfo, Mismatch, Registry};
+use crate::op::Kernels;
+use crate::plan::Given;
+use crate::stages::Goal;
+use crate::{BoundCall, Error, PreparedOp, Registry, lists};
 
-type Tensors<'a> = Inline<Option<&'a TensorRef>, MAX_TENSORS>;
-
-static ON_CPU: StreamRef<'static> = StreamRef::null(DeviceId::CPU);
+/// In [`Call::seen`]: the call may not be for the CPU.
+pub(crate) const ELSEWHERE: u64 = class::OFF_CPU;
+/// In [`Call::seen`]: the tensors may not be at their places, even if their number is right.
+pub(crate) const UNPLACED: u64 = class::SPARE;
 
 /// A call being put together. Nothing is checked until [`run`](Self::run).
 ///
 /// Inputs and outputs go in the signature's order, and attributes by name. Optional inputs at the
-/// end can be left out. The call runs on the device of its first tensor.
+/// end can be left out. The call runs on the device of its first tensor that is not `host`.
 #[must_use = "a call does nothing until `run`"]
 pub struct Call<'a> {
-    registry: &'a Registry,
-    kernels: &'a Kernels,
-    /// In the order given. The two masks say which are outputs, and which are borrowed exclusively.
-    tensors: Tensors<'a>,
-    outputs: u32,
-    writable: u32,
-    attrs: Given<'a>,
-    device: Option<DeviceId>,
-    stream: Option<StreamRef<'a>>,
+    pub(crate) registry: &'a Registry,
+    pub(crate) kernels: &'a Kernels,
+    /// In the order given. The masks say which are outputs, which of those are scratch, and which
+    /// are borrowed exclusively or absent.
+    pub(crate) tensors: Inline<Option<&'a TensorRef>, MAX_TENSORS>,
+    pub(crate) outputs: u32,
+    pub(crate) scratch: u32,
+    pub(crate) writable: u32,
+    /// The classes of all its tensors together, which say what checks it can do without.
+    pub(crate) seen: u64,
+    pub(crate) attrs: Given<'a>,
+    /// The tensor that stands for each list, with its position in `tensors`, where it is `None`.
+    pub(crate) lists: Vec<(usize, Tensor)>,
+    pub(crate) wanted: Inline<&'a str, MAX_TENSORS>,
+    pub(crate) prepared: Option<&'a PreparedOp>,
+    pub(crate) device: Option<DeviceId>,
+    pub(crate) stream: Option<StreamRef<'a>>,
 }
 
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(registry: &'a Registry, kernels: &'a Kernels) -> Self {
-        let (tensors, attrs) = (Inline::new(), Inline::new());
         Self {
             registry,
             kernels,
-            tensors,
+            tensors: Inline::new(),
             outputs: 0,
+            scratch: 0,
             writable: 0,
-            attrs,
+            seen: 0,
+            attrs: Inline::new(),
+            lists: Vec::new(),
+            wanted: Inline::new(),
+            prepared: None,
             device: None,
             stream: None,
         }
@@ -61,6 +72,10 @@ impl<'a> Call<'a> {
     /// Gives the next input, or leaves out an optional one.
     #[inline(always)]
     pub fn optional_input(&mut self, tensor: Option<&'a TensorRef>) -> &mut Self {
+        match tensor {
+            Some(tensor) => self.seen |= tensor.class(),
+            None => self.writable |= self.next_bit(),
+        }
         self.tensors.push(tensor);
         self
     }
@@ -72,23 +87,86 @@ impl<'a> Call<'a> {
         self.input(tensor)
     }
 
-    /// Supplies the next output. Those that are not supplied are allocated and returned.
+    /// Gives the next input, which is a list. An empty one counts as absent.
+    pub fn input_list(&mut self, tensors: impl IntoIterator<Item = &'a TensorRef>) -> &mut Self {
+        let mut seen = UNPLACED;
+        let list = lists::describe(
+            tensors
+                .into_iter()
+                .inspect(|tensor| seen |= tensor.class())
+                .map(Some),
+        );
+        self.lists
+            .extend((!list.is_empty()).then(|| (self.tensors.pushed(), list)));
+        self.seen |= seen;
+        self.tensors.push(None);
+        self
+    }
+
+    /// Gives the next input, which is a list that the op may change in place.
+    pub fn input_list_mut<W: Writable + 'a>(
+        &mut self,
+        tensors: impl IntoIterator<Item = &'a mut W>,
+    ) -> &mut Self {
+        let items: Vec<&TensorRef> = tensors.into_iter().map(|tensor| &**tensor).collect();
+        self.writable |= self.next_bit();
+        self.input_list(items)
+    }
+
+    /// Supplies the next output. Required ones that are not supplied are allocated and returned.
+    ///
+    /// One with a `?` must have exactly the shape that the kernel gives it, except in [`Self::run_into`].
     #[inline(always)]
     pub fn output(&mut self, tensor: &'a mut impl Writable) -> &mut Self {
         self.outputs |= self.next_bit();
         self.input_mut(tensor)
     }
 
+    /// Passes over the next output, in order to supply a later one.
+    #[inline]
+    pub fn skip_output(&mut self) -> &mut Self {
+        self.outputs |= self.next_bit();
+        self.seen |= UNPLACED;
+        self.optional_input(None)
+    }
+
+    /// Supplies the next output, which is a list.
+    pub fn output_list<W: Writable + 'a>(
+        &mut self,
+        tensors: impl IntoIterator<Item = &'a mut W>,
+    ) -> &mut Self {
+        let bit = self.next_bit();
+        self.input_list_mut(tensors).outputs |= bit;
+        self
+    }
+
+    /// Has an optional output allocated and returned. Otherwise it is made only if it is supplied.
+    #[inline]
+    pub fn want(&mut self, output: &'a str) -> &mut Self {
+        self.seen |= UNPLACED;
+        self.wanted.push(output);
+        self
+    }
+
+    /// Supplies the kernel's next `scratch`, which is otherwise allocated for each call. One with a
+    /// `?` may have more elements than the kernel asks for.
+    #[inline(always)]
+    pub fn scratch(&mut self, tensor: &'a mut impl Writable) -> &mut Self {
+        self.scratch |= self.next_bit();
+        self.output(tensor)
+    }
+
     /// Sets an attribute.
     #[inline(always)]
     pub fn attr(&mut self, name: &'a str, value: impl Into<Attr<'a>>) -> &mut Self {
-        self.attrs.push((name, value.into()));
+        self.attrs.push((name.into(), value.into().into()));
         self
     }
 
     /// Runs on exactly this device. Without it, a call that has no tensors runs on the CPU.
     #[inline]
     pub fn device(&mut self, device: DeviceId) -> &mut Self {
+        self.seen |= ELSEWHERE;
         self.device = Some(device);
         self
     }
@@ -96,99 +174,70 @@ impl<'a> Call<'a> {
     /// Queues the work on this stream, and not on the device's default one.
     #[inline]
     pub fn stream(&mut self, stream: StreamRef<'a>) -> &mut Self {
+        self.seen |= ELSEWHERE;
         self.stream = Some(stream);
         self
     }
 
-    /// Checks the arguments and runs the kernel. Returns the outputs that were not supplied.
+    /// Checks the arguments and runs the kernel. Returns the outputs that it allocated, in the
+    /// signature's order, with the tensors of a list one after another.
     ///
     /// On a device with streams, the work may only be queued when this returns. If the kernel
     /// fails, what it was to write holds unspecified values.
     #[inline(always)]
     pub fn run(&mut self) -> Result<Vec<Tensor>, Error> {
-        // Nothing here takes the address of `self`, so that the compiler can keep it in registers.
-        let (info, tensors) = (&*self.kernels.first, self.tensors.as_slice());
-        let planned = self.device.is_none_or(|device| device == DeviceId::CPU)
-            && self.stream.is_none()
-            && (info.plan.accepts(tensors, self.outputs, self.writable)).is_some();
-        if planned
-            && self.attrs.pushed() == 0
-            && let Some(foreign) = info.foreign.plain.get()
-        {
-            let mut copy = Inline::<_, WIDTH>::new();
-            tensors.iter().for_each(|&tensor| copy.push(tensor));
-            return match foreign.run_plain(self.registry, copy.as_slice()) {
-                Ok(()) => Ok(Vec::new()),
-                Err(cause) => Err(*failed(info, cause)),
-            };
+        let mut made = Vec::new();
+        match self.execute(Goal::All(&mut made)) {
+            Ok(()) => Ok(made),
+            Err(error) => Err(*error),
         }
-        std::hint::cold_path();
-        let mut copy = Self::new(self.registry, self.kernels);
-        copy.tensors.copy_from(&self.tensors);
-        copy.attrs.copy_from(&self.attrs);
-        (copy.outputs, copy.writable) = (self.outputs, self.writable);
-        (copy.device, copy.stream) = (self.device, self.stream);
-        copy.run_out_of_line(planned).map_err(|error| *error)
     }
 
-    /// `planned` says that the tensors passed the masks of the first kernel's plan.
-    ///
-    /// The error is boxed, or the caller's whole result would have to be in memory on every path.
-    #[inline(never)]
-    fn run_out_of_line(&self, planned: bool) -> Result<Vec<Tensor>, Box<Error>> {
-        let (info, tensors) = (&*self.kernels.first, self.tensors.as_slice());
-        if !planned || info.plan.accepts_links(tensors).is_none() {
-            return Ok(self.run_in_general()?);
-        }
-        let no_attrs = self.attrs.pushed() == 0 && info.signature.attrs().is_empty();
-        match info.foreign.function.get() {
-            Some(foreign) if no_attrs => foreign
-                .run_plain(self.registry, tensors)
-                .map_err(|cause| info.failed(cause))?,
-            _ => self.invoke(info, tensors, &ON_CPU, &[])?,
-        }
-        Ok(Vec::new())
+    /// [`Self::run`], for a call that returns exactly one tensor.
+    #[inline(always)]
+    pub fn run_one(&mut self) -> Result<Tensor, Error> {
+        let mut made = None;
+        self.execute(Goal::One(&mut made)).map_err(|error| *error)?;
+        Ok(made.expect("the call has one output to return"))
+    }
+
+    /// [`Self::run`], for a call that supplies all its outputs, where each with a `?` is a buffer that
+    /// may be larger than needed. The kernel fills the start of it, in row-major order. Returns the
+    /// shape that each of those outputs got.
+    pub fn run_into(&mut self) -> Result<Vec<Vec<usize>>, Error> {
+        let mut shapes = Vec::new();
+        self.execute(Goal::Filled(&mut shapes))
+            .map_err(|error| *error)?;
+        Ok(shapes)
+    }
+
+    /// Checks the arguments, and returns the shape of each output and then each scratch that
+    /// [`Self::run`] would allocate. It is `None` if only running the kernel would tell.
+    pub fn shapes(&mut self) -> Result<Vec<Option<Vec<usize>>>, Error> {
+        let mut shapes = Vec::new();
+        self.execute(Goal::Shapes(&mut shapes))
+            .map_err(|error| *error)?;
+        Ok(shapes)
     }
 
     /// Checks the arguments and loads the kernel once, for a call that is repeated on the same
     /// tensors. Every output must be supplied. The result takes over this call's arguments.
     pub fn bind(&mut self) -> Result<BoundCall<'a>, Error> {
-        let mut tensors = [None; MAX_TENSORS];
-        let (info, device, writable) = self.check(&mut tensors)?;
-        let signature = &info.signature;
-        if let Some(output) = signature.outputs().get(self.outputs.count_ones() as usize) {
-            let message = format!("output {} must be supplied to bind the call", output.name());
-            return Err(Refusal::new(Mismatch::Missing, output.name(), message).of(signature));
-        }
-        let mut attrs = Inline::new();
-        attr::resolve(signature.attrs(), &self.attrs, &mut attrs)
-            .map_err(|refusal| refusal.of(signature))?;
-        let stream = self.stream_on(device, signature)?;
-        info.load()?;
-        // Otherwise this call and the bound one could both write the tensors.
-        *self = Self::new(self.registry, self.kernels);
-        Ok(BoundCall::new(
-            self.registry,
-            info,
-            &tensors[..arity(signature)],
-            writable,
-            attrs.as_slice(),
-            stream,
-        ))
+        BoundCall::new(self)
     }
 
-    /// [`Self::run`], for a call that returns exactly one tensor.
-    pub fn run_one(&mut self) -> Result<Tensor, Error> {
-        let signature = &self.kernels[0].signature;
-        let left = signature
-            .outputs()
-            .len()
-            .saturating_sub(self.outputs.count_ones() as usize);
-        if left != 1 {
-            let message = format!("`run_one` needs one output to return, but there are {left}");
-            return Err(Refusal::new(Mismatch::Count, "", message).of(signature));
-        }
-        Ok(self.run()?.remove(0))
+    /// Has the kernel prepare what it needs for many calls, such as packed weights or a plan.
+    ///
+    /// This call has only the `const` inputs and attributes, and [those of the result](PreparedOp::call)
+    /// have only the others. A call that has both prepares each time.
+    pub fn prepare(&mut self) -> Result<PreparedOp, Error> {
+        PreparedOp::new(self)
+    }
+
+    /// The error is boxed, so that the result fits a register.
+    #[inline(never)]
+    fn execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
+        self.check(&mut Room::new(), false)?.launch(goal)
     }
 
     #[inline(always)]
@@ -199,198 +248,22 @@ impl<'a> Call<'a> {
             0
         }
     }
-
-    /// Finds the kernel and checks the tensors, which it puts at their places in its signature.
-    /// Also returns the device, and the `writable` mask for those places.
-    fn check(
-        &self,
-        places: &mut [Option<&'a TensorRef>; MAX_TENSORS],
-    ) -> Result<(&'a KernelInfo, DeviceId, u32), Error> {
-        let first = self
-            .tensors
-            .as_slice()
-            .iter()
-            .flatten()
-            .next()
-            .map(|tensor| tensor.device());
-        let device = self
-            .device
-            .or(first)
-            .or(self.stream.map(|stream| stream.device()));
-        let device = device.unwrap_or(DeviceId::CPU);
-        let info = kernel_for(self.kernels, device.kind())?;
-        let given = self.tensors.as_slice();
-        if (info
-            .plan
-            .accepts_on(device, given, self.outputs, self.writable))
-        .is_some()
-        {
-            places[..given.len()].copy_from_slice(given);
-            return Ok((info, device, self.writable));
-        }
-        let signature = &info.signature;
-        let refused = |refusal: Refusal| refusal.of(signature);
-        let tensors = &mut places[..arity(signature)];
-        let writable = self.arrange(signature, tensors).map_err(refused)?;
-        Arguments { signature, tensors }
-            .check(device, writable)
-            .map_err(refused)?;
-        Ok((info, device, writable))
-    }
-
-    #[inline(never)]
-    fn run_in_general(&self) -> Result<Vec<Tensor>, Error> {
-        let mut tensors = [None; MAX_TENSORS];
-        let (info, device, _) = self.check(&mut tensors)?;
-        // A copy, so that it can also hold the outputs that are made here.
-        let mut tensors: [Option<&TensorRef>; MAX_TENSORS] = tensors;
-        let signature = &info.signature;
-        let refused = |refusal: Refusal| refusal.of(signature);
-        let tensors = &mut tensors[..arity(signature)];
-        let bound = Arguments { signature, tensors };
-        let supplied = self.outputs.count_ones() as usize;
-        if supplied == signature.outputs().len() {
-            let stream = self.stream_on(device, signature)?;
-            return self
-                .invoke(info, tensors, &stream, &[])
-                .map(|()| Vec::new());
-        }
-
-        // Every mistake in the call is reported before a device is touched or memory is taken.
-        attr::resolve(signature.attrs(), &self.attrs, &mut Inline::new()).map_err(refused)?;
-        let stream = self.stream_on(device, signature)?;
-        let made: Vec<OnceCell<Tensor>> = signature
-            .outputs()
-            .iter()
-            .map(|_| OnceCell::new())
-            .collect();
-        for (param, cell) in signature.outputs().iter().zip(&made).skip(supplied) {
-            let (dtype, shape) = bound.output(param);
-            if let Some(shape) = shape.into_iter().collect::<Option<Vec<_>>>() {
-                let tensor = allocate(self.registry, signature, param, device, dtype, &shape)?;
-                cell.get_or_init(|| tensor);
-            }
-        }
-        for (slot, cell) in tensors[signature.inputs().len()..]
-            .iter_mut()
-            .zip(&made)
-            .skip(supplied)
-        {
-            *slot = cell.get().map(|tensor| &**tensor);
-        }
-        self.invoke(info, tensors, &stream, &made)?;
-
-        let finish = |(cell, param): (OnceCell<Tensor>, &TensorParam)| {
-            let forgot = || format!("the kernel did not allocate its output {}", param.name());
-            cell.into_inner()
-                .ok_or_else(|| info.failed(forgot().into()))
-        };
-        made.into_iter()
-            .zip(signature.outputs())
-            .skip(supplied)
-            .map(finish)
-            .collect()
-    }
-
-    /// Puts each tensor at its place in the signature, and returns the `writable` mask to match.
-    fn arrange(
-        &self,
-        signature: &Signature,
-        places: &mut [Option<&'a TensorRef>],
-    ) -> Result<u32, Refusal> {
-        let outputs = self.outputs.count_ones() as usize;
-        let inputs = self.tensors.pushed() - outputs;
-        for (given, params, what) in [
-            (inputs, signature.inputs(), "inputs"),
-            (outputs, signature.outputs(), "outputs"),
-        ] {
-            if given > params.len() {
-                let names = join(params.iter().map(TensorParam::name));
-                refuse!(
-                    Count,
-                    "",
-                    "too many {what}: {given} given, but it has {} ({names})",
-                    params.len()
-                );
-            }
-        }
-        if self.tensors.pushed() > places.len() {
-            refuse!(
-                Count,
-                "",
-                "too many tensors: {} given, but it has {}",
-                self.tensors.pushed(),
-                places.len()
-            );
-        }
-        let mut next = [0, signature.inputs().len()];
-        let mut writable = 0;
-        for (position, tensor) in self.tensors.as_slice().iter().enumerate() {
-            let place = &mut next[(self.outputs >> position & 1) as usize];
-            places[*place] = *tensor;
-            writable |= (self.writable >> position & 1) << *place;
-            *place += 1;
-        }
-        Ok(writable)
-    }
-
-    fn stream_on(&self, device: DeviceId, signature: &Signature) -> Result<StreamRef<'a>, Error> {
-        if let Some(stream) = self.stream.filter(|stream| stream.device() != device) {
-            let message = format!(
-                "the stream is on {}, but the call runs on {device}",
-                stream.device()
-            );
-            return Err(Refusal::new(Mismatch::Device, "", message).of(signature));
-        }
-        let default = self.registry.default_stream(device, signature)?;
-        Ok(self.stream.unwrap_or(default))
-    }
-
-    /// Runs the kernel on tensors that have passed the checks.
-    #[inline(never)]
-    fn invoke(
-        &self,
-        info: &KernelInfo,
-        tensors: &[Option<&TensorRef>],
-        stream: &StreamRef<'_>,
-        made: &[OnceCell<Tensor>],
-    ) -> Result<(), Error> {
-        let mut attrs = Inline::new();
-        if self.attrs.pushed() != 0 || !info.signature.attrs().is_empty() {
-            attr::resolve(info.signature.attrs(), &self.attrs, &mut attrs)
-                .map_err(|refusal| refusal.of(&info.signature))?;
-        }
-        let attrs = attrs.as_slice();
-        let mut args = Args {
-            registry: self.registry,
-            info,
-            tensors,
-            attrs,
-            stream,
-            made,
-            taken: 0,
-        };
-        info.run(&mut args)
-    }
-}
-
-/// Boxed for the reason that [`Call::run_out_of_line`] gives.
-#[cold]
-#[inline(never)]
-fn failed(info: &KernelInfo, cause: BoxError) -> Box<Error> {
-    Box::new(info.failed(cause))
-}
-
-fn arity(signature: &Signature) -> usize {
-    signature.inputs().len() + signature.outputs().len()
 }
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let attrs = self
+            .attrs
+            .as_slice()
+            .iter()
+            .filter(|(_, value)| !value.is_absent());
+        let attrs: Vec<_> = attrs
+            .map(|(name, value)| (name.text, value.lift(AttrType::Int)))
+            .collect();
         f.debug_struct("Call")
-            .field("op", &self.kernels[0].signature.name())
+            .field("op", &self.kernels[0].signature().name())
             .field("tensors", &self.tensors.as_slice())
-            .field("attrs", &self.attrs.as_slice())
+            .field("attrs", &attrs)
             .finish_non_exhaustive()
     }
 }

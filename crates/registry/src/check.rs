@@ -1,278 +1,308 @@
-//! What it means for tensors to fit a signature, and the message when they do not.
-//!
-//! This is the definition. [`Plan`](crate::plan::Plan) is a shortcut to the same "yes".
+//! From a call's arguments to the frame that its kernel gets. Every call comes this way.
 
-use std::ops::Range;
+use opdock_schema::TensorParam;
+use opdock_tensor::{DeviceId, StreamRef, TensorRef, class};
 
-use opdock_schema::{Dim, Element, ElementType, Signature, TensorParam};
-use opdock_tensor::{DType, DeviceId, TensorRef, class};
+use crate::call::{ELSEWHERE, UNPLACED};
+use crate::error::{Refusal, join, refuse};
+use crate::frame::{Frame, Room, Tensors};
+use crate::op::kernel_for;
+use crate::plan::{Arguments, Facts, Plan, param, params};
+use crate::{Call, Error, KernelInfo, Mismatch, memory};
 
-use crate::bools::has_bools;
-use crate::error::{Refusal, refuse};
-
-/// A signature beside one tensor, or `None`, for each of its inputs and outputs.
+/// Sets of places in a call whose tensors are at their places.
 #[derive(Clone, Copy)]
-pub(crate) struct Arguments<'a> {
-    pub(crate) signature: &'a Signature,
-    pub(crate) tensors: &'a [Option<&'a TensorRef>],
+pub(crate) struct Roles {
+    /// Those that are borrowed exclusively or are absent.
+    pub(crate) writable: u32,
+    /// The outputs that are not supplied, and will be made.
+    pub(crate) to_make: u32,
+    /// The optional outputs that are neither supplied nor wanted.
+    pub(crate) unwanted: u32,
 }
 
-impl<'a> Arguments<'a> {
-    /// Checks the tensors that are present. Bit `i` of `writable` says that tensor `i` was borrowed
-    /// exclusively. Allocates only to refuse.
-    pub(crate) fn check(self, device: DeviceId, writable: u32) -> Result<(), Refusal> {
-        let inputs = self.signature.inputs().len();
-        for (index, (param, tensor)) in params(self.signature).zip(self.tensors).enumerate() {
-            let name = param.name();
-            let Some(tensor) = tensor else {
-                if index < inputs && !param.is_optional() {
-                    refuse!(Missing, name, "input {name} is missing");
-                }
-                continue;
-            };
-            if param.dims().contains(&Dim::Dynamic) {
-                refuse!(
-                    Shape,
-                    name,
-                    "{name} cannot be supplied, because the kernel decides its size"
-                );
-            }
-            if tensor.device() != device {
-                refuse!(
-                    Device,
-                    name,
-                    "{name} is on {}, but the call runs on {device}",
-                    tensor.device()
-                );
-            }
-            self.check_type(param, tensor)?;
-            self.check_shape(param, tensor.shape())?;
-            if !tensor.is_contiguous() {
-                refuse!(
-                    NotContiguous,
-                    name,
-                    "{name} is not contiguous; pass a row-major copy"
-                );
-            }
-            if tensor.class() & class::MISALIGNED != 0 {
-                let (dtype, size) = (tensor.dtype(), tensor.dtype().size());
-                refuse!(
-                    Misaligned,
-                    name,
-                    "{name} is not aligned to the {size} bytes of {dtype}; pass a copy"
-                );
-            }
-            if has_bools(tensor)
-                && let Err(error) = tensor.as_slice::<bool>()
-            {
-                refuse!(Type, name, "{name} is invalid: {error}");
-            }
-            if index >= inputs || param.is_mut() {
-                self.check_written(index, name, tensor, writable)?;
-            }
+impl Call<'_> {
+    /// Every mistake in the call is reported before a device is touched or memory is taken.
+    #[inline(always)]
+    pub(crate) fn check<'r>(
+        &'r self,
+        room: &'r mut Room<'r>,
+        preparing: bool,
+    ) -> Result<Frame<'r>, Box<Error>> {
+        let mut info = &*self.kernels.first;
+        let mut device = None;
+        if (self.seen | info.marks) & ELSEWHERE != 0 {
+            info = self.locate(&mut device)?;
         }
-        Ok(())
-    }
+        let (plan, seen) = (&info.plan, self.seen | info.marks);
+        let refused = |refusal: Refusal| refusal.boxed(&plan.signature);
 
-    fn check_type(self, param: &TensorParam, tensor: &TensorRef) -> Result<(), Refusal> {
-        let (name, found) = (param.name(), tensor.dtype());
-        if !choices(self.signature, param).any(|dtype| dtype == found) {
-            let choices: Vec<_> = choices(self.signature, param).map(DType::name).collect();
-            refuse!(
-                Type,
-                name,
-                "{name} is {found}, but must be {}",
-                choices.join(" or ")
-            );
-        }
-        if let Element::Var(var) = param.element()
-            && let Some((source, bound)) = self.type_of(var)
-            && bound != found
+        let mut tensors = self.tensors.as_slice();
+        let mut roles = Roles {
+            writable: self.writable,
+            to_make: 0,
+            unwanted: 0,
+        };
+        if preparing
+            || seen & UNPLACED != 0
+            || self.tensors.pushed() != plan.arity()
+            || (self.outputs, self.scratch) != (plan.places.outputs, plan.places.scratch)
         {
-            let var = self.signature.type_vars()[var].name();
-            refuse!(
-                Type,
-                name,
-                "{name} is {found}, but {var} = {bound} (from {source})"
-            );
+            let placed = room.tensors.write([None; _]);
+            roles = self.arrange(plan, preparing, placed).map_err(refused)?;
+            tensors = &placed[..plan.arity()];
         }
-        Ok(())
+        if let Some(device) = device {
+            memory::check_devices(plan, tensors, device).map_err(refused)?;
+        }
+
+        let registers = plan.registers(&mut room.registers);
+        let arguments = Arguments {
+            tensors,
+            to_make: roles.to_make,
+            preparing,
+        };
+        if let Err(fault) = plan.check(arguments, &self.attrs, &mut room.values, registers) {
+            return Err(refused(
+                Facts {
+                    plan,
+                    tensors,
+                    registers,
+                }
+                .explain(fault, &self.attrs, preparing),
+            ));
+        }
+        if plan.places.written & !roles.writable != 0 {
+            return Err(refused(unwritable(plan, roles.writable)));
+        }
+        if seen & memory::VALUED != 0 {
+            memory::check_values(plan, tensors).map_err(refused)?;
+        }
+        if seen & class::RAW != 0 {
+            memory::check_overlap(plan, tensors).map_err(refused)?;
+        }
+
+        let mut frame = Frame::new(self, info, tensors, &room.values, registers, roles);
+        if let Some(device) = device {
+            frame.set_stream(self.stream_on(device, info)?);
+        }
+        Ok(frame)
     }
 
-    fn check_shape(self, param: &TensorParam, shape: &[usize]) -> Result<(), Refusal> {
-        let name = param.name();
-        let (least, open) = rank(param);
-        if shape.len() < least || shape.len() > least && !open {
-            let at_least = if open { "at least " } else { "" };
-            let plural = if least == 1 { "" } else { "s" };
-            refuse!(
-                Shape,
-                name,
-                "{name} has shape {shape:?}, but must have {at_least}{least} dimension{plural}"
-            );
-        }
-        for (dim, axes) in axes(param, shape.len()) {
-            let sizes = &shape[axes.clone()];
-            let found = || match shape.len() {
-                1 if sizes[0] == 1 => "1 element".to_owned(),
-                1 => format!("{} elements", sizes[0]),
-                _ => format!("size {} in dimension {}", sizes[0], axes.start),
-            };
-            match (dim, self.sizes_of(dim)) {
-                (Dim::Fixed(size), _) if sizes[0] != *size => {
-                    refuse!(Shape, name, "{name} has {}, but must have {size}", found())
-                }
-                (Dim::Named(letter), Some((source, axis, bound))) if bound != sizes => {
-                    let (found, bound) = (found(), bound[0]);
-                    refuse!(
-                        Shape,
-                        name,
-                        "{name} has {found}, but {letter} = {bound} (from {source}, dimension {axis})"
-                    )
-                }
-                (Dim::Group(group), Some((source, _, bound))) if bound != sizes => {
-                    refuse!(
-                        Shape,
-                        name,
-                        "{name} has shape {shape:?}, but ..{group} = {bound:?} (from {source})"
-                    )
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn check_written(
-        self,
-        index: usize,
-        name: &str,
-        tensor: &TensorRef,
-        writable: u32,
-    ) -> Result<(), Refusal> {
-        if writable & (1 << index) == 0 {
-            refuse!(
-                ReadOnly,
-                name,
-                "{name} is changed in place, so it must be passed with `input_mut`"
-            );
-        }
-        if tensor.is_read_only() {
-            refuse!(
-                ReadOnly,
-                name,
-                "{name} is written, but the tensor is read-only"
-            );
-        }
-        for (position, (param, other)) in params(self.signature).zip(self.tensors).enumerate() {
-            if position != index && other.is_some_and(|other| tensor.overlaps(other)) {
-                refuse!(
-                    Overlap,
-                    name,
-                    "{name} is written, but shares memory with {}",
-                    param.name()
+    /// Finds the device, and returns the kernel for it.
+    #[inline(never)]
+    fn locate(&self, found: &mut Option<DeviceId>) -> Result<&KernelInfo, Box<Error>> {
+        let given = self.tensors.as_slice().iter().flatten().copied();
+        #[allow(unsafe_code, reason = "follows the lists of this call")]
+        // SAFETY: the call borrows the items of its lists.
+        let items = self
+            .lists
+            .iter()
+            .flat_map(|(_, list)| unsafe { crate::lists::follow(list) });
+        let mut devices = given
+            .chain(items)
+            .map(TensorRef::device)
+            .chain(self.stream.map(|stream| stream.device()));
+        let takes_host_tensors = |device: &DeviceId| {
+            (self.kernels.iter())
+                .any(|kernel| kernel.device == device.kind() && kernel.plan.places.on_host != 0)
+        };
+        let device = self.device.unwrap_or_else(|| match devices.next() {
+            Some(first) if first != DeviceId::CPU => first,
+            _ => devices
+                .find(|&device| device != DeviceId::CPU)
+                .filter(takes_host_tensors)
+                .unwrap_or(DeviceId::CPU),
+        });
+        let device = match self.prepared.map(|prepared| prepared.device()) {
+            Some(prepared) if self.device.is_some_and(|asked| asked != prepared) => {
+                let message =
+                    format!("it was prepared on {prepared}, so it cannot run on {device}");
+                return Err(
+                    Refusal::new(Mismatch::Device, "", message).boxed(self.kernels[0].signature())
                 );
             }
-        }
-        Ok(())
+            prepared => prepared.unwrap_or(device),
+        };
+        *found = Some(device);
+        Ok(kernel_for(self.kernels, device.kind())?)
     }
 
-    /// The element type and shape of an output, after a successful check. `?` is `None`.
-    pub(crate) fn output(self, param: &TensorParam) -> (DType, Vec<Option<usize>>) {
-        const BOUND: &str = "a required input gives every variable of an output";
-        let dtype = match param.element() {
-            Element::Var(var) => self.type_of(var).expect(BOUND).1,
-            _ => choices(self.signature, param)
-                .next()
-                .expect("a fixed type is its own choice"),
+    /// Puts each tensor at its place in the signature.
+    #[inline(never)]
+    fn arrange<'r>(
+        &'r self,
+        plan: &Plan,
+        preparing: bool,
+        placed: &mut Tensors<'r>,
+    ) -> Result<Roles, Refusal> {
+        let places = &plan.places;
+        let kinds = match (preparing, self.prepared) {
+            (true, _) => [places.consts, 0, 0],
+            (false, Some(_)) => [
+                places.inputs & !places.consts,
+                places.outputs & !places.scratch,
+                places.scratch,
+            ],
+            (false, None) => [
+                places.inputs,
+                places.outputs & !places.scratch,
+                places.scratch,
+            ],
         };
-        let mut shape = Vec::new();
-        for dim in param.dims() {
-            match dim {
-                Dim::Fixed(size) => shape.push(Some(*size)),
-                Dim::Dynamic => shape.push(None),
-                _ => shape.extend(self.sizes_of(dim).expect(BOUND).2.iter().copied().map(Some)),
+        let (mut free, mut lists) = (kinds, self.lists.iter().peekable());
+        let (mut present, mut listed, mut read_only) = (0, 0, 0);
+        for (position, &tensor) in self.tensors.as_slice().iter().enumerate() {
+            let free = &mut free
+                [((self.outputs >> position & 1) + (self.scratch >> position & 1)) as usize];
+            let bit = *free & free.wrapping_neg();
+            if bit == 0 {
+                return Err(self.surplus(plan, kinds));
+            }
+            *free ^= bit;
+            let list = lists
+                .next_if(|(at, _)| *at == position)
+                .map(|(_, list)| &**list);
+            if let Some(tensor) = tensor.or(list) {
+                placed[bit.trailing_zeros() as usize] = Some(tensor);
+                present |= bit;
+                listed |= if list.is_some() { bit } else { 0 };
+                read_only |= if self.writable >> position & 1 == 0 {
+                    bit
+                } else {
+                    0
+                };
             }
         }
-        (dtype, shape)
-    }
-
-    fn present(self) -> impl Iterator<Item = (&'a TensorParam, &'a TensorRef)> {
-        params(self.signature)
-            .zip(self.tensors)
-            .filter_map(|(param, tensor)| Some((param, (*tensor)?)))
-    }
-
-    /// The first tensor that has this type variable, and its type.
-    fn type_of(self, var: usize) -> Option<(&'a str, DType)> {
-        let (param, tensor) = self
-            .present()
-            .find(|(param, _)| param.element() == Element::Var(var))?;
-        Some((param.name(), tensor.dtype()))
-    }
-
-    /// The first tensor that has this letter or group, the axis where it starts, and its sizes.
-    /// That tensor comes no later than the one being checked, so its rank is known to fit.
-    fn sizes_of(self, dim: &Dim) -> Option<(&'a str, usize, &'a [usize])> {
-        if !is_variable(dim) {
-            return None;
+        if self.tensors.pushed() > placed.len() {
+            return Err(self.surplus(plan, kinds));
         }
-        let (param, tensor) = self
-            .present()
-            .find(|(param, _)| param.dims().contains(dim))?;
-        let (_, axes) = axes(param, tensor.shape().len()).find(|(other, _)| *other == dim)?;
-        Some((param.name(), axes.start, &tensor.shape()[axes]))
-    }
-}
-
-/// The inputs, then the outputs.
-pub(crate) fn params(signature: &Signature) -> impl Iterator<Item = &TensorParam> + Clone {
-    signature.inputs().iter().chain(signature.outputs())
-}
-
-/// Whether every use of `dim` in a signature must agree.
-pub(crate) fn is_variable(dim: &Dim) -> bool {
-    matches!(dim, Dim::Named(name) | Dim::Group(name) if !name.is_empty())
-}
-
-/// The least rank of a parameter, and whether a group lets it be greater.
-pub(crate) fn rank(param: &TensorParam) -> (usize, bool) {
-    let open = param.dims().iter().any(|dim| matches!(dim, Dim::Group(_)));
-    (param.dims().len() - usize::from(open), open)
-}
-
-/// The axes that each dimension of `param` stands for, in a tensor whose rank fits.
-fn axes(param: &TensorParam, rank: usize) -> impl Iterator<Item = (&Dim, Range<usize>)> {
-    let mut next = 0;
-    param.dims().iter().map(move |dim| {
-        let start = next;
-        next += if matches!(dim, Dim::Group(_)) {
-            rank + 1 - param.dims().len()
+        if let Some(prepared) = self.prepared.filter(|_| !preparing) {
+            prepared
+                .outlines()
+                .for_each(|(place, outline)| placed[place] = Some(outline));
+        }
+        if (listed ^ places.lists) & present != 0 {
+            let param = param(
+                &plan.signature,
+                ((listed ^ places.lists) & present).trailing_zeros() as usize,
+            );
+            let (declared, given) = param
+                .list_len()
+                .map_or(("one tensor", "a list"), |_| ("a list", "one tensor"));
+            refuse!(
+                Type,
+                param.name(),
+                "{} is {declared}, but {given} was given",
+                param.name()
+            );
+        }
+        let missing = if preparing {
+            0
         } else {
-            1
+            places.outputs & !present
         };
-        (dim, start..next)
-    })
-}
-
-/// The element types that `param` may have.
-pub(crate) fn choices(signature: &Signature, param: &TensorParam) -> impl Iterator<Item = DType> {
-    let (fixed, listed) = match param.element() {
-        Element::Fixed(fixed) => (Some(fixed), &[][..]),
-        Element::Var(var) => (None, signature.type_vars()[var].choices()),
-        _ => (None, &[][..]),
-    };
-    fixed
-        .into_iter()
-        .chain(listed.iter().copied())
-        .filter_map(dtype)
-}
-
-fn dtype(element: ElementType) -> Option<DType> {
-    macro_rules! same_names {
-        ($($name:ident)+) => {
-            match element { $(ElementType::$name => Some(DType::$name),)+ _ => None }
-        };
+        let unwanted = missing
+            & places.optional
+            & !if self.wanted.pushed() == 0 {
+                0
+            } else {
+                self.wanted_places(plan)?
+            };
+        Ok(Roles {
+            writable: !read_only,
+            to_make: missing & !unwanted,
+            unwanted,
+        })
     }
-    same_names!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64)
+
+    fn wanted_places(&self, plan: &Plan) -> Result<u32, Refusal> {
+        let (signature, mut wanted) = (&plan.signature, 0);
+        let names = || signature.results().iter().map(TensorParam::name);
+        for &name in self.wanted.as_slice() {
+            let Some(index) = names().position(|known| known == name) else {
+                refuse!(
+                    Count,
+                    name,
+                    "it has no output {name}; its outputs are ({})",
+                    join(names())
+                );
+            };
+            wanted |= 1 << (signature.inputs().len() + index);
+        }
+        if self.wanted.pushed() > self.wanted.as_slice().len() {
+            refuse!(
+                Count,
+                "",
+                "{} outputs are wanted, but it has {}",
+                self.wanted.pushed(),
+                names().len()
+            );
+        }
+        Ok(wanted)
+    }
+
+    /// `kinds` has the places for the inputs, the outputs and the scratch.
+    #[cold]
+    fn surplus(&self, plan: &Plan, kinds: [u32; 3]) -> Refusal {
+        let (outputs, scratch) = (
+            self.outputs.count_ones() as usize,
+            self.scratch.count_ones() as usize,
+        );
+        let inputs = match kinds[0] {
+            all if all == plan.places.inputs => "inputs",
+            _ if self.prepared.is_some() => "inputs that are not `const`",
+            _ => "`const` inputs",
+        };
+        let given = [
+            (self.tensors.pushed() - outputs, inputs),
+            (outputs - scratch, "outputs"),
+            (scratch, "scratch tensors"),
+        ];
+        let too_many = given
+            .into_iter()
+            .zip(kinds)
+            .find(|((given, _), places)| *given > places.count_ones() as usize);
+        let ((given, what), places) = too_many.unwrap_or(((self.tensors.pushed(), "tensors"), !0));
+        let names = params(&plan.signature)
+            .enumerate()
+            .filter(|(place, _)| places >> place & 1 != 0);
+        let names: Vec<_> = names.map(|(_, param)| param.name()).collect();
+        let message = format!(
+            "too many {what}: {given} given, but it has {} ({})",
+            names.len(),
+            join(&names)
+        );
+        Refusal::new(Mismatch::Count, "", message)
+    }
+
+    #[inline(never)]
+    fn stream_on(&self, device: DeviceId, info: &KernelInfo) -> Result<StreamRef<'_>, Box<Error>> {
+        if let Some(stream) = self.stream.filter(|stream| stream.device() != device) {
+            let message = format!(
+                "the stream is on {}, but the call runs on {device}",
+                stream.device()
+            );
+            return Err(Refusal::new(Mismatch::Device, "", message).boxed(info.signature()));
+        }
+        let default = self.registry.default_stream(device, info.signature())?;
+        Ok(self.stream.unwrap_or(default))
+    }
+}
+
+#[cold]
+fn unwritable(plan: &Plan, writable: u32) -> Refusal {
+    let param = param(
+        &plan.signature,
+        (plan.places.written & !writable).trailing_zeros() as usize,
+    );
+    let (name, method) = (
+        param.name(),
+        param.list_len().map_or("input_mut", |_| "input_list_mut"),
+    );
+    Refusal::new(
+        Mismatch::ReadOnly,
+        name,
+        format!("{name} is changed in place, so it must be passed with `{method}`"),
+    )
 }

@@ -25,7 +25,7 @@ pub enum Error {
 
     #[error(
         "{newcomer} and {owner} disagree about {}\n  {owner}: {existing}\n  {newcomer}: {offered}\n\
-         help: kernels of one op may differ only in the element types that they accept",
+         help: kernels of one op have the same arguments, shapes and defaults; a later version may add optional ones at the end",
         existing.name()
     )]
     #[non_exhaustive]
@@ -130,6 +130,8 @@ pub enum Mismatch {
     ReadOnly,
     /// An argument that the op writes shares memory with another.
     Overlap,
+    /// A constraint after `where` does not hold, or the kernel's own check refuses the call.
+    Constraint,
 }
 
 /// A source of ops that could not be registered, and may be why an op is unknown.
@@ -170,29 +172,23 @@ pub(crate) fn join<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// An [`Error::Argument`] that does not know its op yet.
-pub(crate) struct Refusal {
-    argument: String,
-    mismatch: Mismatch,
-    message: String,
-}
+pub(crate) struct Refusal(Box<(String, Mismatch, String)>);
 
 impl Refusal {
     #[cold]
     pub(crate) fn new(mismatch: Mismatch, argument: &str, message: String) -> Self {
-        Self {
-            argument: argument.to_owned(),
-            mismatch,
-            message,
-        }
+        Self(Box::new((argument.to_owned(), mismatch, message)))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn boxed(self, signature: &Signature) -> Box<Error> {
+        Box::new(self.of(signature))
     }
 
     #[cold]
     pub(crate) fn of(self, signature: &Signature) -> Error {
-        let Self {
-            argument,
-            mismatch,
-            message,
-        } = self;
+        let (argument, mismatch, message) = *self.0;
         Error::Argument {
             op: signature.name().to_owned(),
             argument,

@@ -1,27 +1,36 @@
 //! Calls a kernel that has the plugin ABI's calling convention, with no adapter in between.
-#![allow(unsafe_code, reason = "builds the C frame and calls through it")]
+#![allow(unsafe_code, reason = "calls through a kernel's C table")]
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ptr;
 
 use opdock_abi::{
-    DLTensor, OpdockCall, OpdockHost, OpdockSink, OpdockStatus, OpdockStr, OpdockValue,
+    OpdockCall, OpdockHost, OpdockKernel, OpdockSink, OpdockStatus, OpdockStr, OpdockValue,
 };
-use opdock_schema::MAX_ATTRS;
-use opdock_tensor::{BoxError, DeviceId, StreamRef, TensorRef};
+use opdock_schema::{AttrType, MAX_ATTRS};
+use opdock_tensor::BoxError;
+use smallvec::SmallVec;
 
-use crate::{Args, Attr, Registry};
+use crate::args::Stage;
+use crate::attr::Lowered;
+use crate::frame::{Tensors, work};
+use crate::inline::Inline;
+use crate::kernel::State;
+use crate::plan::Plan;
+use crate::{Args, Attr};
 
-/// How many items of `string[]` attributes a call passes without a heap allocation.
-const INLINE_STRINGS: usize = 64;
+type Function = unsafe extern "C" fn(*const OpdockCall, OpdockSink) -> OpdockStatus;
 
-/// A kernel's C function. Shared with opdock-host only.
+/// A kernel's C functions. Shared with opdock-host only.
 #[derive(Debug, Clone, Copy)]
 pub struct Foreign {
-    run: unsafe extern "C" fn(*const OpdockCall, OpdockSink) -> OpdockStatus,
-    data: *const c_void,
+    run: Function,
     host: &'static OpdockHost,
+    /// The [`work`] that it may need around `run`.
+    pub(crate) work: u8,
+    /// Whether some attribute is a `string[]`, whose items a call does not keep in their C form.
+    has_texts: bool,
+    pub(crate) table: OpdockKernel,
     fail: fn(OpdockStatus, &[u8]) -> BoxError,
 }
 
@@ -31,102 +40,189 @@ unsafe impl Send for Foreign {}
 unsafe impl Sync for Foreign {}
 
 impl Foreign {
-    /// `fail` makes an error of a status and a message.
+    /// `fail` makes an error of a status and a message. It is `None` if the table has no `run`.
     ///
     /// # Safety
     ///
-    /// The result is registered only with a signature and a kind of device for which `run` and `data`
-    /// are a kernel as the ABI describes it. `host` takes a call's `context` as a `*const Registry`,
-    /// and its `frame` as a `*mut Args`, which may be null if no output has a `?`.
+    /// The result must be registered only with a signature and a kind of device for which `table` is a
+    /// kernel as the ABI describes it. `host` must take a call's `context` as a `*const Registry`, and
+    /// its `frame` as a `*mut Args`, which is null if the call has no output to make.
     pub unsafe fn new(
-        run: unsafe extern "C" fn(*const OpdockCall, OpdockSink) -> OpdockStatus,
-        data: *const c_void,
+        table: OpdockKernel,
         host: &'static OpdockHost,
         fail: fn(OpdockStatus, &[u8]) -> BoxError,
-    ) -> Self {
-        Self {
-            run,
-            data,
+    ) -> Option<Self> {
+        Some(Self {
+            run: table.run?,
             host,
+            work: !0,
+            has_texts: true,
+            table,
             fail,
+        })
+    }
+
+    /// Leaves out the work that a kernel with this plan never needs.
+    pub(crate) fn fitted_to(self, plan: &Plan) -> Result<Self, BoxError> {
+        if plan.places.consts != 0 && self.table.prepare.is_none() {
+            return Err(
+                "its signature has a `const` input, but the kernel has no `prepare`".into(),
+            );
         }
-    }
-
-    /// A call on the CPU, of checked tensors, with every output supplied and no attributes.
-    #[inline(always)]
-    pub(crate) fn run_plain(
-        &self,
-        registry: &Registry,
-        tensors: &[Option<&TensorRef>],
-    ) -> Result<(), BoxError> {
-        // SAFETY: the registry calls a kernel only with arguments that fit its signature.
-        unsafe { self.call(&self.frame(registry, tensors, &[], &StreamRef::null(DeviceId::CPU))) }
-    }
-
-    pub(crate) fn run(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
-        let needed = string_count(args.attrs);
-        let mut inline = [MaybeUninit::uninit(); INLINE_STRINGS];
-        let mut spilled = Vec::new();
-        let room = if needed <= INLINE_STRINGS {
-            &mut inline
-        } else {
-            spilled.reserve(needed);
-            spilled.spare_capacity_mut()
-        };
-        let mut values = [MaybeUninit::uninit(); MAX_ATTRS];
-        let values = lower(args.attrs, &mut values, room);
-        let mut frame = self.frame(args.registry, args.tensors, values, args.stream);
-        frame.frame = ptr::from_mut(args).cast();
-        // SAFETY: `Args` fit the kernel's signature, and all that the frame points at is still here.
-        unsafe { self.call(&frame) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn frame(
-        &self,
-        registry: &Registry,
-        tensors: &[Option<&TensorRef>],
-        attrs: &[OpdockValue],
-        stream: &StreamRef<'_>,
-    ) -> OpdockCall {
-        OpdockCall {
-            tensors: raw(tensors).as_ptr(),
-            tensor_count: tensors.len(),
-            attrs: if attrs.is_empty() {
-                ptr::null()
-            } else {
-                attrs.as_ptr()
-            },
-            attr_count: attrs.len(),
-            ordinal: stream.device().ordinal(),
-            stream: stream.as_raw(),
-            data: self.data,
-            host: self.host,
-            context: ptr::from_ref(registry).cast(),
-            ..OpdockCall::EMPTY
-        }
+        let has_texts = plan
+            .signature
+            .attrs()
+            .iter()
+            .any(|attr| attr.ty() == AttrType::Strings);
+        let always = has_texts || plan.places.dynamic != 0 || self.table.check.is_some();
+        let work = work::OUTPUTS
+            | if always { work::ALWAYS } else { 0 }
+            | self.table.prepare.map_or(0, |_| work::PREPARE);
+        Ok(Self {
+            work,
+            has_texts,
+            ..self
+        })
     }
 
     /// # Safety
     ///
-    /// `frame` is from [`Self::frame`], for arguments that fit the kernel's signature and are alive.
+    /// `call` must be that of a frame for this kernel, and need none of its `work`.
     #[inline(always)]
-    pub(crate) unsafe fn call(&self, frame: &OpdockCall) -> Result<(), BoxError> {
-        let mut message = Message(None);
+    pub(crate) unsafe fn run_as_is(&self, call: &mut OpdockCall) -> Result<(), BoxError> {
+        (call.data, call.host) = (self.table.data, self.host);
         // SAFETY: the caller's promise, and `new`'s.
-        let status = unsafe { (self.run)(frame, OpdockSink::appending_to(&mut message)) };
+        self.conclude(|error| unsafe { (self.run)(call, error) })
+    }
+
+    pub(crate) fn prepare(&self, args: &mut Args<'_>) -> Result<State, BoxError> {
+        let Some(prepare) = self.table.prepare else {
+            return Ok(State::None);
+        };
+        let mut raw = ptr::null_mut();
+        // SAFETY: `enter` gives the call that the ABI describes for this stage.
+        self.enter(args, |call, error| unsafe {
+            prepare(call, &mut raw, error)
+        })?;
+        Ok(State::Foreign(ForeignState {
+            raw,
+            release: self.table.release,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
+        // SAFETY: as in `prepare`.
+        self.table.check.map_or(Ok(()), |check| {
+            self.enter(args, |call, error| unsafe { check(call, error) })
+        })
+    }
+
+    #[inline]
+    pub(crate) fn run(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
+        // SAFETY: as in `prepare`.
+        self.enter(args, |call, error| unsafe { (self.run)(call, error) })
+    }
+
+    /// Gives `function` the call as the stage of `args` has it.
+    #[inline]
+    fn enter(
+        &self,
+        args: &mut Args<'_>,
+        function: impl FnOnce(&OpdockCall, OpdockSink) -> OpdockStatus,
+    ) -> Result<(), BoxError> {
+        let mut call = OpdockCall {
+            tensors: args.raw_tensors().as_ptr(),
+            data: self.table.data,
+            host: self.host,
+            state: args.state.raw(),
+            ..args.frame.raw
+        };
+        let (mut consts, mut values, mut texts): (Tensors<'_>, _, _);
+        let preparing = args.stage == Stage::Prepare;
+        if preparing {
+            consts = [None; _];
+            for (place, param) in args.signature().inputs().iter().enumerate() {
+                consts[place] = args.tensors[place].filter(|_| param.is_const());
+            }
+            call.tensors = consts.as_ptr().cast();
+        }
+        if preparing || self.has_texts {
+            (values, texts) = (Inline::new(), SmallVec::new());
+            lower(args, &mut values, &mut texts);
+            call.attrs = values.as_slice().as_ptr();
+        }
+        call.frame = ptr::from_mut(args).cast();
+        self.conclude(|error| function(&call, error))
+    }
+
+    #[inline(always)]
+    fn conclude(&self, function: impl FnOnce(OpdockSink) -> OpdockStatus) -> Result<(), BoxError> {
+        let mut message = Message(None);
+        let status = function(OpdockSink::appending_to(&mut message));
         if status == OpdockStatus::OK && message.0.is_none() {
             return Ok(());
         }
-        self.conclude(status, message)
+        self.read(status, message)
     }
 
     #[cold]
     #[inline(never)]
-    fn conclude(&self, status: OpdockStatus, message: Message) -> Result<(), BoxError> {
+    fn read(&self, status: OpdockStatus, message: Message) -> Result<(), BoxError> {
         match status {
             OpdockStatus::OK => Ok(()),
             _ => Err((self.fail)(status, message.as_ref())),
+        }
+    }
+}
+
+/// Writes the attributes of this stage to `values` in their C form, which points into `texts`.
+#[inline(never)]
+fn lower(
+    args: &Args<'_>,
+    values: &mut Inline<OpdockValue, MAX_ATTRS>,
+    texts: &mut SmallVec<[OpdockStr; 64]>,
+) {
+    let items = |attr| {
+        if let Attr::Strings(items) = attr {
+            items
+        } else {
+            &[]
+        }
+    };
+    texts.extend(
+        args.frame
+            .attrs()
+            .flat_map(items)
+            .map(|text| OpdockStr::new(text)),
+    );
+    let mut rest = texts.as_slice();
+    for (attr, param) in args.frame.attrs().zip(args.signature().attrs()) {
+        let own = rest.split_off(..items(attr).len()).unwrap_or_default();
+        values.push(match attr {
+            _ if args.stage == Stage::Prepare && !param.is_const() => Lowered::ABSENT.raw(),
+            Attr::Strings(_) => OpdockValue::strings(own),
+            _ => Lowered::from(attr).raw(),
+        });
+    }
+}
+
+/// What a foreign `prepare` stored.
+pub(crate) struct ForeignState {
+    pub(crate) raw: *mut c_void,
+    release: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+// SAFETY: the ABI lets any number of threads use the state, and any thread release it.
+unsafe impl Send for ForeignState {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for ForeignState {}
+
+impl Drop for ForeignState {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: the kernel's `prepare` stored it, and every call that used it borrowed `self`.
+            unsafe { release(self.raw) };
         }
     }
 }
@@ -144,57 +240,4 @@ impl AsRef<[u8]> for Message {
     fn as_ref(&self) -> &[u8] {
         self.0.as_deref().unwrap_or_default()
     }
-}
-
-#[inline(always)]
-pub(crate) fn raw<'a>(tensors: &'a [Option<&TensorRef>]) -> &'a [*const DLTensor] {
-    // SAFETY: an `Option<&TensorRef>` is a nullable pointer, and a `TensorRef` is `repr(C)` and
-    // starts with its `DLTensor`.
-    unsafe { std::slice::from_raw_parts(tensors.as_ptr().cast(), tensors.len()) }
-}
-
-/// The number of items in `string[]` attributes.
-pub(crate) fn string_count(attrs: &[Attr<'_>]) -> usize {
-    attrs
-        .iter()
-        .map(|attr| {
-            if let Attr::Strings(items) = attr {
-                items.len()
-            } else {
-                0
-            }
-        })
-        .sum()
-}
-
-/// Writes `attrs` to `values` in their C form, which points into them and into `room`.
-pub(crate) fn lower<'a>(
-    attrs: &[Attr<'_>],
-    values: &'a mut [MaybeUninit<OpdockValue>],
-    mut room: &mut [MaybeUninit<OpdockStr>],
-) -> &'a [OpdockValue] {
-    let values = &mut values[..attrs.len()];
-    for (value, attr) in values.iter_mut().zip(attrs) {
-        value.write(match *attr {
-            Attr::Int(value) => OpdockValue::int(value),
-            Attr::Float(value) => OpdockValue::float(value),
-            Attr::Bool(value) => OpdockValue::bool(value),
-            Attr::String(text) => OpdockValue::string(text),
-            Attr::Ints(items) => OpdockValue::ints(items),
-            Attr::Floats(items) => OpdockValue::floats(items),
-            Attr::Bools(items) => OpdockValue::bools(items),
-            Attr::Strings(items) => {
-                let list = room
-                    .split_off_mut(..items.len())
-                    .expect("there is room for `string_count`");
-                for (slot, text) in list.iter_mut().zip(items) {
-                    slot.write(OpdockStr::new(text));
-                }
-                // SAFETY: the loop wrote all of `list`.
-                OpdockValue::strings(unsafe { list.assume_init_ref() })
-            }
-        });
-    }
-    // SAFETY: the loop wrote all of `values`.
-    unsafe { values.assume_init_ref() }
 }

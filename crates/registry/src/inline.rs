@@ -27,14 +27,6 @@ impl<T: Copy, const N: usize> Inline<T, N> {
         self.pushed += 1;
     }
 
-    /// Makes this a copy of `other`, reading only the slots in use.
-    #[inline(always)]
-    pub(crate) fn copy_from(&mut self, other: &Self) {
-        let used = other.pushed.min(N);
-        self.items[..used].copy_from_slice(&other.items[..used]);
-        self.pushed = other.pushed;
-    }
-
     /// How many items were pushed, including those that did not fit.
     #[inline(always)]
     pub(crate) fn pushed(&self) -> usize {

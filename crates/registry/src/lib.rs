@@ -9,11 +9,18 @@ mod call;
 mod check;
 mod error;
 mod foreign;
+mod frame;
 mod inline;
 mod kernel;
+mod lists;
+mod memory;
 mod op;
+mod outputs;
 mod plan;
+mod pool;
+mod prepared_op;
 mod registry;
+mod stages;
 mod table;
 
 pub use args::Args;
@@ -30,5 +37,7 @@ pub use opdock_schema::Signature;
 pub use opdock_tensor::{
     Allocator, BoxError, DType, DeviceId, DeviceKind, StreamRef, Tensor, TensorRef, View, ViewMut,
 };
+pub use pool::Pool;
+pub use prepared_op::PreparedOp;
 pub use registry::Registry;
 pub use {opdock_schema as schema, opdock_tensor as tensor};

@@ -56,7 +56,7 @@ impl Op {
 
     /// The signature of the CPU kernel, or failing that of the first one.
     pub fn signature(&self) -> &Signature {
-        &self.kernels[0].signature
+        self.kernels[0].signature()
     }
 
     /// What the op does, if any kernel's owner says.
@@ -90,7 +90,7 @@ pub(crate) fn kernel_for(
     match kernels.iter().find(|kernel| kernel.device == device) {
         Some(kernel) => Ok(kernel),
         None => Err(Error::NoKernel {
-            op: kernels[0].signature.name().to_owned(),
+            op: kernels[0].signature().name().to_owned(),
             device,
             available: kernels.iter().map(|kernel| kernel.device).collect(),
         }),

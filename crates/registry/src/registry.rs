@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_once::fork::Mutex;
 use opdock_schema::{Signature, nearest};
@@ -11,7 +11,7 @@ use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef};
 use crate::batch::Reservations;
 use crate::op::Kernels;
 use crate::table::Table;
-use crate::{Batch, Call, Error, Op, Prepared, Skipped};
+use crate::{Batch, Call, Error, Op, Pool, Prepared, Skipped};
 
 /// Ops by name. Clones share one registry.
 #[derive(Clone)]
@@ -20,6 +20,7 @@ pub struct Registry(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) ops: Table<Kernels>,
     pub(crate) allocator: Option<Arc<dyn Allocator>>,
+    pub(crate) pool: OnceLock<Arc<dyn Pool>>,
     pub(crate) reservations: Mutex<Reservations>,
     skipped: Mutex<BTreeMap<String, String>>,
 }
@@ -41,6 +42,7 @@ impl Registry {
         Self(Arc::new(Shared {
             ops: Table::new(),
             allocator,
+            pool: OnceLock::new(),
             reservations,
             skipped,
         }))
@@ -131,7 +133,7 @@ impl Registry {
             .0
             .ops
             .values()
-            .map(|kernels| kernels[0].signature.name());
+            .map(|kernels| kernels[0].signature().name());
         let mut names: Vec<_> = names.collect();
         // The table's order is random, and ties between suggestions must not be.
         names.sort_unstable();

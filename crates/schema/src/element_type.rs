@@ -32,6 +32,24 @@ pub enum ElementType {
     F32,
     /// An IEEE 754 double-precision float.
     F64,
+    /// An 8-bit float with 4 bits of exponent, and no infinities.
+    F8E4M3Fn,
+    /// An 8-bit float with 5 bits of exponent.
+    F8E5M2,
+    /// An 8-bit power of two.
+    F8E8M0,
+    /// A 4-bit float, two to a byte.
+    F4E2M1,
+    /// A 4-bit signed integer, two to a byte.
+    I4,
+    /// A 4-bit unsigned integer, two to a byte.
+    U4,
+    /// A complex number of two `f32`.
+    C64,
+    /// A complex number of two `f64`.
+    C128,
+    /// UTF-8 text, on the CPU only.
+    Str,
 }
 
 impl ElementType {
@@ -50,6 +68,15 @@ impl ElementType {
         Self::Bf16,
         Self::F32,
         Self::F64,
+        Self::F8E4M3Fn,
+        Self::F8E5M2,
+        Self::F8E8M0,
+        Self::F4E2M1,
+        Self::I4,
+        Self::U4,
+        Self::C64,
+        Self::C128,
+        Self::Str,
     ];
 
     /// The name in a signature, such as `f32`.
@@ -68,7 +95,21 @@ impl ElementType {
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::F8E4M3Fn => "f8e4m3fn",
+            Self::F8E5M2 => "f8e5m2",
+            Self::F8E8M0 => "f8e8m0",
+            Self::F4E2M1 => "f4e2m1",
+            Self::I4 => "i4",
+            Self::U4 => "u4",
+            Self::C64 => "c64",
+            Self::C128 => "c128",
+            Self::Str => "str",
         }
+    }
+
+    /// Whether ABI 1.0 has it. The other names were free then, so a type variable may have one.
+    pub(crate) fn is_in_abi_1_0(self) -> bool {
+        self <= Self::F64
     }
 
     /// The type that has this [`name`](Self::name).

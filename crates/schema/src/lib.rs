@@ -42,5 +42,7 @@ pub use limits::{
 pub use manifest::{BackendEntry, LineError, Manifest, ManifestError, OpEntry};
 pub use nearest::nearest;
 pub use parse_error::{ParseError, ParseErrorKind};
-pub use signature::{AttrParam, Dim, Element, Signature, TensorParam, TypeVar};
+pub use signature::{AttrParam, Dim, Element, Expr, Memory, Signature, TensorParam, TypeVar};
+#[doc(hidden)]
+pub use signature::{Function, Operator, Solved};
 pub use value::{AttrType, Value};

@@ -4,7 +4,16 @@
 pub const MAX_TENSORS: usize = 32;
 
 /// The most attributes in a signature.
-pub const MAX_ATTRS: usize = 16;
+pub const MAX_ATTRS: usize = 64;
+
+/// The most sizes with arithmetic in a signature.
+pub(crate) const MAX_COMPUTED_SIZES: usize = 64;
+
+/// The most names, numbers and parentheses in a signature's arithmetic and constraints together.
+pub(crate) const MAX_TERMS: usize = 512;
+
+/// The most parentheses and calls around one term.
+pub(crate) const MAX_NESTING: usize = 32;
 
 /// The most dimensions that a tensor's declaration lists.
 pub const MAX_RANK: usize = 32;

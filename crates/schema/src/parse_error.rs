@@ -84,7 +84,8 @@ pub enum ParseErrorKind {
         suggestion: Option<String>,
     },
     #[error(
-        "`{name}` is not an attribute type; use int, float, bool or string, with `[]` for a list"
+        "`{name}` is not an attribute type; use int, float, bool or string, with `[]` for a list, \
+         or bytes or a type variable"
     )]
     UnknownAttrType { name: String },
     #[error("`{name}` has an attribute's type, so it belongs after `*` in the parameter list")]
@@ -93,19 +94,31 @@ pub enum ParseErrorKind {
     DuplicateName { name: String, first: &'static str },
     #[error("{ty} is listed twice")]
     DuplicateChoice { ty: ElementType },
-    #[error("no input has the type `{name}`; use it or remove it")]
+    #[error("no input or attribute has the type `{name}`; use it or remove it")]
     UnusedTypeVar { name: String },
     #[error("no required input gives `{name}`, so this output cannot use it{remedy}")]
     Unbound { name: String, remedy: &'static str },
     #[error("a tensor has at most one `..` group")]
     SecondGroup,
-    #[error("{what} is only for inputs{remedy}")]
-    InputOnly {
-        what: &'static str,
-        remedy: &'static str,
+    #[error("{rule}")]
+    Misplaced { rule: &'static str },
+    #[error(
+        "`{size}` cannot be worked out, because no {source_of_sizes} gives `{name}`; \
+         a letter is solved only through `+`, `-` and `*`, from a size that has no other unknown"
+    )]
+    Unsolvable {
+        size: String,
+        name: String,
+        source_of_sizes: &'static str,
     },
-    #[error("`?` is only for outputs; write `_` for an input's size that may be anything")]
-    DynamicInput,
+    #[error("`{name}` is not {wanted} of this signature")]
+    UnknownName { name: String, wanted: &'static str },
+    #[error("expected {wanted}, but `{text}` is {found}")]
+    WrongKind {
+        text: String,
+        wanted: &'static str,
+        found: &'static str,
+    },
     #[error("`{text}` is out of range for {what}")]
     OutOfRange { text: String, what: &'static str },
     #[error("expected {}, found {found}", .ty.example())]

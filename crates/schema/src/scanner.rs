@@ -74,6 +74,18 @@ impl<'a> Scanner<'a> {
         self.advance(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()))
     }
 
+    /// Consumes the name `word` if it is next, and another name follows it.
+    pub fn eat_prefix(&mut self, word: &str, mark: &str) -> bool {
+        let mut after = *self;
+        let is_next =
+            self.rest.starts_with(word) && after.name("").is_ok_and(|name| name.text == word);
+        let found = is_next && after.eat(mark) && after.at_name();
+        if found {
+            *self = after;
+        }
+        found
+    }
+
     pub fn at_name(&self) -> bool {
         self.rest
             .starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')

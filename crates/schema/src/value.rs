@@ -30,6 +30,8 @@ pub enum Value {
     Bools(Vec<bool>),
     /// A `string[]`.
     Strings(Vec<String>),
+    /// A `bytes`.
+    Bytes(Vec<u8>),
 }
 
 /// The type of an attribute.
@@ -52,6 +54,8 @@ pub enum AttrType {
     Bools,
     /// `string[]`.
     Strings,
+    /// `bytes`: any data, such as a tokenizer's model.
+    Bytes,
 }
 
 impl AttrType {
@@ -66,6 +70,7 @@ impl AttrType {
             Self::Floats => "float[]",
             Self::Bools => "bool[]",
             Self::Strings => "string[]",
+            Self::Bytes => "bytes",
         }
     }
 
@@ -79,6 +84,7 @@ impl AttrType {
             Self::Floats => "a list such as [0.5, 2.0]",
             Self::Bools => "a list such as [true, false]",
             Self::Strings => "a list such as [\"a\", \"b\"]",
+            Self::Bytes => "bytes such as \"ab\" or [97, 98]",
         }
     }
 }
@@ -100,8 +106,8 @@ pub(crate) enum Syntax {
 impl Value {
     /// Reads a value of type `ty` as a person types it on a command line.
     ///
-    /// A `string` is `text` itself. A list may leave out its brackets, and its strings their
-    /// quotes. An `int` is never rounded from a float.
+    /// A `string` or a `bytes` is `text` itself. A list may leave out its brackets, and its strings
+    /// their quotes. An `int` is never rounded from a float.
     ///
     /// ```
     /// use opdock_schema::{AttrType, Value};
@@ -111,8 +117,10 @@ impl Value {
     /// # Ok::<(), opdock_schema::ParseError>(())
     /// ```
     pub fn parse(ty: AttrType, text: &str) -> std::result::Result<Self, ParseError> {
-        if ty == AttrType::String {
-            return Ok(Self::String(text.to_owned()));
+        match ty {
+            AttrType::String => return Ok(Self::String(text.to_owned())),
+            AttrType::Bytes => return Ok(Self::Bytes(text.into())),
+            _ => {}
         }
         let mut scanner = Scanner::new(text);
         let value = Self::scan(&mut scanner, ty, Syntax::CommandLine)?;
@@ -130,6 +138,10 @@ impl Value {
             AttrType::Floats => Self::Floats(list(s, ty, syntax, float)?),
             AttrType::Bools => Self::Bools(list(s, ty, syntax, boolean)?),
             AttrType::Strings => Self::Strings(list(s, ty, syntax, |s| string(s, syntax))?),
+            AttrType::Bytes => Self::Bytes(match s.quoted()? {
+                Some(text) => text.into(),
+                None => list(s, ty, syntax, byte)?,
+            }),
         })
     }
 
@@ -144,6 +156,7 @@ impl Value {
             Self::Floats(_) => AttrType::Floats,
             Self::Bools(_) => AttrType::Bools,
             Self::Strings(_) => AttrType::Strings,
+            Self::Bytes(_) => AttrType::Bytes,
         }
     }
 }
@@ -177,6 +190,12 @@ fn int(s: &mut Scanner<'_>) -> Result<i64> {
         }
         _ => wrong(&start, AttrType::Int),
     })
+}
+
+fn byte(s: &mut Scanner<'_>) -> Result<u8> {
+    let start = *s;
+    let value = int(s)?;
+    u8::try_from(value).map_err(|_| out_of_range(&start, &value.to_string(), "a byte"))
 }
 
 fn float(s: &mut Scanner<'_>) -> Result<f64> {
@@ -253,6 +272,7 @@ impl PartialEq for Value {
                 .eq(b.iter().map(|x| x.to_bits())),
             (Self::Bools(a), Self::Bools(b)) => a == b,
             (Self::Strings(a), Self::Strings(b)) => a == b,
+            (Self::Bytes(a), Self::Bytes(b)) => a == b,
             _ => false,
         }
     }
@@ -271,6 +291,7 @@ impl fmt::Display for Value {
             Self::Floats(values) => write_list(f, values, |f, value| write!(f, "{value:?}")),
             Self::Bools(values) => write_list(f, values, |f, value| write!(f, "{value}")),
             Self::Strings(values) => write_list(f, values, |f, value| write_quoted(f, value)),
+            Self::Bytes(values) => write_list(f, values, |f, value| write!(f, "{value}")),
         }
     }
 }
@@ -300,7 +321,7 @@ pub(crate) fn write_joined<T>(
     Ok(())
 }
 
-fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
+pub(crate) fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     f.write_char('"')?;
     for c in text.chars() {
         match c {

@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use opdock_abi::{
-    DLManagedTensorVersioned, DLPackVersion, DLTensor, OPDOCK_DL_READ_ONLY, OPDOCK_DLPACK_MAJOR,
-    OPDOCK_DLPACK_MINOR, borrow_slice,
+    DLManagedTensorVersioned, DLPackVersion, DLTensor, OPDOCK_DL_PADDED, OPDOCK_DL_READ_ONLY,
+    OPDOCK_DLPACK_MAJOR, OPDOCK_DLPACK_MINOR, borrow_slice,
 };
 
-use crate::{DType, DeviceId, DeviceKind, Error, MAX_RANK, RawParts, Tensor, layout};
+use crate::{DType, DeviceId, DeviceKind, Error, MAX_RANK, RawParts, Tensor, class, layout};
 
 impl<'a> RawParts<'a> {
     /// Reads a DLPack description. `extension` names the kind of DLPack's extension device.
@@ -96,7 +96,18 @@ impl Tensor {
         // copies the description before it can drop `owner`.
         unsafe {
             let parts = RawParts::from_dlpack(&tensor, extension)?;
-            Self::adopt(parts, flags & OPDOCK_DL_READ_ONLY != 0, Box::new(owner))
+            if parts.dtype.is_packed() && flags & OPDOCK_DL_PADDED != 0 {
+                let reason = format!(
+                    "its {} elements are padded to bytes, not packed",
+                    parts.dtype
+                );
+                return Err(Error::DlPack { reason });
+            }
+            let marks = match flags & OPDOCK_DL_READ_ONLY {
+                0 => class::RAW,
+                _ => class::RAW | class::READ_ONLY,
+            };
+            Self::adopt(parts, marks, Box::new(owner))
         }
     }
 

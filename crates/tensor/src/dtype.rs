@@ -4,16 +4,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use opdock_abi::{
-    DLDataType, OPDOCK_DL_BFLOAT, OPDOCK_DL_BOOL, OPDOCK_DL_FLOAT, OPDOCK_DL_INT, OPDOCK_DL_UINT,
-};
+use opdock_abi::{self as abi, DLDataType};
 
-use crate::Error;
+use crate::{C64, C128, Error, F4E2M1x2, F8E4M3Fn, F8E5M2, F8E8M0, I4x2, U4x2};
 
 macro_rules! dtypes {
-    ($($variant:ident $name:literal $code:ident $size:literal,)+) => {
-        /// The type of a tensor's elements. A type that is added later need not be plain data, and
-        /// then access by bytes refuses it.
+    ($($variant:ident $name:literal $code:ident $bits:literal $alignment:literal,)+) => {
+        /// The type of a tensor's elements.
+        ///
+        /// The 4-bit types are packed two to a byte, the first in its low bits. `str` is not plain
+        /// data, and access by bytes refuses it. Tensors of both are always contiguous.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum DType {
@@ -29,39 +29,72 @@ macro_rules! dtypes {
                 match self { $(Self::$variant => $name,)+ }
             }
 
-            /// The bytes that one element takes in a tensor's memory.
+            /// The bits that one element takes in a tensor's memory.
             #[inline]
-            pub const fn size(self) -> usize {
-                match self { $(Self::$variant => $size,)+ }
+            pub const fn bits(self) -> usize {
+                match self { $(Self::$variant => $bits,)+ }
+            }
+
+            /// What the address of a tensor's first element must be a multiple of, for a kernel.
+            #[inline]
+            pub const fn alignment(self) -> usize {
+                match self { $(Self::$variant => $alignment,)+ }
             }
 
             /// DLPack's description of this type.
             #[inline]
             pub const fn to_dlpack(self) -> DLDataType {
-                let code = match self { $(Self::$variant => $code,)+ };
-                DLDataType { code, bits: self.size() as u8 * 8, lanes: 1 }
+                let code = match self { $(Self::$variant => abi::$code,)+ };
+                DLDataType { code, bits: self.bits() as u8, lanes: 1 }
             }
         }
     };
 }
 
 dtypes! {
-    Bool "bool" OPDOCK_DL_BOOL 1,
-    I8 "i8" OPDOCK_DL_INT 1,
-    I16 "i16" OPDOCK_DL_INT 2,
-    I32 "i32" OPDOCK_DL_INT 4,
-    I64 "i64" OPDOCK_DL_INT 8,
-    U8 "u8" OPDOCK_DL_UINT 1,
-    U16 "u16" OPDOCK_DL_UINT 2,
-    U32 "u32" OPDOCK_DL_UINT 4,
-    U64 "u64" OPDOCK_DL_UINT 8,
-    F16 "f16" OPDOCK_DL_FLOAT 2,
-    Bf16 "bf16" OPDOCK_DL_BFLOAT 2,
-    F32 "f32" OPDOCK_DL_FLOAT 4,
-    F64 "f64" OPDOCK_DL_FLOAT 8,
+    Bool "bool" OPDOCK_DL_BOOL 8 1,
+    I8 "i8" OPDOCK_DL_INT 8 1,
+    I16 "i16" OPDOCK_DL_INT 16 2,
+    I32 "i32" OPDOCK_DL_INT 32 4,
+    I64 "i64" OPDOCK_DL_INT 64 8,
+    U8 "u8" OPDOCK_DL_UINT 8 1,
+    U16 "u16" OPDOCK_DL_UINT 16 2,
+    U32 "u32" OPDOCK_DL_UINT 32 4,
+    U64 "u64" OPDOCK_DL_UINT 64 8,
+    F16 "f16" OPDOCK_DL_FLOAT 16 2,
+    Bf16 "bf16" OPDOCK_DL_BFLOAT 16 2,
+    F32 "f32" OPDOCK_DL_FLOAT 32 4,
+    F64 "f64" OPDOCK_DL_FLOAT 64 8,
+    F8E4M3Fn "f8e4m3fn" OPDOCK_DL_F8E4M3FN 8 1,
+    F8E5M2 "f8e5m2" OPDOCK_DL_F8E5M2 8 1,
+    F8E8M0 "f8e8m0" OPDOCK_DL_F8E8M0 8 1,
+    F4E2M1 "f4e2m1" OPDOCK_DL_F4E2M1 4 1,
+    I4 "i4" OPDOCK_DL_INT 4 1,
+    U4 "u4" OPDOCK_DL_UINT 4 1,
+    C64 "c64" OPDOCK_DL_COMPLEX 64 4,
+    C128 "c128" OPDOCK_DL_COMPLEX 128 8,
+    Str "str" OPDOCK_DL_OPAQUE 128 8,
 }
 
 impl DType {
+    /// The bytes that one element takes, rounded up. For a whole tensor, use [`Self::byte_len`].
+    #[inline]
+    pub const fn size(self) -> usize {
+        self.bits().div_ceil(8)
+    }
+
+    /// The bytes that a contiguous tensor of this shape takes, unless no tensor can have the shape.
+    #[inline]
+    pub fn byte_len(self, shape: &[usize]) -> Result<usize, Error> {
+        crate::layout::byte_len(self, shape)
+    }
+
+    /// Whether two elements share a byte.
+    #[inline]
+    pub(crate) const fn is_packed(self) -> bool {
+        self.bits() < 8
+    }
+
     /// The type that DLPack describes this way, if opdock has it.
     pub fn from_dlpack(dtype: DLDataType) -> Option<Self> {
         Self::ALL
@@ -100,7 +133,8 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A Rust type that a tensor can hold.
+/// A Rust type that a tensor can hold. For a 4-bit type it is a pair of elements, so a slice has
+/// half as many items as its tensor has elements, rounded up.
 ///
 /// # Safety
 ///
@@ -116,15 +150,18 @@ pub unsafe trait Element:
 macro_rules! elements {
     ($($rust:ty => $variant:ident),+) => {$(
         impl sealed::Sealed for $rust {}
-        // SAFETY: a primitive or a transparent wrapper of one, whose size is asserted below.
+        // SAFETY: it consists of primitives of one type, and its layout is asserted below.
         unsafe impl Element for $rust {
             const DTYPE: DType = DType::$variant;
         }
         const _: () = assert!(size_of::<$rust>() == DType::$variant.size());
+        const _: () = assert!(align_of::<$rust>() <= DType::$variant.alignment());
     )+};
 }
 
 elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
 elements!(u8 => U8, u16 => U16, u32 => U32, u64 => U64);
+elements!(F8E4M3Fn => F8E4M3Fn, F8E5M2 => F8E5M2, F8E8M0 => F8E8M0, C64 => C64, C128 => C128);
+elements!(F4E2M1x2 => F4E2M1, I4x2 => I4, U4x2 => U4);
 #[cfg(feature = "half")]
 elements!(half::f16 => F16, half::bf16 => Bf16);

@@ -46,6 +46,25 @@ pub enum Error {
     InvalidBool { index: usize, byte: u8 },
     #[error("a borrowed bool tensor cannot be written as bytes; use `as_mut_slice::<bool>`")]
     BoolAsBytes,
+    #[error("a tensor of str is not plain bytes; use `Tensor::from_strings` and `strings`")]
+    StringsAsBytes,
+    #[error("element {index} of a str tensor is not UTF-8")]
+    #[non_exhaustive]
+    InvalidString { index: usize },
+    #[error("a tensor of str is always on the CPU, and cannot be on {device}")]
+    #[non_exhaustive]
+    StringsOffCpu { device: DeviceId },
+    #[error("a tensor of {dtype} is always contiguous, and cannot be a strided view")]
+    #[non_exhaustive]
+    NeverStrided { dtype: DType },
+    #[error(
+        "strides {strides:?} may reach an element of shape {shape:?} twice, so it cannot be written"
+    )]
+    #[non_exhaustive]
+    RepeatedElements {
+        shape: Vec<usize>,
+        strides: Vec<i64>,
+    },
     #[error("the tensor has elements, but its data pointer is null")]
     NullData,
     #[error("cannot use the DLPack tensor: {reason}")]

@@ -18,9 +18,11 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
         .iter()
         .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
     match bytes {
-        Some(bytes) if bytes <= isize::MAX as usize => {
-            Ok(if shape.contains(&0) { 0 } else { bytes })
-        }
+        Some(bytes) if bytes <= isize::MAX as usize => Ok(match bytes {
+            _ if shape.iter().any(|&size| size == 0) => 0,
+            elements if dtype.is_packed() => elements.div_ceil(2),
+            _ => bytes,
+        }),
         _ => Err(Error::TooLarge {
             dtype,
             shape: shape.to_vec(),
@@ -36,6 +38,9 @@ pub(crate) fn expect_bytes(
     found: usize,
     unit_size: usize,
 ) -> Result<(), Error> {
+    if dtype == DType::Str {
+        return Err(Error::StringsAsBytes);
+    }
     let needed = byte_len(dtype, shape)?;
     if needed == found {
         return Ok(());
@@ -44,7 +49,7 @@ pub(crate) fn expect_bytes(
         shape: shape.to_vec(),
         needed: needed / unit_size,
         found: found / unit_size,
-        unit: if unit_size == dtype.size() {
+        unit: if unit_size * 8 == dtype.bits() {
             "elements"
         } else {
             "bytes"
@@ -85,6 +90,20 @@ pub(crate) fn reach(dtype: DType, shape: &[usize], strides: &[i64]) -> Option<(i
         .checked_add(1)?
         .checked_mul(dtype.size() as i64)?;
     Some((low, high))
+}
+
+/// Whether a non-empty tensor that `reach` accepts may reach one element twice. It does not if each
+/// stride steps over all that the smaller ones reach.
+pub(crate) fn repeats(shape: &[usize], strides: &[i64]) -> bool {
+    let axes = || {
+        let all = shape.iter().zip(strides).enumerate();
+        all.filter(|(_, (size, _))| **size > 1)
+            .map(|(axis, (&size, stride))| (stride.unsigned_abs(), axis, size as u64))
+    };
+    axes().any(|own| {
+        let smaller = axes().filter(|&other| other < own);
+        own.0 <= smaller.map(|(stride, _, size)| stride * (size - 1)).sum()
+    })
 }
 
 /// Calls `visit` with the offset of each element of a non-empty tensor, in row-major order.

@@ -28,7 +28,10 @@ mod dlpack;
 mod dtype;
 mod error;
 mod layout;
+mod numbers;
+mod overlap;
 mod owned;
+mod strings;
 mod tensor_ref;
 mod view;
 
@@ -37,6 +40,7 @@ pub use device::{DeviceId, DeviceKind};
 pub use dtype::{DType, Element};
 pub use error::Error;
 pub use layout::MAX_RANK;
+pub use numbers::{C64, C128, F4E2M1x2, F8E4M3Fn, F8E5M2, F8E8M0, I4x2, U4x2};
 pub use opdock_abi::{DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor};
 pub use owned::Tensor;
 pub use tensor_ref::{RawParts, TensorRef};

@@ -5,17 +5,35 @@ use std::alloc::{self, Layout};
 use std::fmt;
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
 
 use crate::view::on_cpu;
-use crate::{DType, Element, Error, RawParts, TensorRef, ViewMut, layout};
+use crate::{DType, Element, Error, RawParts, TensorRef, ViewMut, class, layout};
 
 /// A tensor that owns its data, on any device.
 pub struct Tensor {
     inner: TensorRef,
-    // `inner` points into the heap blocks of these three, which do not move with the tensor.
+    // `inner` points into the heap blocks of these two, which do not move with the tensor.
+    _block: Option<Block>,
+    kept: Option<Box<Kept>>,
+}
+
+/// What a tensor keeps alive, when that is not all in its [`Block`].
+#[derive(Default)]
+struct Kept {
     shape: Vec<usize>,
-    _strides: Option<Vec<i64>>,
-    _owner: Box<dyn Send + Sync>,
+    strides: Option<Vec<i64>>,
+    _owner: Option<Box<dyn Send + Sync>>,
+}
+
+impl Kept {
+    fn new(parts: RawParts<'_>, owner: Option<Box<dyn Send + Sync>>) -> Box<Self> {
+        Box::new(Self {
+            shape: parts.shape.to_vec(),
+            strides: parts.strides.map(<[i64]>::to_vec),
+            _owner: owner,
+        })
+    }
 }
 
 // The owner is only ever dropped, so a panic cannot expose it half-changed.
@@ -27,15 +45,77 @@ impl Tensor {
     pub fn new<T: Element>(mut data: Vec<T>, shape: &[usize]) -> Result<Self, Error> {
         layout::expect_bytes(T::DTYPE, shape, size_of_val(&data[..]), size_of::<T>())?;
         // SAFETY: the shape covers exactly the elements that `data` owns.
-        unsafe { Self::from_raw(on_cpu(data.as_mut_ptr(), T::DTYPE, shape), data) }
+        unsafe {
+            Self::adopt(
+                on_cpu(data.as_mut_ptr(), T::DTYPE, shape),
+                0,
+                Box::new(data),
+            )
+        }
     }
 
-    /// A CPU tensor of zeros. Running out of memory is an error.
+    /// A CPU tensor of zeros, or of empty strings. Running out of memory is an error.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, Error> {
+        // SAFETY: the elements are initialised.
+        unsafe { Self::allocate(dtype, shape, true) }
+    }
+
+    /// [`Self::zeros`], with the choice to leave the elements uninitialised.
+    ///
+    /// # Safety
+    ///
+    /// Unless `zeroed`, the caller must write every byte through the data pointer before anything
+    /// reads the elements or borrows them as a slice. `str` is always zeroed.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn allocate(dtype: DType, shape: &[usize], zeroed: bool) -> Result<Self, Error> {
+        /// What `malloc` gives at no extra cost.
+        const ALIGNMENT: usize = 16;
         let bytes = layout::byte_len(dtype, shape)?;
-        let mut words = zeroed_words(bytes.div_ceil(8)).ok_or(Error::OutOfMemory { bytes })?;
-        // SAFETY: `words` owns at least `bytes` initialised bytes.
-        unsafe { Self::from_raw(on_cpu(words.as_mut_ptr(), dtype, shape), words) }
+        let header = size_of_val(shape).max(1).next_multiple_of(ALIGNMENT);
+        let no_room = || Error::OutOfMemory { bytes };
+        let layout = Layout::from_size_align(header + bytes, ALIGNMENT).map_err(|_| no_room())?;
+        // SAFETY: the layout's size is not zero. Zeros in a large block cost nothing until touched.
+        let start = unsafe {
+            match zeroed || dtype == DType::Str {
+                true => alloc::alloc_zeroed(layout),
+                false => alloc::alloc(layout),
+            }
+        };
+        let block = Block(NonNull::new(start).ok_or_else(no_room)?, layout);
+        // SAFETY: the block has room for the shape and then `bytes`, both aligned, and is stored
+        // beside `inner`. A zeroed `OpdockStr` is an empty string.
+        let inner = unsafe {
+            let (kept, data) = (start.cast::<usize>(), start.add(header));
+            kept.copy_from_nonoverlapping(shape.as_ptr(), shape.len());
+            let shape = std::slice::from_raw_parts(kept, shape.len());
+            match dtype {
+                DType::Str => TensorRef::new(on_cpu(data, dtype, shape), 0)?,
+                _ => TensorRef::plain(data.cast(), bytes, dtype, shape),
+            }
+        };
+        Ok(Self {
+            inner,
+            _block: Some(block),
+            kept: None,
+        })
+    }
+
+    /// A tensor with the type, device and layout of `other`, and no memory. It counts as empty.
+    ///
+    /// # Safety
+    ///
+    /// The result must reach only code that does not read its elements.
+    #[doc(hidden)]
+    pub unsafe fn outline(other: &TensorRef) -> Self {
+        let kept = Kept::new(other.raw_parts(), None);
+        // SAFETY: the caller's promise, and the copies are stored beside `inner`.
+        let inner = unsafe { other.outline(&kept.shape, kept.strides.as_deref()) };
+        Self {
+            inner,
+            _block: None,
+            kept: Some(kept),
+        }
     }
 
     /// A row-major CPU tensor with a copy of `bytes`, which are in the machine's byte order.
@@ -59,30 +139,29 @@ impl Tensor {
         owner: impl Send + Sync + 'static,
     ) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
-        unsafe { Self::adopt(parts, false, Box::new(owner)) }
+        unsafe { Self::adopt(parts, class::RAW, Box::new(owner)) }
     }
 
     /// # Safety
     ///
-    /// As for [`Self::from_raw`], but others may read the elements of a `read_only` tensor.
+    /// As for [`Self::from_raw`], but others may read the elements if `marks` has `READ_ONLY`.
     pub(crate) unsafe fn adopt(
         parts: RawParts<'_>,
-        read_only: bool,
+        marks: u64,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Self, Error> {
-        let (shape, strides) = (parts.shape.to_vec(), parts.strides.map(<[i64]>::to_vec));
+        let kept = Kept::new(parts, Some(owner));
         let parts = RawParts {
-            shape: &shape,
-            strides: strides.as_deref(),
+            shape: &kept.shape,
+            strides: kept.strides.as_deref(),
             ..parts
         };
         // SAFETY: the shape, the strides and the owner are stored beside `inner`.
-        let inner = unsafe { TensorRef::new(parts, read_only) }?;
+        let inner = unsafe { TensorRef::new(parts, marks) }?;
         Ok(Self {
             inner,
-            shape,
-            _strides: strides,
-            _owner: owner,
+            _block: None,
+            kept: Some(kept),
         })
     }
 
@@ -93,7 +172,7 @@ impl Tensor {
         let shape = shape.to_vec();
         // SAFETY: the result replaces `inner`, and its shape is stored beside it.
         self.inner = unsafe { self.inner.with_shape(&shape) }?;
-        self.shape = shape;
+        self.kept.get_or_insert_default().shape = shape;
         Ok(self)
     }
 
@@ -120,16 +199,20 @@ impl Tensor {
     }
 }
 
-/// Asks the allocator for zeros, which for a large block costs nothing until it is touched.
-fn zeroed_words(count: usize) -> Option<Vec<u64>> {
-    if count == 0 {
-        return Some(Vec::new());
+/// One allocation with a shape and then the elements, since an op's output is made on every call.
+struct Block(NonNull<u8>, Layout);
+
+// SAFETY: it owns its allocation, as a `Box<[u8]>` does.
+unsafe impl Send for Block {}
+// SAFETY: a shared reference gives access to nothing.
+unsafe impl Sync for Block {}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: `Tensor::allocate` got it from the global allocator with this layout.
+        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
     }
-    let layout = Layout::array::<u64>(count).ok()?;
-    // SAFETY: the layout's size is not zero.
-    let first = unsafe { alloc::alloc_zeroed(layout) }.cast::<u64>();
-    // SAFETY: the global allocator gave `count` zeroed words with the layout that `Vec` would use.
-    (!first.is_null()).then(|| unsafe { Vec::from_raw_parts(first, count, count) })
 }
 
 impl Deref for Tensor {

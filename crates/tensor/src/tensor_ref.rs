@@ -19,7 +19,6 @@ pub struct TensorRef {
     dl: DLTensor,
     bytes: usize,
     class: u64,
-    shape_key: u64,
     dtype: DType,
     device: DeviceId,
 }
@@ -38,7 +37,8 @@ pub struct RawParts<'a> {
     pub data: *mut c_void,
     /// The distance from `data` to the first element.
     pub byte_offset: usize,
-    /// The element type.
+    /// The element type. An element of `str` is an `OpdockStr`, and the bytes that it points at
+    /// must last, unchanged, as long as the element must.
     pub dtype: DType,
     /// Where the data is.
     pub device: DeviceId,
@@ -64,14 +64,14 @@ impl<'a> RawParts<'a> {
 }
 
 impl TensorRef {
-    /// Checks `parts`.
+    /// Checks `parts`. `marks` may hold the [`class`] bits `READ_ONLY` and `RAW`.
     ///
     /// # Safety
     ///
     /// The shape, the strides and every element that they reach stay valid while the result
     /// exists, and on the CPU those elements are initialised.
     #[inline]
-    pub(crate) unsafe fn new(parts: RawParts<'_>, read_only: bool) -> Result<Self, Error> {
+    pub(crate) unsafe fn new(parts: RawParts<'_>, marks: u64) -> Result<Self, Error> {
         let RawParts {
             mut data,
             mut byte_offset,
@@ -94,8 +94,14 @@ impl TensorRef {
         if data.is_null() && bytes != 0 {
             return Err(Error::NullData);
         }
+        if strides.is_some() && (dtype.is_packed() || dtype == DType::Str) {
+            return Err(Error::NeverStrided { dtype });
+        }
 
         let on_cpu = device.kind() == DeviceKind::CPU;
+        if dtype == DType::Str && !on_cpu {
+            return Err(Error::StringsOffCpu { device });
+        }
         let mut position = byte_offset;
         if device.kind().has_addresses() {
             data = data.wrapping_byte_add(std::mem::take(&mut byte_offset));
@@ -107,7 +113,7 @@ impl TensorRef {
                 shape: shape.to_vec(),
             });
         }
-        let misaligned = bytes != 0 && !position.is_multiple_of(dtype.size());
+        let misaligned = bytes != 0 && !position.is_multiple_of(dtype.alignment());
         if on_cpu {
             device = DeviceId::CPU;
             if bytes == 0 {
@@ -115,14 +121,15 @@ impl TensorRef {
             }
         }
 
-        let shape_key = class::shape_key(shape);
+        let repeats = strides.is_some_and(|strides| layout::repeats(shape, strides));
         let flag = |set: bool, bit: u64| if set { bit } else { 0 };
         let class = class::of(dtype)
             | class::of_rank(shape.len())
-            | flag(shape_key.is_none(), class::NO_KEY)
+            | marks
+            | flag(repeats, class::REPEATS)
             | flag(strides.is_some(), class::STRIDED)
             | flag(misaligned, class::MISALIGNED)
-            | flag(read_only, class::READ_ONLY)
+            | flag(dtype == DType::Str, class::READ_ONLY)
             | flag(!on_cpu, class::OFF_CPU);
         let dl = DLTensor {
             data,
@@ -138,7 +145,6 @@ impl TensorRef {
             dl,
             bytes,
             class,
-            shape_key: shape_key.unwrap_or_default(),
             dtype,
             device,
         })
@@ -159,14 +165,34 @@ impl TensorRef {
             .iter()
             .try_fold(1usize, |count, &size| count.checked_mul(size));
         // A product that equals the length of a slice with elements is within every limit.
-        if count != Some(elements.len()) || elements.is_empty() || shape.len() > crate::MAX_RANK {
+        if count != Some(elements.len())
+            || elements.is_empty()
+            || shape.len() > crate::MAX_RANK
+            || dtype.is_packed()
+        {
             std::hint::cold_path();
             layout::expect_bytes(dtype, shape, bytes, size_of::<T>())?;
         }
-        let shape_key = class::shape_key(shape);
-        Ok(Self {
+        // SAFETY: the shape covers exactly the slice, and the caller vouches for both.
+        Ok(unsafe { Self::plain(elements.cast(), bytes, dtype, shape) })
+    }
+
+    /// A contiguous, aligned CPU tensor, with nothing checked.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::new`]. `bytes` must be `layout::byte_len` of the shape, `data` must be aligned
+    /// and not null, and `dtype` must not be `str`.
+    #[inline(always)]
+    pub(crate) unsafe fn plain(
+        data: *mut c_void,
+        bytes: usize,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Self {
+        Self {
             dl: DLTensor {
-                data: elements.cast(),
+                data,
                 device: DLDevice {
                     device_type: OPDOCK_DL_CPU,
                     device_id: 0,
@@ -178,13 +204,36 @@ impl TensorRef {
                 byte_offset: 0,
             },
             bytes,
-            class: class::of(dtype)
-                | class::of_rank(shape.len())
-                | shape_key.map_or(class::NO_KEY, |_| 0),
-            shape_key: shape_key.unwrap_or_default(),
+            class: class::of(dtype) | class::of_rank(shape.len()),
             dtype,
             device: DeviceId::CPU,
-        })
+        }
+    }
+
+    /// The type, device and layout of `self` over no memory, at another copy of its shape and strides.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Tensor::outline`], and `shape` and `strides` must equal those of `self` and outlive the result.
+    pub(crate) unsafe fn outline(&self, shape: &[usize], strides: Option<&[i64]>) -> Self {
+        let dl = DLTensor {
+            data: ptr::null_mut(),
+            shape: shape.as_ptr().cast_mut().cast(),
+            strides: strides.map_or(ptr::null_mut(), |strides| strides.as_ptr().cast_mut()),
+            byte_offset: 0,
+            ..self.dl
+        };
+        Self {
+            dl,
+            bytes: 0,
+            class: self.class & !class::RAW,
+            ..*self
+        }
+    }
+
+    /// The bits of its class that another description of the same memory inherits.
+    pub(crate) fn marks(&self) -> u64 {
+        self.class & (class::READ_ONLY | class::RAW)
     }
 
     /// A second description of the same memory.
@@ -227,6 +276,9 @@ impl TensorRef {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
+        if self.dtype.is_packed() {
+            return self.shape().iter().product();
+        }
         self.bytes >> self.dtype.size().trailing_zeros()
     }
 
@@ -258,12 +310,6 @@ impl TensorRef {
     #[inline]
     pub fn class(&self) -> u64 {
         self.class
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn shape_key(&self) -> u64 {
-        self.shape_key
     }
 
     /// The tensor as DLPack describes it. Null strides mean that it is contiguous.
@@ -302,7 +348,16 @@ impl TensorRef {
         if !self.is_contiguous() {
             return Err(Error::NotContiguous);
         }
-        layout::expect_bytes(self.dtype, shape, self.bytes, self.dtype.size())?;
+        layout::byte_len(self.dtype, shape)?;
+        let needed = shape.iter().product();
+        if needed != self.len() {
+            return Err(Error::WrongLength {
+                shape: shape.to_vec(),
+                needed,
+                found: self.len(),
+                unit: "elements",
+            });
+        }
         // SAFETY: the new shape covers exactly the bytes that the old one did.
         unsafe {
             Self::new(
@@ -310,7 +365,7 @@ impl TensorRef {
                     shape,
                     ..self.raw_parts()
                 },
-                self.is_read_only(),
+                self.marks(),
             )
         }
     }
@@ -320,7 +375,7 @@ impl TensorRef {
     pub fn as_slice<T: Element>(&self) -> Result<&[T], Error> {
         let first = self.typed::<T>()?;
         // SAFETY: `typed` checked the device, layout, type, alignment and values.
-        Ok(unsafe { slice::from_raw_parts(first, self.len()) })
+        Ok(unsafe { slice::from_raw_parts(first, self.bytes / size_of::<T>()) })
     }
 
     /// The bytes of a contiguous CPU tensor, in the machine's byte order.
@@ -329,6 +384,9 @@ impl TensorRef {
         self.require_cpu()?;
         if !self.is_contiguous() {
             return Err(Error::NotContiguous);
+        }
+        if self.dtype == DType::Str {
+            return Err(Error::StringsAsBytes);
         }
         // SAFETY: a contiguous CPU tensor is `bytes` initialised bytes at a non-null `data`.
         Ok(unsafe { slice::from_raw_parts(self.dl.data.cast(), self.bytes) })
@@ -342,9 +400,12 @@ impl TensorRef {
         }
     }
 
-    /// A contiguous, aligned, writable copy of a CPU tensor.
+    /// A contiguous, aligned copy of a CPU tensor. Unless it holds `str`, it is writable.
     pub fn to_contiguous(&self) -> Result<Tensor, Error> {
         self.require_cpu()?;
+        if self.dtype == DType::Str {
+            return Tensor::from_strings(self.strings()?, self.shape());
+        }
         let Some(strides) = self.strides() else {
             return Tensor::from_bytes(self.as_bytes()?, self.dtype, self.shape());
         };
@@ -365,35 +426,6 @@ impl TensorRef {
                 .copy_from_slice(element);
         });
         Ok(copy)
-    }
-
-    /// Whether the two tensors may share a byte. For tensors with gaps, that is whether the ranges
-    /// from their lowest to their highest byte meet.
-    #[inline]
-    pub fn overlaps(&self, other: &Self) -> bool {
-        if self.is_empty() || other.is_empty() || self.device != other.device {
-            return false;
-        }
-        if !self.device.kind().has_addresses() && self.dl.data != other.dl.data {
-            return false;
-        }
-        let ((start, end), (other_start, other_end)) = (self.span(), other.span());
-        start < other_end && other_start < end
-    }
-
-    fn span(&self) -> (i128, i128) {
-        let first = self.dl.data.addr() as i128 + i128::from(self.dl.byte_offset);
-        let size = self.dtype.size() as i128;
-        match self
-            .strides()
-            .and_then(|strides| layout::reach(self.dtype, self.shape(), strides))
-        {
-            Some((low, high)) => (
-                first + i128::from(low) * size,
-                first + (i128::from(high) + 1) * size,
-            ),
-            None => (first, first + self.bytes as i128),
-        }
     }
 
     #[inline]
@@ -440,7 +472,7 @@ impl TensorRef {
             return Err(Error::ReadOnly);
         }
         // SAFETY: `typed` checked the device, layout, type, alignment and values; access is exclusive.
-        Ok(unsafe { slice::from_raw_parts_mut(first, self.len()) })
+        Ok(unsafe { slice::from_raw_parts_mut(first, self.bytes / size_of::<T>()) })
     }
 
     /// # Safety

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 
-use crate::{DType, DeviceId, Element, Error, RawParts, Tensor, TensorRef, layout};
+use crate::{DType, DeviceId, Element, Error, RawParts, Tensor, TensorRef, class, layout};
 
 /// A tensor that borrows its data and its shape.
 #[derive(Debug)]
@@ -22,8 +22,9 @@ impl<'a> View<'a> {
     /// Views bytes, in the machine's byte order and with any alignment, as a row-major tensor.
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, shape: &'a [usize]) -> Result<Self, Error> {
         layout::expect_bytes(dtype, shape, bytes.len(), 1)?;
+        let parts = on_cpu(bytes.as_ptr().cast_mut(), dtype, shape);
         // SAFETY: the shape covers exactly `bytes`, which is borrowed for `'a`.
-        unsafe { Self::from_raw(on_cpu(bytes.as_ptr().cast_mut(), dtype, shape)) }
+        unsafe { TensorRef::new(parts, 0).map(|inner| Self::wrap(inner)) }
     }
 
     /// A view whose element `[i, j, ..]` is element `first + i * strides[0] + j * strides[1] + ..`
@@ -34,30 +35,8 @@ impl<'a> View<'a> {
         shape: &'a [usize],
         strides: &'a [i64],
     ) -> Result<Self, Error> {
-        if !base.is_contiguous() {
-            return Err(Error::NotContiguous);
-        }
-        let mut parts = RawParts {
-            shape,
-            strides: Some(strides),
-            ..base.raw_parts()
-        };
-        if layout::byte_len(base.dtype(), shape)? != 0 {
-            let inside = |(low, high): (i64, i64)| {
-                first as i128 + i128::from(low) >= 0
-                    && first as i128 + i128::from(high) < base.len() as i128
-            };
-            if !layout::reach(base.dtype(), shape, strides).is_some_and(inside) {
-                return Err(Error::BadStrides {
-                    shape: shape.to_vec(),
-                    strides: strides.to_vec(),
-                });
-            }
-            parts.byte_offset += first * base.dtype().size();
-        }
-        // SAFETY: every element that the strides reach is in `base`, which is borrowed for `'a`;
-        // `from_raw` refuses strides of another length than the shape.
-        unsafe { Self::from_raw(parts) }
+        // SAFETY: the view borrows `base`, `shape` and `strides` for `'a`, and only reads.
+        unsafe { within(base, first, shape, strides).map(|inner| Self::wrap(inner)) }
     }
 
     /// Views memory that something else manages, such as a framework's GPU buffer.
@@ -70,7 +49,7 @@ impl<'a> View<'a> {
     #[inline]
     pub unsafe fn from_raw(parts: RawParts<'a>) -> Result<Self, Error> {
         // SAFETY: the caller vouches for the elements, and `parts` borrows the rest for `'a`.
-        unsafe { TensorRef::new(parts, false).map(|inner| Self::wrap(inner)) }
+        unsafe { TensorRef::new(parts, class::RAW).map(|inner| Self::wrap(inner)) }
     }
 
     /// # Safety
@@ -102,6 +81,24 @@ impl<'a> ViewMut<'a> {
         Ok(unsafe { Self::wrap(TensorRef::of_slice(ptr::from_mut(data), shape)?) })
     }
 
+    /// [`View::strided`] for writing. The strides must not reach any element twice.
+    pub fn strided(
+        base: &'a mut impl Writable,
+        first: usize,
+        shape: &'a [usize],
+        strides: &'a [i64],
+    ) -> Result<Self, Error> {
+        // SAFETY: the view borrows `base` exclusively for `'a`, and keeps its read-only mark.
+        let view = unsafe { Self::wrap(within(base, first, shape, strides)?) };
+        if view.class() & class::REPEATS != 0 {
+            return Err(Error::RepeatedElements {
+                shape: shape.to_vec(),
+                strides: strides.to_vec(),
+            });
+        }
+        Ok(view)
+    }
+
     /// Views memory that something else manages, such as a framework's GPU buffer.
     ///
     /// # Safety
@@ -112,7 +109,7 @@ impl<'a> ViewMut<'a> {
     #[inline]
     pub unsafe fn from_raw(parts: RawParts<'a>) -> Result<Self, Error> {
         // SAFETY: the caller vouches for the elements, and `parts` borrows the rest for `'a`.
-        unsafe { TensorRef::new(parts, false).map(|inner| Self::wrap(inner)) }
+        unsafe { TensorRef::new(parts, class::RAW).map(|inner| Self::wrap(inner)) }
     }
 
     /// # Safety
@@ -178,6 +175,47 @@ pub trait Writable: sealed::Sealed + Deref<Target = TensorRef> {}
 
 impl Writable for Tensor {}
 impl Writable for ViewMut<'_> {}
+
+/// Describes the elements of `base` that [`View::strided`] names.
+///
+/// # Safety
+///
+/// The result must not outlive the arguments, and may be written only if `base` may be.
+unsafe fn within(
+    base: &TensorRef,
+    first: usize,
+    shape: &[usize],
+    strides: &[i64],
+) -> Result<TensorRef, Error> {
+    let dtype = base.dtype();
+    if !base.is_contiguous() {
+        return Err(Error::NotContiguous);
+    }
+    if dtype.is_packed() {
+        return Err(Error::NeverStrided { dtype });
+    }
+    let mut parts = RawParts {
+        shape,
+        strides: Some(strides),
+        ..base.raw_parts()
+    };
+    if layout::byte_len(dtype, shape)? != 0 {
+        let inside = |(low, high): (i64, i64)| {
+            first as i128 + i128::from(low) >= 0
+                && first as i128 + i128::from(high) < base.len() as i128
+        };
+        if !layout::reach(dtype, shape, strides).is_some_and(inside) {
+            return Err(Error::BadStrides {
+                shape: shape.to_vec(),
+                strides: strides.to_vec(),
+            });
+        }
+        parts.byte_offset += first * dtype.size();
+    }
+    // SAFETY: every element that the strides reach is in `base`, and `new` refuses strides of
+    // another length than the shape.
+    unsafe { TensorRef::new(parts, base.marks()) }
+}
 
 #[inline]
 pub(crate) fn on_cpu<T>(data: *mut T, dtype: DType, shape: &[usize]) -> RawParts<'_> {

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use opdock_registry::{Attr, Op};
-use opdock_tensor::{DeviceId, Tensor, TensorRef};
+use opdock_schema::Memory;
+use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
 
 use crate::Runtime;
 
@@ -36,7 +37,7 @@ impl Input<'_> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CpuFallbackOutputs {
-    /// The op's outputs, on the inputs' device either way.
+    /// The op's outputs, on the inputs' device either way. One of `str` is on the CPU.
     pub tensors: Vec<Tensor>,
     /// Whether the tensors were copied to the CPU and back.
     pub fell_back: bool,
@@ -131,11 +132,14 @@ impl<'a> CpuFallbackCall<'a> {
         let outputs = call(self.op, &mut on_cpu, &self.attrs)?;
 
         // The outputs first, so that running out of memory leaves the inputs as they were.
-        let tensors = outputs.iter().map(|output| devices.copy(output, device));
+        let tensors = outputs.into_iter().map(|output| match output.dtype() {
+            DType::Str => Ok(output),
+            _ => devices.copy(&output, device),
+        });
         let tensors = tensors.collect::<Result<_, _>>()?;
-        let stream = devices.device(device)?.default_stream()?;
         for (input, copy) in self.inputs.iter_mut().zip(&copies) {
             if let (Input::Written(tensor), Some(copy)) = (input, copy) {
+                let stream = devices.device(tensor.device())?.default_stream()?;
                 stream.assign(&mut **tensor, copy)?;
             }
         }
@@ -145,12 +149,28 @@ impl<'a> CpuFallbackCall<'a> {
         })
     }
 
-    /// The one device of all the inputs, if only the CPU has a kernel for them.
+    /// The one device of all the inputs that are not `host`, if only the CPU has a kernel for them.
     fn device_without_kernel(&self) -> Option<DeviceId> {
-        let mut devices = self
+        let params: Vec<_> = self
+            .op
+            .kernels()
+            .map(|kernel| kernel.signature().inputs())
+            .collect();
+        let may_be_on_host = |index: usize| {
+            params.iter().any(|inputs| {
+                inputs
+                    .get(index)
+                    .is_some_and(|input| input.memory() != Memory::Device)
+            })
+        };
+        let devices = self
             .inputs
             .iter()
-            .filter_map(|input| Some(input.tensor()?.device()));
+            .enumerate()
+            .filter_map(|(index, input)| Some((index, input.tensor()?.device())));
+        let mut devices = devices
+            .filter(|&(index, device)| device != DeviceId::CPU || !may_be_on_host(index))
+            .map(|(_, device)| device);
         let device = devices.next()?;
         let types = self
             .inputs

@@ -62,9 +62,8 @@ unsafe impl<B: Backend> Provided for Table<B> {
     };
 
     const LINES: &'static [Line] = &[Line {
-        key: "backend",
-        value: B::NAME,
         more: B::FORMATS,
+        ..Line::new("backend", B::NAME)
     }];
 }
 

@@ -1,6 +1,8 @@
 //! The arithmetic of the `base::` ops. Sums are kept in `f64`, so that a long row of `f32` loses no
 //! precision.
 
+use opdock_plugin::Uninit;
+
 use crate::real::Real;
 use crate::simd::Level;
 use crate::stream;
@@ -9,12 +11,14 @@ use crate::stream;
 const LANES: usize = 16;
 
 /// Memory limits its speed, so a large result is worth writing `past_cache`.
-pub(crate) fn add<T: Real>(level: Level, a: &[T], b: &[T], y: &mut [T], past_cache: bool) {
-    let fill = |start: usize, y: &mut [T]| {
-        let (a, b) = (&a[start..][..y.len()], &b[start..][..y.len()]);
-        for ((y, &a), &b) in y.iter_mut().zip(a).zip(b) {
-            *y = a + b;
-        }
+pub(crate) fn add<T: Real>(level: Level, a: &[T], b: &[T], mut y: Uninit<'_, T>, past_cache: bool) {
+    let fill = |start: usize, len: usize, y: &mut Uninit<'_, T>| {
+        y.append(
+            a[start..][..len]
+                .iter()
+                .zip(&b[start..][..len])
+                .map(|(&a, &b)| a + b),
+        );
     };
     level.run(
         #[inline(always)]
@@ -22,34 +26,36 @@ pub(crate) fn add<T: Real>(level: Level, a: &[T], b: &[T], y: &mut [T], past_cac
             if past_cache {
                 stream::write(y, fill);
             } else {
-                fill(0, y);
+                fill(0, a.len(), &mut y);
             }
         },
     );
 }
 
-pub(crate) fn silu<T: Real>(level: Level, x: &[T], y: &mut [T]) {
+pub(crate) fn silu<T: Real>(level: Level, x: &[T], mut y: Uninit<'_, T>) {
     level.run(
         #[inline(always)]
         || {
-            for (y, &x) in y.iter_mut().zip(x) {
-                *y = x / (T::narrow(1.0) + (-x).exponential());
-            }
+            _ = y.append(x.iter().map(
+                #[inline(always)]
+                |&x| x / (T::narrow(1.0) + (-x).exponential()),
+            ))
         },
     );
 }
 
-pub(crate) fn softmax<T: Real>(level: Level, x: &[T], n: usize, y: &mut [T]) {
+pub(crate) fn softmax<T: Real>(level: Level, x: &[T], n: usize, mut y: Uninit<'_, T>) {
     // This passes over NaN, which reaches the whole row through the sum.
     let larger = |most: T, x: T| if x > most { x } else { most };
     level.run(
         #[inline(always)]
         || {
-            for (x, y) in rows(x, y, n) {
+            for x in rows(x, n) {
                 let largest = reduce(x, T::narrow(f64::NEG_INFINITY), |x| x, larger);
-                for (y, &x) in y.iter_mut().zip(x) {
-                    *y = (x - largest).exponential();
-                }
+                let y = y.append(x.iter().map(
+                    #[inline(always)]
+                    |&x| (x - largest).exponential(),
+                ));
                 let sum = T::narrow(reduce(y, 0.0, T::into, |a: f64, b| a + b));
                 for y in y {
                     *y = *y / sum;
@@ -59,16 +65,24 @@ pub(crate) fn softmax<T: Real>(level: Level, x: &[T], n: usize, y: &mut [T]) {
     );
 }
 
-pub(crate) fn rms_norm<T: Real>(level: Level, x: &[T], weight: &[T], eps: f64, y: &mut [T]) {
+pub(crate) fn rms_norm<T: Real>(
+    level: Level,
+    x: &[T],
+    weight: &[T],
+    eps: f64,
+    mut y: Uninit<'_, T>,
+) {
     level.run(
         #[inline(always)]
         || {
-            for (x, y) in rows(x, y, weight.len()) {
+            for x in rows(x, weight.len()) {
                 let squares = reduce(x, 0.0, |x| x.into() * x.into(), |a: f64, b| a + b);
                 let scale = 1.0 / (squares / x.len() as f64 + eps).sqrt();
-                for ((y, &x), &weight) in y.iter_mut().zip(x).zip(weight) {
-                    *y = T::narrow(x.into() * scale) * weight;
-                }
+                y.append(
+                    x.iter()
+                        .zip(weight)
+                        .map(|(&x, &weight)| T::narrow(x.into() * scale) * weight),
+                );
             }
         },
     );
@@ -97,11 +111,7 @@ fn reduce<T: Copy, R: Copy>(
 }
 
 #[inline(always)]
-fn rows<'a, T>(
-    x: &'a [T],
-    y: &'a mut [T],
-    n: usize,
-) -> impl Iterator<Item = (&'a [T], &'a mut [T])> {
-    // With `n` = 0 both are empty, but a chunk's size may not be.
-    x.chunks_exact(n.max(1)).zip(y.chunks_exact_mut(n.max(1)))
+fn rows<T>(x: &[T], n: usize) -> impl Iterator<Item = &[T]> {
+    // With `n` = 0 it is empty, but a chunk's size may not be.
+    x.chunks_exact(n.max(1))
 }

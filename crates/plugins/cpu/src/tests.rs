@@ -111,7 +111,7 @@ fn add_is_correctly_rounded() {
             // The result starts at each place in a cache line.
             let skip = n % 16;
             let y = at_each_level(skip + a.len(), |level, y| {
-                loops::add(level, a, b, &mut y[skip..], past_cache);
+                loops::add(level, a, b, (&mut y[skip..]).into(), past_cache);
             });
             for ((&y, a), b) in y[skip..].iter().zip(widen(a)).zip(widen(b)) {
                 assert_close::<T>(y, a + b, 0.0, 0.0);
@@ -125,7 +125,7 @@ fn add_is_correctly_rounded() {
 #[test]
 fn silu_follows_its_definition() {
     fn check<T: Precision>(x: &[T], _: &[T], _: usize) {
-        let y = at_each_level(x.len(), |level, y| loops::silu(level, x, y));
+        let y = at_each_level(x.len(), |level, y| loops::silu(level, x, y.into()));
         for (y, x) in y.into_iter().zip(widen(x)) {
             // Where exp(-x) overflows, the result is zero.
             assert_close::<T>(y, x / (1.0 + (-x).exp()), 3.0, 25.0 * T::TINY);
@@ -138,7 +138,7 @@ fn silu_follows_its_definition() {
 #[test]
 fn softmax_follows_its_definition() {
     fn check<T: Precision>(x: &[T], _: &[T], n: usize) {
-        let y = at_each_level(x.len(), |level, y| loops::softmax(level, x, n, y));
+        let y = at_each_level(x.len(), |level, y| loops::softmax(level, x, n, y.into()));
         for (y, x) in y.chunks(n.max(1)).zip(widen(x).chunks(n.max(1))) {
             let largest = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let sum: f64 = x.iter().map(|x| (x - largest).exp()).sum();
@@ -158,7 +158,7 @@ fn rms_norm_follows_its_definition() {
     fn check<T: Precision>(x: &[T], weight: &[T], n: usize) {
         let (weight, eps) = (&weight[..n], [1e-6, 0.0, 2.5][n % 3]);
         let y = at_each_level(x.len(), |level, y| {
-            loops::rms_norm(level, x, weight, eps, y)
+            loops::rms_norm(level, x, weight, eps, y.into())
         });
         for (y, x) in y.chunks(n.max(1)).zip(widen(x).chunks(n.max(1))) {
             let root = (x.iter().map(|x| x * x).sum::<f64>() / n as f64 + eps).sqrt();

@@ -40,18 +40,10 @@ fn supplied_allocated_and_kernel_sized_outputs_mix() {
         .map(|tensor| tensor.to_vec::<i32>().unwrap())
         .collect();
     assert_eq!(values, [vec![6], vec![1, 3], vec![1, 2, 3]]);
-    let result = op
-        .call()
-        .input(&x)
-        .output(&mut copy)
-        .output(&mut sum)
-        .output(&mut odd)
-        .run();
-    assert_refused(
-        result,
-        Mismatch::Shape,
-        "odd cannot be supplied, because the kernel decides its size",
-    );
+    let mut call = op.call();
+    call.input(&x).output(&mut copy).output(&mut sum);
+    assert!(call.output(&mut odd).run().unwrap().is_empty());
+    assert_eq!(odd.as_slice::<i32>().unwrap(), [1, 3]);
     assert_refused(
         op.call().input(&x).run_one(),
         Mismatch::Count,

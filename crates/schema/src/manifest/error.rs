@@ -29,7 +29,7 @@ pub enum ManifestError {
     SecondManifest { offset: usize },
     /// The manifest cannot be read, and its `abi` line says that it is from a later version.
     #[error(
-        "the plugin needs ABI {major}.{minor}, but this host has ABI 1.0; \
+        "the plugin needs ABI {major}.{minor}, but this host has ABI 1.1; \
          upgrade the host, or use a build of the plugin made for it"
     )]
     #[non_exhaustive]
@@ -92,7 +92,7 @@ pub enum LineError {
     },
     #[error(
         "{op} has another signature on line {first_line}; \
-         the two may differ only in the choices of type variables"
+         the two must have the same arguments, shapes and defaults"
     )]
     SignaturesDisagree { op: String, first_line: usize },
     #[error("it documents `{op}`, which no `op` line declares{}", did_you_mean(.suggestion))]

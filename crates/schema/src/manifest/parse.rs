@@ -11,7 +11,7 @@ use crate::parse_error::excerpt;
 use crate::{MAX_MANIFEST_BYTES, Signature, nearest};
 
 /// The newest ABI whose manifests this parser understands in full.
-const KNOWN_ABI: (u32, u32) = (1, 0);
+const KNOWN_ABI: (u32, u32) = (1, 1);
 
 pub(super) const KEYS: [&str; 10] = [
     "name",

@@ -1,13 +1,23 @@
 //! The declaration of an op.
 
+mod expr;
 mod names;
+mod param;
 mod parse;
+mod parse_expr;
+mod parse_tensor;
 mod print;
+mod solve;
+mod versions;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{AttrType, ElementType, ParseError, Value};
+pub use expr::{Expr, Function, Operator};
+pub use param::{AttrParam, Dim, Element, Memory, TensorParam, TypeVar};
+pub use solve::Solved;
+
+use crate::ParseError;
 
 /// An op's name, tensors and attributes.
 ///
@@ -16,15 +26,16 @@ use crate::{AttrType, ElementType, ParseError, Value};
 /// base::softmax<T: f32 | f64>(x: T[..s, n]) -> (y: T[..s, n])
 /// demo::nonzero(x: f32[n]) -> (index: i64[?])
 /// demo::add_bias(mut x: f32[_, n], bias?: f32[n]) -> ()
+/// demo::gate(x: f32[..s, 2 * d]) -> (y: f32[..s, d]) where d % 8 == 0
 /// ```
 ///
-/// Every value of this type is valid: its names are unique, and required inputs give every
-/// letter, group and type variable of its outputs. `Display` writes one canonical line, which
+/// Every value of this type is valid: its names are unique, and the inputs and attributes of a call
+/// determine every size and type that it names. `Display` writes one canonical line, which
 /// parses to an equal signature. Clones share their contents.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signature(Arc<Parts>);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 struct Parts {
     name: String,
     namespace_len: usize,
@@ -32,6 +43,8 @@ struct Parts {
     inputs: Vec<TensorParam>,
     attrs: Vec<AttrParam>,
     outputs: Vec<TensorParam>,
+    constraints: Vec<Expr>,
+    solution: Vec<Solved>,
 }
 
 impl Signature {
@@ -65,7 +78,7 @@ impl Signature {
         &self.0.inputs
     }
 
-    /// The tensors that the op produces.
+    /// The tensors that the op produces: the required ones, the optional ones, and then its scratch.
     pub fn outputs(&self) -> &[TensorParam] {
         &self.0.outputs
     }
@@ -75,16 +88,38 @@ impl Signature {
         &self.0.attrs
     }
 
-    /// Whether the two are equal but for the choices of their type variables.
-    ///
-    /// Kernels for one op on different devices must agree, yet each may support its own types.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.0.type_vars.iter(), other.0.type_vars.iter());
-        self.0.name == other.0.name
-            && ours.map(TypeVar::name).eq(theirs.map(TypeVar::name))
-            && self.0.inputs == other.0.inputs
-            && self.0.attrs == other.0.attrs
-            && self.0.outputs == other.0.outputs
+    /// The conditions after `where`, all of which a call must meet.
+    pub fn constraints(&self) -> &[Expr] {
+        &self.0.constraints
+    }
+
+    /// The letters in the order in which they first appear, which is the order of a kernel's `sizes`.
+    /// A name that is an attribute is not among them.
+    pub fn letters(&self) -> Vec<&str> {
+        let mut letters: Vec<&str> = Vec::new();
+        let mut note = |name| {
+            if !letters.contains(&name) && self.attrs().iter().all(|attr| attr.name() != name) {
+                letters.push(name);
+            }
+        };
+        for dim in self.inputs().iter().flat_map(TensorParam::sizes) {
+            match dim {
+                Dim::Named(name) => note(name.as_str()),
+                Dim::Computed(expr) => expr.each_leaf(&mut |leaf| {
+                    if let Expr::Name(name) = leaf {
+                        note(name);
+                    }
+                }),
+                _ => {}
+            }
+        }
+        letters
+    }
+
+    /// The order in which a call works out the letters that stand only in arithmetic.
+    #[doc(hidden)]
+    pub fn solution(&self) -> &[Solved] {
+        &self.0.solution
     }
 }
 
@@ -93,113 +128,5 @@ impl FromStr for Signature {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         Self::parse(text)
-    }
-}
-
-/// An element type that each call chooses: `T: f32 | f64`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TypeVar {
-    name: String,
-    choices: Vec<ElementType>,
-}
-
-impl TypeVar {
-    /// The variable's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The types it may stand for, as written: at least one, and none twice.
-    pub fn choices(&self) -> &[ElementType] {
-        &self.choices
-    }
-}
-
-/// An input or an output: `x: f32[n, m]`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TensorParam {
-    name: String,
-    element: Element,
-    dims: Vec<Dim>,
-    is_optional: bool,
-    is_mut: bool,
-}
-
-impl TensorParam {
-    /// The parameter's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The type of its elements.
-    pub fn element(&self) -> Element {
-        self.element
-    }
-
-    /// Its dimensions, of which at most one is a [`Dim::Group`]. A scalar has none.
-    pub fn dims(&self) -> &[Dim] {
-        &self.dims
-    }
-
-    /// Whether a call may leave this input out: `bias?: f32[n]`.
-    pub fn is_optional(&self) -> bool {
-        self.is_optional
-    }
-
-    /// Whether the op changes this input in place: `mut x: f32[n]`.
-    pub fn is_mut(&self) -> bool {
-        self.is_mut
-    }
-}
-
-/// The element type of a [`TensorParam`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Element {
-    /// Always this type.
-    Fixed(ElementType),
-    /// The type variable at this index of [`Signature::type_vars`].
-    Var(usize),
-}
-
-/// One entry between a [`TensorParam`]'s brackets.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Dim {
-    /// `3`: exactly this size.
-    Fixed(usize),
-    /// `n`: the same size wherever the letter appears.
-    Named(String),
-    /// `_`: any size. Inputs only.
-    Any,
-    /// `..s`: any number of dimensions, the same wherever the name appears. On an input, a bare
-    /// `..` has an empty name and is tied to no other.
-    Group(String),
-    /// `?`: a size that the kernel gives. Outputs only.
-    Dynamic,
-}
-
-/// An attribute: `alpha: float = 1.0`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AttrParam {
-    name: String,
-    ty: AttrType,
-    default: Option<Value>,
-}
-
-impl AttrParam {
-    /// The attribute's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Its type.
-    pub fn ty(&self) -> AttrType {
-        self.ty
-    }
-
-    /// Its value when a call gives none. An attribute without a default is required.
-    pub fn default(&self) -> Option<&Value> {
-        self.default.as_ref()
     }
 }

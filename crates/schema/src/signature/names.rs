@@ -1,68 +1,62 @@
-//! What each name in a signature stands for, and whether an output may use it.
+//! What each name in a signature stands for.
 
 use std::collections::BTreeMap;
 
-use crate::ParseErrorKind;
+use crate::{AttrType, ParseErrorKind};
 
 /// The kinds of name. They share one scope, so that a message or a generated wrapper that says
 /// `n` can mean only one thing.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     Input,
-    Attr,
+    Attr { ty: AttrType, optional: bool },
     Output,
     Letter,
     Group,
 }
 
-/// The kind of tensor that is being declared.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
-    RequiredInput,
-    OptionalInput,
-    Output,
+impl Role {
+    /// What it can stand for in a shape.
+    fn in_a_shape(self) -> Self {
+        match self {
+            Self::Attr { optional: true, .. } => self,
+            Self::Attr {
+                ty: AttrType::Int | AttrType::Bool,
+                ..
+            } => Self::Letter,
+            Self::Attr {
+                ty: AttrType::Ints, ..
+            } => Self::Group,
+            _ => self,
+        }
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Names<'a>(BTreeMap<&'a str, Entry>);
-
-struct Entry {
-    role: Role,
-    /// Whether every call gives it a value.
-    given: bool,
-}
+pub(super) struct Names<'a>(BTreeMap<&'a str, Role>);
 
 impl<'a> Names<'a> {
-    /// Records a parameter.
+    /// Records a parameter. An attribute takes over the letter or the group that inputs have used.
     pub fn declare(&mut self, name: &'a str, role: Role) -> Result<(), ParseErrorKind> {
         check_not_reserved(name)?;
-        match self.0.insert(name, Entry { role, given: false }) {
-            Some(first) => Err(duplicate(name, first.role)),
+        match self.0.insert(name, role) {
+            Some(first @ (Role::Letter | Role::Group)) if first == role.in_a_shape() => Ok(()),
+            Some(first) => Err(duplicate(name, first, role)),
             None => Ok(()),
         }
     }
 
-    /// Records a use of a letter or a group.
-    pub fn mention(
-        &mut self,
-        name: &'a str,
-        role: Role,
-        place: Place,
-    ) -> Result<(), ParseErrorKind> {
+    /// Records a use of a letter or a group in a shape.
+    pub fn mention(&mut self, name: &'a str, role: Role) -> Result<(), ParseErrorKind> {
         check_not_reserved(name)?;
-        let entry = self.0.entry(name).or_insert(Entry { role, given: false });
-        if entry.role != role {
-            return Err(duplicate(name, entry.role));
+        match *self.0.entry(name).or_insert(role) {
+            first if first.in_a_shape() == role => Ok(()),
+            first => Err(duplicate(name, first, role)),
         }
-        entry.given |= place == Place::RequiredInput;
-        if place == Place::Output && !entry.given {
-            let remedy = "; write `?` for a size that the kernel gives";
-            return Err(ParseErrorKind::Unbound {
-                name: name.to_owned(),
-                remedy,
-            });
-        }
-        Ok(())
+    }
+
+    pub fn role(&self, name: &str) -> Option<Role> {
+        self.0.get(name).copied()
     }
 }
 
@@ -75,13 +69,21 @@ pub(super) fn check_not_reserved(name: &str) -> Result<(), ParseErrorKind> {
     }
 }
 
-fn duplicate(name: &str, first: Role) -> ParseErrorKind {
-    let first = match first {
-        Role::Input => "an input",
-        Role::Attr => "an attribute",
-        Role::Output => "an output",
-        Role::Letter => "a size",
-        Role::Group => "a group of dimensions",
+fn duplicate(name: &str, first: Role, second: Role) -> ParseErrorKind {
+    let first = match (first, second) {
+        (Role::Letter, Role::Attr { .. }) => {
+            "a size, which only an int or a bool without `?` can give"
+        }
+        (Role::Group, Role::Attr { .. }) => "a group, which only an int[] without `?` can give",
+        (Role::Attr { .. }, Role::Letter) => {
+            "an attribute, and a size needs an int or a bool without `?`"
+        }
+        (Role::Attr { .. }, Role::Group) => "an attribute, and a group needs an int[] without `?`",
+        (Role::Input, _) => "an input",
+        (Role::Attr { .. }, _) => "an attribute",
+        (Role::Output, _) => "an output",
+        (Role::Letter, _) => "a size",
+        (Role::Group, _) => "a group of dimensions",
     };
     ParseErrorKind::DuplicateName {
         name: name.to_owned(),

@@ -1,13 +1,14 @@
-//! The signature grammar. One pass both reads and validates, since inputs precede outputs.
+//! The signature grammar: the name, the type variables and the lists of parameters.
 
-use super::names::{Names, Place, Role, check_not_reserved};
+use super::names::{Names, Role, check_not_reserved};
+use super::solve::{Solver, Symbol};
 use super::{AttrParam, Dim, Element, Parts, Signature, TensorParam, TypeVar};
 use crate::ParseErrorKind as Kind;
-use crate::parse_error::excerpt;
 use crate::scanner::{Name, Result, Scanner};
 use crate::value::Syntax;
 use crate::{
-    AttrType, ElementType, MAX_ATTRS, MAX_RANK, MAX_SIGNATURE_BYTES, MAX_TENSORS, Value, nearest,
+    AttrType, ElementType, MAX_ATTRS, MAX_NAME_BYTES, MAX_SIGNATURE_BYTES, MAX_TENSORS, Value,
+    nearest,
 };
 
 /// Printing makes a signature less than this many times longer. The worst case is a raw control
@@ -21,13 +22,15 @@ pub(super) fn signature(text: &str) -> Result<Signature> {
     }
     let mut parser = Parser {
         signature: head(s)?,
-        names: Names::default(),
+        ..Parser::default()
     };
     let declared_at = parser.type_vars(s)?;
     parser.parameters(s)?;
     parser.check_type_vars_are_used(s, &declared_at)?;
     parser.outputs(s)?;
-    s.expect_end("the end of the signature")?;
+    parser.solve(s)?;
+    parser.constraints(s)?;
+    s.expect_end("the end of the signature, or `where`")?;
 
     let signature = Signature(parser.signature.into());
     if text.len() > MAX_SIGNATURE_BYTES / GROWTH
@@ -40,30 +43,41 @@ pub(super) fn signature(text: &str) -> Result<Signature> {
 
 /// Reads `namespace::name` into a signature that has nothing else yet.
 fn head(s: &mut Scanner<'_>) -> Result<Parts> {
-    let namespace = s.name("an op's name such as `demo::scale`")?;
+    let start = s.offset();
+    let word = |s: &mut Scanner<'_>, expected| {
+        let Name { text, at } = s.name(expected)?;
+        check_not_reserved(text).map_err(|kind| s.error(at, kind))?;
+        Ok(text.to_owned())
+    };
+    let mut name = word(s, "an op's name such as `demo::scale`")?;
     if matches!(s.peek(), Some('(' | '<')) {
-        let name = namespace.text.to_owned();
-        return Err(s.error(namespace.at, Kind::MissingNamespace { name }));
+        return Err(s.error(start, Kind::MissingNamespace { name }));
+    }
+    while s.eat(".") {
+        name.extend([".", &word(s, "the rest of the namespace after `.`")?]);
+        if name.len() > MAX_NAME_BYTES {
+            return Err(s.error(start, Kind::NameTooLong));
+        }
     }
     s.expect("::", "`::` after the namespace")?;
-    let short = s.name("the op's name after `::`")?;
-    for name in [namespace, short] {
-        check_not_reserved(name.text).map_err(|kind| s.error(name.at, kind))?;
-    }
     Ok(Parts {
-        name: [namespace.text, "::", short.text].concat(),
-        namespace_len: namespace.text.len(),
-        type_vars: Vec::new(),
-        inputs: Vec::new(),
-        attrs: Vec::new(),
-        outputs: Vec::new(),
+        namespace_len: name.len(),
+        name: [&name, "::", &word(s, "the op's name after `::`")?].concat(),
+        ..Parts::default()
     })
 }
 
-struct Parser<'a> {
-    signature: Parts,
-    names: Names<'a>,
+#[derive(Default)]
+pub(super) struct Parser<'a> {
+    pub signature: Parts,
+    pub names: Names<'a>,
+    /// Where each tensor's element type and each of its sizes starts, for errors that show later.
+    pub positions: Vec<u16>,
+    pub computed_sizes: usize,
+    pub terms: usize,
 }
+
+const _: () = assert!(MAX_SIGNATURE_BYTES <= u16::MAX as usize);
 
 impl<'a> Parser<'a> {
     /// Reads `<T: f32 | f64, ...>` if it is there, and returns each variable's position.
@@ -74,7 +88,7 @@ impl<'a> Parser<'a> {
                 check_room(s, positions.len(), MAX_TENSORS, "type variables")?;
                 positions.push(s.offset());
                 let var = self.type_var(s)?;
-                push_exact(&mut self.signature.type_vars, var);
+                push_sparingly(&mut self.signature.type_vars, var);
                 Ok(())
             })?;
         }
@@ -85,7 +99,9 @@ impl<'a> Parser<'a> {
         let Name { text, at } = s.name("a type variable such as `T: f32 | f64`")?;
         check_not_reserved(text).map_err(|kind| s.error(at, kind))?;
         let name = text.to_owned();
-        if let Some(taken) = self.lookup(text) {
+        let is_taken =
+            |element: &Element| !matches!(element, Element::Fixed(ty) if !ty.is_in_abi_1_0());
+        if let Some(taken) = self.lookup(text).filter(is_taken) {
             let first = match taken {
                 Element::Fixed(_) => "an element type",
                 Element::Var(_) => "a type variable",
@@ -108,32 +124,30 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn lookup(&self, name: &str) -> Option<Element> {
-        ElementType::from_name(name)
-            .map(Element::Fixed)
-            .or_else(|| {
-                let vars = &self.signature.type_vars;
-                vars.iter()
-                    .position(|var| var.name == name)
-                    .map(Element::Var)
-            })
+    pub fn lookup(&self, name: &str) -> Option<Element> {
+        let var = self
+            .signature
+            .type_vars
+            .iter()
+            .position(|var| var.name == name);
+        (var.map(Element::Var)).or_else(|| ElementType::from_name(name).map(Element::Fixed))
     }
 
     fn check_type_vars_are_used(&self, s: &Scanner<'a>, positions: &[usize]) -> Result<()> {
         let Parts {
-            type_vars, inputs, ..
+            type_vars,
+            inputs,
+            attrs,
+            ..
         } = &self.signature;
         for (index, (var, &at)) in type_vars.iter().zip(positions).enumerate() {
-            if !inputs
+            if inputs
                 .iter()
-                .any(|input| input.element == Element::Var(index))
+                .all(|input| input.element != Element::Var(index))
+                && attrs.iter().all(|attr| attr.type_var != Some(index))
             {
-                return Err(s.error(
-                    at,
-                    Kind::UnusedTypeVar {
-                        name: var.name.clone(),
-                    },
-                ));
+                let name = var.name.clone();
+                return Err(s.error(at, Kind::UnusedTypeVar { name }));
             }
         }
         Ok(())
@@ -145,12 +159,12 @@ impl<'a> Parser<'a> {
         s.list(")", "`,` or `)`", |s| {
             if after_star {
                 let attr = self.attr(s)?;
-                push_exact(&mut self.signature.attrs, attr);
+                push_sparingly(&mut self.signature.attrs, attr);
             } else if s.eat("*") {
                 after_star = true;
             } else {
                 let input = self.tensor(s, Role::Input)?;
-                push_exact(&mut self.signature.inputs, input);
+                push_sparingly(&mut self.signature.inputs, input);
             }
             Ok(())
         })
@@ -160,195 +174,185 @@ impl<'a> Parser<'a> {
         s.expect("->", "`->` and the outputs (`-> ()` for none)")?;
         s.expect("(", "named outputs in parentheses, such as `(y: f32[n])`")?;
         s.list(")", "`,` or `)`", |s| {
-            let output = self.tensor(s, Role::Output)?;
-            push_exact(&mut self.signature.outputs, output);
+            let (at, output) = (s.offset(), self.tensor(s, Role::Output)?);
+            let order = |output: &TensorParam| (output.is_scratch, output.is_optional);
+            if self
+                .signature
+                .outputs
+                .last()
+                .is_some_and(|last| order(last) > order(&output))
+            {
+                let rule = "required outputs come first, then optional ones, and then scratch";
+                return Err(s.error(at, Kind::Misplaced { rule }));
+            }
+            push_sparingly(&mut self.signature.outputs, output);
             Ok(())
         })
     }
 
-    fn tensor(&mut self, s: &mut Scanner<'a>, role: Role) -> Result<TensorParam> {
-        let count = self.signature.inputs.len() + self.signature.outputs.len();
-        let start = *s;
-        let mut name = s.name("a tensor such as `x: f32[n]`")?;
-        check_room(&start, count, MAX_TENSORS, "tensors")?;
-        let is_mut = name.text == "mut" && s.at_name();
-        if is_mut {
-            name = s.name("a name after `mut`")?;
-        }
-        let is_optional = s.eat("?");
-        let place = match (role, is_optional) {
-            (Role::Output, _) if is_mut || is_optional => {
-                let what = if is_mut { "`mut`" } else { "`?` after a name" };
-                return Err(s.error(start.offset(), Kind::InputOnly { what, remedy: "" }));
-            }
-            (Role::Output, _) => Place::Output,
-            (_, true) => Place::OptionalInput,
-            (_, false) => Place::RequiredInput,
+    /// Finds how a call's inputs give each letter, and checks that they give all that outputs use.
+    fn solve(&mut self, s: &Scanner<'a>) -> Result<()> {
+        let Parts {
+            inputs,
+            outputs,
+            type_vars,
+            ..
+        } = &self.signature;
+        // Part 0 of a tensor is its element type, and its sizes follow.
+        let error = |tensor: usize, part: usize, kind| {
+            let earlier = inputs.iter().chain(outputs).take(tensor);
+            let first: usize = earlier.map(|param| 1 + param.sizes().count()).sum();
+            s.error(self.positions[first + part].into(), kind)
         };
-        self.names
-            .declare(name.text, role)
-            .map_err(|kind| s.error(name.at, kind))?;
-        s.expect(":", "`:` after the tensor's name")?;
-        let element = self.element(s, name, place)?;
-        let dims = self.dims(s, place)?;
-        Ok(TensorParam {
-            name: name.text.to_owned(),
-            element,
-            dims,
-            is_optional,
-            is_mut,
-        })
-    }
-
-    fn element(&self, s: &mut Scanner<'a>, tensor: Name<'a>, place: Place) -> Result<Element> {
-        let Name { text, at } = s.name("an element type such as `f32`")?;
-        let Some(element) = self.lookup(text) else {
-            let is_attr =
-                place != Place::Output && s.peek() != Some('[') && attr_types(text).is_some();
-            let kind = if is_attr {
-                Kind::AttrAmongTensors {
-                    name: tensor.text.to_owned(),
-                }
-            } else {
-                unknown_element(text, &self.signature.type_vars)
+        let solver = Solver::run(&self.signature)
+            .map_err(|(input, size, kind)| error(input, 1 + size, kind))?;
+        for (tensor, output) in (inputs.len()..).zip(outputs) {
+            let unbound = |part, name: &str, remedy| {
+                Err(error(
+                    tensor,
+                    part,
+                    Kind::Unbound {
+                        name: name.to_owned(),
+                        remedy,
+                    },
+                ))
             };
-            return Err(s.error(at, kind));
-        };
-        let gives_it = |input: &TensorParam| !input.is_optional && input.element == element;
-        if place == Place::Output
-            && matches!(element, Element::Var(_))
-            && !self.signature.inputs.iter().any(gives_it)
-        {
-            return Err(s.error(
-                at,
-                Kind::Unbound {
-                    name: text.to_owned(),
-                    remedy: "",
-                },
-            ));
-        }
-        Ok(element)
-    }
-
-    fn dims(&mut self, s: &mut Scanner<'a>, place: Place) -> Result<Vec<Dim>> {
-        s.expect("[", "`[` and the dimensions (`[]` for a scalar)")?;
-        let mut dims = Vec::new();
-        s.list("]", "`,` or `]`", |s| {
-            let start = *s;
-            let dim = self.dim(s, place)?;
-            check_room(&start, dims.len(), MAX_RANK, "dimensions")?;
-            let is_group = |dim: &Dim| matches!(dim, Dim::Group(_));
-            if is_group(&dim) && dims.iter().any(is_group) {
-                return Err(s.error(start.offset(), Kind::SecondGroup));
+            if let Element::Var(var) = output.element
+                && !output.is_optional
+                && !solver.known.contains(&Symbol::Type(&type_vars[var].name))
+            {
+                return unbound(0, &type_vars[var].name, "");
             }
-            push_exact(&mut dims, dim);
-            Ok(())
-        })?;
-        Ok(dims)
-    }
-
-    fn dim(&mut self, s: &mut Scanner<'a>, place: Place) -> Result<Dim> {
-        let at = s.offset();
-        let is_output = place == Place::Output;
-        let input_only = |what, remedy| Err(Kind::InputOnly { what, remedy });
-        let dim = if s.eat("?") {
-            if is_output {
-                Ok(Dim::Dynamic)
-            } else {
-                Err(Kind::DynamicInput)
-            }
-        } else if s.eat("..") {
-            if s.at_name() {
-                let name = s.name("a group's name")?.text;
-                self.names
-                    .mention(name, Role::Group, place)
-                    .map(|()| Dim::Group(name.to_owned()))
-            } else if is_output {
-                input_only("a bare `..`", "; name an input's group, such as `..s`")
-            } else {
-                Ok(Dim::Group(String::new()))
-            }
-        } else if s.peek().is_some_and(|c| c.is_ascii_digit()) {
-            fixed(s.take_while(|c| c.is_ascii_digit()))
-        } else {
-            match s.name("a dimension (`3`, `n`, `_`, `..s` or `?`)")?.text {
-                "_" if is_output => {
-                    input_only("`_`", "; write `?` for a size that the kernel gives")
+            for (part, dim) in (1..).zip(output.sizes()) {
+                let mut missing = None;
+                let mut need = |symbol| {
+                    missing = missing.or(Some(symbol).filter(|it| !solver.known.contains(it)))
+                };
+                match dim {
+                    // An optional output may go with an optional input.
+                    _ if output.is_optional
+                        && !matches!(dim, Dim::Computed(_))
+                        && inputs
+                            .iter()
+                            .flat_map(TensorParam::sizes)
+                            .any(|other| other == dim) => {}
+                    Dim::Named(name) | Dim::Group(name) => need(Symbol::Size(name)),
+                    Dim::Computed(expr) => {
+                        expr.each_leaf(&mut |leaf| Symbol::of(leaf).into_iter().for_each(&mut need))
+                    }
+                    _ => {}
                 }
-                "_" => Ok(Dim::Any),
-                name => self
-                    .names
-                    .mention(name, Role::Letter, place)
-                    .map(|()| Dim::Named(name.to_owned())),
+                if let Some(symbol) = missing {
+                    return unbound(
+                        part,
+                        symbol.name(),
+                        "; write `?` for a size that the kernel gives",
+                    );
+                }
             }
-        };
-        dim.map_err(|kind| s.error(at, kind))
+        }
+        self.signature.solution = solver.steps;
+        Ok(())
     }
 
     fn attr(&mut self, s: &mut Scanner<'a>) -> Result<AttrParam> {
         let start = *s;
+        let is_const = s.eat_prefix("const", "");
         let name = s.name("an attribute such as `alpha: float = 1.0`")?;
         check_room(&start, self.signature.attrs.len(), MAX_ATTRS, "attributes")?;
-        self.names
-            .declare(name.text, Role::Attr)
-            .map_err(|kind| s.error(name.at, kind))?;
+        let optional = s.eat("?");
         s.expect(":", "`:` after the attribute's name")?;
-        let Name { text, at } = s.name("an attribute type such as `int`")?;
-        let (single, list) = attr_types(text).ok_or_else(|| {
-            s.error(
-                at,
-                Kind::UnknownAttrType {
-                    name: text.to_owned(),
-                },
-            )
-        })?;
-        let ty = if s.eat("[") {
-            s.expect("]", "`]` (a list attribute has no declared size)")?;
-            list
-        } else {
-            single
+        let (ty, type_var) = self.attr_type(s)?;
+        (self.names.declare(name.text, Role::Attr { ty, optional }))
+            .map_err(|kind| s.error(name.at, kind))?;
+        let default = match type_var {
+            _ if !s.eat("=") => None,
+            Some(var) => Some(self.default_type(s, var)?),
+            None => Some(Value::scan(s, ty, Syntax::Signature)?),
         };
-        let default = s
-            .eat("=")
-            .then(|| Value::scan(s, ty, Syntax::Signature))
-            .transpose()?;
+        if optional && (default.is_some() || type_var.is_some()) {
+            let rule = "an attribute with a default, or one that chooses a type, always has a value; remove the `?`";
+            return Err(s.error(name.at, Kind::Misplaced { rule }));
+        }
         Ok(AttrParam {
             name: name.text.to_owned(),
             ty,
             default,
+            type_var,
+            is_optional: optional,
+            is_const,
         })
+    }
+
+    /// Also returns the type variable, if the attribute chooses one.
+    fn attr_type(&self, s: &mut Scanner<'a>) -> Result<(AttrType, Option<usize>)> {
+        let Name { text, at } = s.name("an attribute type such as `int`")?;
+        match (attr_types(text), self.lookup(text)) {
+            (Some((_, Some(list))), _) if s.eat("[") => {
+                s.expect("]", "`]` (a list attribute has no declared size)")?;
+                Ok((list, None))
+            }
+            (Some((single, _)), _) => Ok((single, None)),
+            (_, Some(Element::Var(var)))
+                if self
+                    .signature
+                    .attrs
+                    .iter()
+                    .any(|attr| attr.type_var == Some(var)) =>
+            {
+                let rule = "another attribute already chooses this type";
+                Err(s.error(at, Kind::Misplaced { rule }))
+            }
+            (_, Some(Element::Var(var))) => Ok((AttrType::String, Some(var))),
+            _ => Err(s.error(
+                at,
+                Kind::UnknownAttrType {
+                    name: text.to_owned(),
+                },
+            )),
+        }
+    }
+
+    fn default_type(&self, s: &mut Scanner<'a>, var: usize) -> Result<Value> {
+        let (start, expected) = (*s, "one of the type variable's choices, without quotes");
+        let name = s.name(expected)?.text;
+        match self.signature.type_vars[var]
+            .choices
+            .iter()
+            .any(|ty| ty.name() == name)
+        {
+            true => Ok(Value::String(name.to_owned())),
+            false => Err(start.expected(expected)),
+        }
     }
 }
 
 /// These lists are short and kept for good, so spare room would be most of a signature's memory.
-fn push_exact<T>(list: &mut Vec<T>, item: T) {
-    list.reserve_exact(1);
+pub(super) fn push_sparingly<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == list.capacity() {
+        list.reserve_exact(1 + list.len() / 4);
+    }
     list.push(item);
 }
 
 /// The attribute type with this name, and a list of it.
-fn attr_types(name: &str) -> Option<(AttrType, AttrType)> {
+pub(super) fn attr_types(name: &str) -> Option<(AttrType, Option<AttrType>)> {
     match name {
-        "int" => Some((AttrType::Int, AttrType::Ints)),
-        "float" => Some((AttrType::Float, AttrType::Floats)),
-        "bool" => Some((AttrType::Bool, AttrType::Bools)),
-        "string" => Some((AttrType::String, AttrType::Strings)),
+        "int" => Some((AttrType::Int, Some(AttrType::Ints))),
+        "float" => Some((AttrType::Float, Some(AttrType::Floats))),
+        "bool" => Some((AttrType::Bool, Some(AttrType::Bools))),
+        "string" => Some((AttrType::String, Some(AttrType::Strings))),
+        "bytes" => Some((AttrType::Bytes, None)),
         _ => None,
     }
 }
 
-fn fixed(digits: &str) -> std::result::Result<Dim, Kind> {
-    // DLPack's sizes are signed.
-    match digits.parse::<isize>() {
-        Ok(size) => Ok(Dim::Fixed(size.unsigned_abs())),
-        Err(_) => Err(Kind::OutOfRange {
-            text: excerpt(digits),
-            what: "a size",
-        }),
-    }
-}
-
-fn check_room(s: &Scanner<'_>, used: usize, limit: usize, what: &'static str) -> Result<()> {
+pub(super) fn check_room(
+    s: &Scanner<'_>,
+    used: usize,
+    limit: usize,
+    what: &'static str,
+) -> Result<()> {
     if used < limit {
         Ok(())
     } else {
@@ -356,13 +360,16 @@ fn check_room(s: &Scanner<'_>, used: usize, limit: usize, what: &'static str) ->
     }
 }
 
-fn unknown_element(name: &str, vars: &[TypeVar]) -> Kind {
+pub(super) fn unknown_element(name: &str, vars: &[TypeVar]) -> Kind {
     // NumPy's and C's names are the likeliest slips, and too far off to count as typos.
     let respelt = match name {
         "float" => "f32".to_owned(),
         "double" => "f64".to_owned(),
         "half" => "f16".to_owned(),
+        "string" => "str".to_owned(),
         _ => name
+            .replace("complex", "c")
+            .replace("float8_", "f8")
             .replace("float", "f")
             .replace("uint", "u")
             .replace("int", "i"),

@@ -3,6 +3,7 @@
 mod allocation;
 mod manifests;
 mod properties;
+mod rules;
 mod signatures;
 mod suggestions;
 mod values;

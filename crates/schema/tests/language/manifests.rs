@@ -138,14 +138,14 @@ fn faults_of_the_whole_have_their_own_variants() {
 #[test]
 fn a_newer_plugin_is_told_about_versions_and_not_syntax() {
     for text in [
-        &b"op[cpu]: a::b(x: f8[]) -> ()\nabi: 1.1"[..],
-        b"\xff{}\r\nabi : 1.1\r\n\0more",
+        &b"op[cpu]: a::b(x: f8[]) -> ()\nabi: 1.2"[..],
+        b"\xff{}\r\nabi : 1.2\r\n\0more",
     ] {
         assert!(matches!(
             Manifest::parse(text),
             Err(ManifestError::NewerAbi {
                 major: 1,
-                minor: 1,
+                minor: 2,
                 ..
             })
         ));

@@ -19,6 +19,7 @@ fn value() -> impl Strategy<Value = Value> {
         vec(float(), 0..4).prop_map(Value::Floats),
         vec(any::<bool>(), 0..4).prop_map(Value::Bools),
         vec(string(), 0..4).prop_map(Value::Strings),
+        vec(any::<u8>(), 0..4).prop_map(Value::Bytes),
     ]
 }
 
@@ -27,6 +28,7 @@ fn tensor(sizes: &'static [&str], groups: &'static [&str]) -> impl Strategy<Valu
     let types: Vec<_> = ElementType::ALL
         .iter()
         .map(|ty| ty.name())
+        .filter(|&name| name != "str")
         .chain(["T"])
         .collect();
     let group = proptest::option::of((select(groups), any::<Index>()));
@@ -40,12 +42,22 @@ fn tensor(sizes: &'static [&str], groups: &'static [&str]) -> impl Strategy<Valu
 
 /// A valid signature in canonical form, and its attributes' defaults.
 fn signature() -> impl Strategy<Value = (String, Vec<Value>)> {
-    let input = tensor(&["0", "17", "n", "m", "_"], &["..", "..s", "..t"]);
+    let input = tensor(
+        &["0", "17", "n", "m", "_", "2 * h + n", "cdiv(n, 3)"],
+        &["..", "..s", "..t", "..~s"],
+    );
     let inputs = vec(
-        (select(&["", "mut "][..]), select(&["", "?"][..]), input),
+        (
+            select(&["", "mut ", "strided ", "host? "][..]),
+            select(&["", "?"][..]),
+            input,
+        ),
         0..4,
     );
-    let outputs = vec(tensor(&["3", "n", "?"], &["..s"]), 0..3);
+    let outputs = vec(
+        tensor(&["3", "n", "?", "(n - 1) * prod(s)"], &["..s", "..?"]),
+        0..3,
+    );
     (inputs, vec(value(), 0..4), outputs).prop_map(|(inputs, defaults, outputs)| {
         let mut parameters = vec!["x: T[..s, n]".to_owned()];
         for (index, (prefix, suffix, ty)) in inputs.iter().enumerate() {
@@ -61,7 +73,7 @@ fn signature() -> impl Strategy<Value = (String, Vec<Value>)> {
             .collect();
         let (parameters, outputs) = (parameters.join(", "), outputs.join(", "));
         (
-            format!("a::b<T: f16 | u8>({parameters}) -> ({outputs})"),
+            format!("a::b<T: f16 | u8>({parameters}) -> ({outputs}) where n % 8 == 0 || T != u8 && s[0] < 4"),
             defaults,
         )
     })
@@ -77,7 +89,10 @@ enum Edit {
 
 fn edits() -> impl Strategy<Value = Vec<Edit>> {
     let at = any::<Index>;
-    let byte = prop_oneof![any::<u8>(), select(&b"\0\n\\\"'[]()<>,.:?*|_ 09"[..])];
+    let byte = prop_oneof![
+        any::<u8>(),
+        select(&b"\0\n\\\"'[]()<>,.:?*|_ 09+-/%;~!=&"[..])
+    ];
     let edit = prop_oneof![
         1 => at().prop_map(Edit::Cut),
         3 => at().prop_map(Edit::Remove),

@@ -104,7 +104,8 @@ fn each_fault_is_named_at_its_position() {
             "expected an op's name such as `demo::scale`, found the end",
         ),
         ("^scale(x: f32[n]) -> ()", "has no namespace"),
-        ("a^.b() -> ()", "expected `::`"),
+        ("a.b^() -> ()", "expected `::`"),
+        ("a.^::b() -> ()", "the rest of the namespace"),
         ("a::^é() -> ()", "found `é`"),
         ("a::b(^\u{1b}) -> ()", r"found `\u{1b}`"),
         ("a::b()^", "`-> ()` for none"),
@@ -112,7 +113,7 @@ fn each_fault_is_named_at_its_position() {
         ("a::b() -> () ^x", "expected the end"),
         ("a::b(x: f32^) -> ()", "`[]` for a scalar"),
         ("a::b(x: f32[n ^m]) -> ()", "expected `,` or `]`, found `m`"),
-        ("a::b(x: f32[^-1]) -> ()", "found `-1`"),
+        ("a::b(x: f32[^-1]) -> ()", "cannot be negative"),
         (
             "a::b(x: f32[^9223372036854775808]) -> ()",
             "out of range for a size",
@@ -141,11 +142,11 @@ fn each_fault_is_named_at_its_position() {
             "`x` is already the name of an input",
         ),
         (
-            "a::b(x: f32[n], *, ^n: int) -> ()",
+            "a::b(x: f32[n], *, ^n: float) -> ()",
             "`n` is already the name of a size",
         ),
         (
-            "a::b(x: f32[n, ^..n]) -> ()",
+            "a::b(x: f32[n, ..^n]) -> ()",
             "`n` is already the name of a size",
         ),
         (
@@ -157,7 +158,6 @@ fn each_fault_is_named_at_its_position() {
         ("a::b(x: f32[^?]) -> ()", "only for outputs"),
         ("a::b() -> (y: f32[^_])", "`_` is only for inputs"),
         ("a::b() -> (y: f32[^..])", "a bare `..` is only for inputs"),
-        ("a::b() -> (^y?: f32[])", "only for inputs"),
         ("a::b() -> (^mut y: f32[])", "only for inputs"),
         ("a::b() -> (y: f32[^n])", "no required input gives `n`"),
         (
@@ -168,7 +168,10 @@ fn each_fault_is_named_at_its_position() {
             "a::b<T: f32>(x?: T[]) -> (y: ^T[])",
             "no required input gives `T`",
         ),
-        ("a::b<^T: f32>() -> (y: T[])", "no input has the type `T`"),
+        (
+            "a::b<^T: f32>() -> (y: T[])",
+            "no input or attribute has the type `T`",
+        ),
         (
             "a::b<^f32: f64>() -> ()",
             "already the name of an element type",

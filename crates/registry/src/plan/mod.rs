@@ -1,0 +1,299 @@
+//! A signature compiled into the check that every call of a kernel goes through.
+//!
+//! Each size, group and type variable has a [register](registers). A call first stores its attributes,
+//! then compares each tensor with its [`Rule`], which fills the registers that are still unknown, and
+//! then runs the [steps](steps) for arithmetic and constraints. The check only says where it
+//! stopped. [`explain`] finds the words afterwards, so a call that fits pays nothing for them.
+
+mod arithmetic;
+mod attrs;
+mod compile;
+mod explain;
+mod registers;
+mod steps;
+
+use std::ops::Range;
+
+use opdock_schema::{Element, ElementType, Signature, TensorParam};
+use opdock_tensor::{DType, TensorRef};
+
+pub(crate) use attrs::{Given, Values};
+pub(crate) use explain::Facts;
+pub(crate) use registers::{Registers, Storage, UNKNOWN};
+
+use self::arithmetic::Note;
+use self::attrs::AttrRules;
+use self::registers::{Reg, Template};
+use self::steps::{Cause, Step};
+use crate::inline::Inline;
+use crate::lists;
+
+/// A tensor, or `None`, at each *place* of a signature: its inputs and then its outputs.
+pub(crate) type Placed<'a> = &'a [Option<&'a TensorRef>];
+
+/// The sizes of an output. A group may make them more than any tensor has.
+pub(crate) type Sizes = Inline<usize, { 2 * opdock_tensor::MAX_RANK }>;
+
+pub(crate) struct Plan {
+    pub(crate) places: Places,
+    template: Template,
+    /// One for each place. That of a list is for the tensor that holds its items.
+    rules: Box<[Rule]>,
+    /// The register of each single dimension of each rule.
+    dims: Box<[Reg]>,
+    attrs: AttrRules,
+    steps: Box<[Step]>,
+    lists: Box<[List]>,
+    notes: Box<[Note]>,
+    letters: Box<[Box<str>]>,
+    /// The defaults and the texts in the template point into it.
+    pub(crate) signature: Signature,
+}
+
+/// Sets of places, with a bit for each.
+#[derive(Default)]
+pub(crate) struct Places {
+    pub(crate) outputs: u32,
+    pub(crate) scratch: u32,
+    pub(crate) written: u32,
+    pub(crate) inputs: u32,
+    pub(crate) optional: u32,
+    pub(crate) consts: u32,
+    pub(crate) lists: u32,
+    pub(crate) dynamic: u32,
+    /// Those that are `host` or `host?`.
+    pub(crate) on_host: u32,
+}
+
+/// What one tensor must satisfy.
+struct Rule {
+    /// The bits of its class that rule it out: other types and ranks, gaps and the like.
+    forbidden: u64,
+    ty: Reg,
+    group: Option<Reg>,
+    /// How many single dimensions stand before the group, or in all, and how many after it.
+    front: u8,
+    back: u8,
+    /// Where their registers start in [`Plan::dims`].
+    first: u16,
+}
+
+struct List {
+    place: usize,
+    item: Rule,
+    /// The registers of `_`, `..` and `?`, which each item fills anew.
+    own: Range<u16>,
+}
+
+/// What the check reads besides the attributes.
+#[derive(Clone, Copy)]
+pub(crate) struct Arguments<'a> {
+    pub(crate) tensors: Placed<'a>,
+    /// The outputs that were not supplied and will be made.
+    pub(crate) to_make: u32,
+    /// Whether only the `const` arguments are there. What depends on others is then not checked.
+    pub(crate) preparing: bool,
+}
+
+/// Where the check stopped.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    Missing {
+        place: usize,
+    },
+    Tensor {
+        place: usize,
+        item: Option<usize>,
+    },
+    Step {
+        index: usize,
+        cause: Cause,
+    },
+    /// The value of an attribute is the one number that stands for "unknown".
+    HugeAttr {
+        index: usize,
+    },
+    /// The value of an attribute that chooses a type is absent, or is no choice.
+    TypeAttr {
+        index: usize,
+        reg: Reg,
+    },
+    Attrs,
+}
+
+impl Plan {
+    /// The number of places.
+    #[inline(always)]
+    pub(crate) fn arity(&self) -> usize {
+        self.rules.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn attr_count(&self) -> usize {
+        self.attrs.rules.len()
+    }
+
+    /// Registers in their state before a call.
+    #[inline(always)]
+    pub(crate) fn registers<'a>(&'a self, storage: &'a mut Storage) -> Registers<'a> {
+        self.template.load(storage)
+    }
+
+    /// Checks a call, and fills `values` and `registers`, which must be this plan's own.
+    #[inline(always)]
+    pub(crate) fn check<'a>(
+        &'a self,
+        call: Arguments<'a>,
+        given: &Given<'a>,
+        values: &mut Values<'a>,
+        registers: Registers<'a>,
+    ) -> Result<(), Fault> {
+        self.attrs
+            .resolve(given, call.preparing, values, registers)?;
+        for (place, (rule, tensor)) in self.rules.iter().zip(call.tensors).enumerate() {
+            match tensor {
+                Some(tensor) if self.fits(rule, tensor, registers) => {}
+                Some(_) => return Err(Fault::Tensor { place, item: None }),
+                None if self.needed(call.preparing) >> place & 1 == 0 => {}
+                None => return Err(Fault::Missing { place }),
+            }
+        }
+        if self.steps.is_empty() {
+            return Ok(());
+        }
+        self.run_steps(call, values, registers)
+    }
+
+    #[inline(always)]
+    fn needed(&self, preparing: bool) -> u32 {
+        let Places {
+            inputs,
+            optional,
+            consts,
+            ..
+        } = self.places;
+        !optional & if preparing { consts } else { inputs }
+    }
+
+    #[inline(always)]
+    fn fits<'a>(&self, rule: &Rule, tensor: &'a TensorRef, registers: Registers<'a>) -> bool {
+        if tensor.class() & rule.forbidden != 0 || !registers.unify(rule.ty, tensor.dtype() as i64)
+        {
+            return false;
+        }
+        // The class has the rank, so the shape is long enough.
+        registers.unify_shape(rule, &self.dims, tensor.shape())
+    }
+
+    fn check_lists<'a>(&self, tensors: Placed<'a>, registers: Registers<'a>) -> Result<(), Fault> {
+        for list in &self.lists {
+            let place = list.place;
+            for (index, item) in lists::items(&self.places, tensors, place).enumerate() {
+                registers.forget(list.own.clone());
+                if !self.fits(&list.item, item, registers) {
+                    return Err(Fault::Tensor {
+                        place,
+                        item: Some(index),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The rule for the tensor at `place`, or for each item if that is a list.
+    #[inline]
+    fn rule(&self, place: usize) -> &Rule {
+        let list = self.lists.iter().find(|list| list.place == place);
+        list.map_or(&self.rules[place], |list| &list.item)
+    }
+
+    /// The registers of a rule's single dimensions: those before its group, and those after it.
+    #[inline]
+    fn dims(&self, rule: &Rule) -> (&[Reg], &[Reg]) {
+        let (front, rest) = self.dims[rule.first.into()..].split_at(rule.front.into());
+        (front, &rest[..rule.back.into()])
+    }
+
+    /// The element type of an output after the check, unless only an absent input has it.
+    #[inline]
+    pub(crate) fn dtype(&self, place: usize, registers: Registers<'_>) -> Option<DType> {
+        dtype_in(registers.get(self.rule(place).ty))
+    }
+
+    /// The shape of an output without a `?` after the check, unless a size is negative or unknown.
+    #[inline]
+    pub(crate) fn shape(
+        &self,
+        place: usize,
+        registers: Registers<'_>,
+        sizes: &mut Sizes,
+    ) -> Option<()> {
+        let rule = self.rule(place);
+        let (front, back) = self.dims(rule);
+        let mut push = |size: i64| usize::try_from(size).ok().map(|size| sizes.push(size));
+        front.iter().try_for_each(|&reg| push(registers.get(reg)))?;
+        if let Some(group) = rule.group {
+            registers
+                .group(group)?
+                .iter()
+                .try_for_each(|&size| push(size))?;
+        }
+        back.iter().try_for_each(|&reg| push(registers.get(reg)))
+    }
+
+    /// The length of the output list at `place` after the check.
+    pub(crate) fn list_len(&self, place: usize, registers: Registers<'_>) -> i64 {
+        registers.get(self.dims(&self.rules[place]).0[0])
+    }
+
+    /// The value of a letter after the check, unless no argument gave it.
+    pub(crate) fn letter(&self, name: &str, registers: Registers<'_>) -> Option<usize> {
+        let index = self.letters.iter().position(|letter| **letter == *name)?;
+        registers.get(self.template.letter(index)).try_into().ok()
+    }
+}
+
+/// The parameter at each place.
+pub(crate) fn params(signature: &Signature) -> impl Iterator<Item = &TensorParam> + Clone {
+    signature.inputs().iter().chain(signature.outputs())
+}
+
+pub(crate) fn param(signature: &Signature, place: usize) -> &TensorParam {
+    let inputs = signature.inputs();
+    inputs
+        .get(place)
+        .unwrap_or_else(|| &signature.outputs()[place - inputs.len()])
+}
+
+/// The element types that `element` may be.
+pub(crate) fn choices(signature: &Signature, element: Element) -> impl Iterator<Item = DType> {
+    let (fixed, listed) = match element {
+        Element::Fixed(fixed) => (Some(fixed), &[][..]),
+        Element::Var(var) => (None, signature.type_vars()[var].choices()),
+        _ => (None, &[][..]),
+    };
+    fixed.into_iter().chain(listed.iter().copied()).map(dtype)
+}
+
+/// The two crates list their types in one order, which a test holds them to.
+fn dtype(element: ElementType) -> DType {
+    DType::ALL[element as usize]
+}
+
+/// The type that a register holds.
+#[inline]
+fn dtype_in(value: i64) -> Option<DType> {
+    DType::ALL.get(usize::try_from(value).ok()?).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn signatures_and_tensors_have_the_same_types_in_the_same_order() {
+        let names = super::ElementType::ALL
+            .iter()
+            .map(|&ty| (ty.name(), super::dtype(ty)));
+        assert!(names.eq(super::DType::ALL.iter().map(|&dtype| (dtype.name(), dtype))));
+    }
+}
