@@ -1,5 +1,8 @@
 //! What only ONNX Runtime does: plugin ops as nodes, and 64-bit types.
 
+mod element_types;
+mod signatures;
+
 use std::process::Command;
 use std::sync::mpsc;
 use std::thread;

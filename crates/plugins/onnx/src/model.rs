@@ -117,10 +117,12 @@ impl<'a> Model<'a> {
             .collect();
         let is_foreign = |node: &Node<'_, '_>| {
             let domain = node.domain();
-            !(domain.is_empty()
+            let is_reserved = domain.is_empty()
                 || domain.starts_with("ai.onnx.")
-                || domain.starts_with("com.microsoft")
-                || own.contains(&(domain, node.op_type())))
+                || domain.starts_with("com.microsoft");
+            // Exporters put tokenizers and other custom ops in these two, and no engine has them.
+            let is_custom = matches!(domain, "ai.onnx.contrib" | "com.microsoft.extensions");
+            (is_custom || !is_reserved) && !own.contains(&(domain, node.op_type()))
         };
         self.nodes().filter(is_foreign).map(Node::op).collect()
     }
@@ -201,6 +203,35 @@ impl<'a> Model<'a> {
             .children(graph::INITIALIZER)
             .filter_map(describe)
             .collect()
+    }
+
+    /// The names that stand for a weight wherever a node reads them: those of the main graph's
+    /// initializers, unless a subgraph or a function has another value of that name.
+    pub fn weight_names(&self) -> HashSet<String> {
+        let main = self.graph();
+        let stored = main.children(graph::INITIALIZER);
+        let mut names: HashSet<_> = stored
+            .map(|stored| stored.text(field::NAME).to_owned())
+            .collect();
+        let subgraphs = self
+            .0
+            .all(Kind::Graph)
+            .into_iter()
+            .filter(|&each| !std::ptr::eq(each, main));
+        let arguments = subgraphs
+            .flat_map(|each| each.children(graph::INPUT))
+            .map(|input| input.text(value_info::NAME));
+        let parameters = self
+            .0
+            .children(model::FUNCTIONS)
+            .flat_map(|own| own.texts(function::INPUT));
+        for name in arguments
+            .chain(parameters)
+            .chain(self.nodes().flat_map(Node::outputs))
+        {
+            names.remove(name);
+        }
+        names
     }
 
     /// The model as protobuf, and the made-up files that its large weights now refer to. That saves

@@ -5,7 +5,7 @@ use opdock_plugin::{DType, Result};
 use crate::schema::tensor;
 use crate::{Message, corrupt};
 
-const TYPES: [(i64, DType); 13] = [
+const TYPES: [(i64, DType); 22] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -13,12 +13,21 @@ const TYPES: [(i64, DType); 13] = [
     (5, DType::I16),
     (6, DType::I32),
     (7, DType::I64),
+    (8, DType::Str),
     (9, DType::Bool),
     (10, DType::F16),
     (11, DType::F64),
     (12, DType::U32),
     (13, DType::U64),
+    (14, DType::C64),
+    (15, DType::C128),
     (16, DType::Bf16),
+    (17, DType::F8E4M3Fn),
+    (19, DType::F8E5M2),
+    (21, DType::U4),
+    (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
 ];
 
 /// The element type with this ONNX code, if opdock has it.
@@ -41,11 +50,8 @@ pub fn code(dtype: DType) -> i64 {
 pub fn type_name(code: i64) -> String {
     match (dtype(code), code) {
         (Some(dtype), _) => dtype.name(),
-        (_, 8) => "string",
-        (_, 14 | 15) => "complex",
-        (_, 17..=20 | 24) => "8-bit float",
-        (_, 21 | 22) => "4-bit integer",
-        (_, 23) => "4-bit float",
+        (_, 18) => "f8e4m3fnuz",
+        (_, 20) => "f8e5m2fnuz",
         _ => return format!("ONNX type {code}"),
     }
     .to_owned()
@@ -87,31 +93,43 @@ pub(crate) fn shape(stored: &Message<'_>) -> Result<(Vec<usize>, usize)> {
         })
 }
 
-/// The size that a stored tensor's raw data must have, if its type is one of opdock's.
+/// The size that a stored tensor's raw data must have, if its type is one of opdock's and is not text.
 pub(crate) fn raw_size(stored: &Message<'_>) -> Result<Option<usize>> {
     let (_, count) = shape(stored)?;
-    Ok(dtype_of(stored).map(|dtype| count.saturating_mul(dtype.size())))
+    let dtype = dtype_of(stored).filter(|&dtype| dtype != DType::Str);
+    Ok(dtype.map(|dtype| count.saturating_mul(dtype.bits()).div_ceil(8)))
 }
 
 /// Checks that a tensor whose data is in the model has as much as its shape needs.
 pub(crate) fn check_size(stored: &Message<'_>) -> Result<()> {
-    let (Some(dtype), Some(needed)) = (dtype_of(stored), raw_size(stored)?) else {
+    let (name, (_, count)) = (stored.text(tensor::NAME), shape(stored)?);
+    let raw = stored.byte_strings(tensor::RAW_DATA).next_back();
+    let Some(dtype) = dtype_of(stored) else {
         return Ok(());
     };
     let packed = |number| stored.byte_strings(number).map(<[u8]>::len).sum();
-    let found = match (stored.byte_strings(tensor::RAW_DATA).next_back(), dtype) {
+    let listed = |number| stored.ints(number).count() * dtype.size();
+    let found = match (raw, dtype) {
+        (Some([_, ..]), DType::Str) => {
+            return Err(corrupt(format_args!(
+                "the weight {name:?} has raw data, which strings cannot have"
+            )));
+        }
+        (_, DType::Str) => stored.byte_strings(tensor::STRING_DATA).count(),
         (Some(raw), _) => raw.len(),
-        (None, DType::F32) => packed(tensor::FLOAT_DATA),
-        (None, DType::F64) => packed(tensor::DOUBLE_DATA),
-        (None, DType::I64) => stored.ints(tensor::INT64_DATA).count() * dtype.size(),
-        (None, DType::U32 | DType::U64) => stored.ints(tensor::UINT64_DATA).count() * dtype.size(),
-        (None, _) => stored.ints(tensor::INT32_DATA).count() * dtype.size(),
+        (None, DType::F32 | DType::C64) => packed(tensor::FLOAT_DATA),
+        (None, DType::F64 | DType::C128) => packed(tensor::DOUBLE_DATA),
+        (None, DType::I64) => listed(tensor::INT64_DATA),
+        (None, DType::U32 | DType::U64) => listed(tensor::UINT64_DATA),
+        // For a 4-bit type, each item is a byte that holds two elements.
+        (None, _) => listed(tensor::INT32_DATA),
     };
+    let (needed, unit) =
+        raw_size(stored)?.map_or((count, "strings"), |size| (size, "bytes of data"));
     if found == needed {
         return Ok(());
     }
-    let name = stored.text(tensor::NAME);
     Err(corrupt(format_args!(
-        "the weight {name:?} has {found} bytes of data, but its shape needs {needed}"
+        "the weight {name:?} has {found} {unit}, but its shape needs {needed}"
     )))
 }

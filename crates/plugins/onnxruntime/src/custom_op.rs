@@ -3,13 +3,14 @@
 //! This uses the C API, because `ort`'s kernels take `&mut self`, and ours run on many threads.
 #![allow(unsafe_code, reason = "implements a table of the C API")]
 
+use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
 use opdock_onnx::unsupported;
-use opdock_plugin::schema::{Element, Signature, TensorParam, Value};
-use opdock_plugin::{DType, DeviceId, Error, HostOp, Result, Status, StreamRef, View};
+use opdock_plugin::schema::{Element, TensorParam};
+use opdock_plugin::{DType, Error, Result, Status};
 use ort::api;
 use ort::environment::Environment;
 use ort::operator::OperatorDomain;
@@ -20,6 +21,8 @@ use ort::sys::{
     OrtKernelInfo, OrtMemType, OrtStatusPtr,
 };
 
+use crate::element_types;
+use crate::kernel::Kernel;
 use crate::plugin_ops::BoundOp;
 use crate::value::{self, check};
 
@@ -64,41 +67,16 @@ struct Variant<'a> {
     bound: Arc<BoundOp<'a>>,
 }
 
-/// One node.
-struct Kernel<'a> {
-    op: &'a HostOp<'a>,
-    attrs: Vec<(&'a str, Value)>,
-}
-
 impl<'a> Domain<'a> {
     pub(crate) fn new(ops: Vec<BoundOp<'a>>) -> Result<Self> {
         let mut variants = Vec::new();
         for bound in ops.into_iter().map(Arc::new) {
-            let signature = bound.op.signature();
-            for choice in choices(signature)? {
-                let element = |param: &TensorParam| match param.element() {
-                    Element::Fixed(fixed) => value::element(fixed.name().parse()?),
-                    Element::Var(index) => value::element(choice[index]),
-                    _ => Err(unsupported(format_args!(
-                        "ONNX Runtime cannot express {signature}"
-                    ))),
-                };
-                let inputs = signature
-                    .inputs()
-                    .iter()
-                    .map(|input| Ok((element(input)?, input.is_optional())));
-                variants.push(Variant {
-                    table: table(),
-                    name: CString::new(signature.name())?,
-                    inputs: inputs.collect::<Result<_>>()?,
-                    outputs: signature
-                        .outputs()
-                        .iter()
-                        .map(element)
-                        .collect::<Result<_>>()?,
-                    bound: Arc::clone(&bound),
-                });
-            }
+            variants.extend(variants_of(&bound).map_err(|error| {
+                unsupported(format_args!(
+                    "it has a node for {}: {error}",
+                    bound.op.signature().name()
+                ))
+            })?);
         }
 
         let (name, mut this) = (
@@ -133,28 +111,70 @@ impl Drop for Domain<'_> {
     }
 }
 
-/// Every way to give each type variable a type.
-fn choices(signature: &Signature) -> Result<Vec<Vec<DType>>> {
-    signature
+fn variants_of<'a>(bound: &Arc<BoundOp<'a>>) -> Result<Vec<Variant<'a>>> {
+    let signature = bound.op.signature();
+    let (mut variants, mut seen) = (Vec::new(), HashSet::new());
+    for choice in choices(bound)? {
+        let code = |param: &TensorParam| match param.element() {
+            Element::Fixed(fixed) => {
+                let dtype = fixed.name().parse()?;
+                value::probe(dtype).and(element_types::code(dtype))
+            }
+            Element::Var(index) => element_types::code(choice[index]),
+            _ => Err(format!("ONNX Runtime cannot express {signature}").into()),
+        };
+        let inputs = signature
+            .inputs()
+            .iter()
+            .map(|input| Ok((code(input)?, input.is_optional())));
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        let outputs = signature.outputs()[..bound.form.outputs].iter().map(code);
+        let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+        // ONNX Runtime refuses two that are alike, as they are if no tensor has some variable.
+        if seen.insert((inputs.clone(), outputs.clone())) {
+            variants.push(Variant {
+                table: table(),
+                name: CString::new(&*bound.name)?,
+                inputs,
+                outputs,
+                bound: Arc::clone(bound),
+            });
+        }
+    }
+    Ok(variants)
+}
+
+/// Every way to give each type variable a type that the nodes allow and the library has.
+fn choices(bound: &BoundOp<'_>) -> Result<Vec<Vec<DType>>> {
+    let mut variables = bound
+        .op
+        .signature()
         .type_vars()
         .iter()
-        .try_fold(vec![Vec::new()], |earlier, variable| {
-            let types = variable
-                .choices()
-                .iter()
-                .map(|choice| choice.name().parse())
-                .collect::<Result<Vec<DType>, _>>()?;
-            if earlier.len() * types.len() > MAX_VARIANTS {
-                return Err(unsupported(format_args!(
-                    "{} has over {MAX_VARIANTS} choices of types",
-                    signature.name()
-                )));
-            }
-            Ok(earlier
-                .iter()
-                .flat_map(|start| types.iter().map(|&next| [start, &[next][..]].concat()))
-                .collect())
-        })
+        .zip(&bound.form.types);
+    variables.try_fold(vec![Vec::new()], |earlier, (variable, &chosen)| {
+        let declared = variable
+            .choices()
+            .iter()
+            .map(|choice| choice.name().parse());
+        let mut types = declared.collect::<Result<Vec<DType>, _>>()?;
+        types.retain(|&dtype| chosen.is_none_or(|chosen| chosen == dtype));
+        let mut refusal = Ok(());
+        types.retain(|&dtype| {
+            refusal = value::probe(dtype);
+            refusal.is_ok()
+        });
+        if types.is_empty() {
+            refusal?;
+        }
+        if earlier.len() * types.len() > MAX_VARIANTS {
+            return Err(format!("it has over {MAX_VARIANTS} choices of types").into());
+        }
+        Ok(earlier
+            .iter()
+            .flat_map(|start| types.iter().map(|&next| [start, &[next][..]].concat()))
+            .collect())
+    })
 }
 
 fn table() -> OrtCustomOp {
@@ -218,23 +238,14 @@ unsafe extern "system" fn create(
             ))?;
             &(*op.cast::<Variant<'_>>()).bound
         };
-        let attrs = bound
+        let node = bound
             .nodes
             .get(usize::try_from(index)?)
             .ok_or("the model uses opdock's own domain")?;
-        let attrs = attrs
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.clone()))
-            .collect();
-        // SAFETY: ONNX Runtime passes a place for the kernel, which the domain outlives.
+        // SAFETY: `info` is lent for this call. ONNX Runtime passes a place for the kernel, which the
+        // domain outlives.
         unsafe {
-            kernel.write(
-                Box::into_raw(Box::new(Kernel {
-                    op: &bound.op,
-                    attrs,
-                }))
-                .cast(),
-            )
+            kernel.write(Box::into_raw(Box::new(Kernel::new(&bound.op, node, info)?)).cast())
         };
         Ok(())
     })
@@ -251,58 +262,8 @@ unsafe extern "system" fn compute(
     kernel: *mut c_void,
     context: *mut OrtKernelContext,
 ) -> OrtStatusPtr {
-    answer(|| {
-        let (mut count, mut given) = (0, Vec::new());
-        // SAFETY: the kernel came from `create`. The context is lent for this call, and its inputs,
-        // which are null where absent, are in CPU memory and unchanged meanwhile.
-        let kernel = unsafe {
-            check((api().KernelContext_GetInputCount)(context, &mut count))?;
-            for index in 0..count {
-                let mut input = ptr::null();
-                check((api().KernelContext_GetInput)(context, index, &mut input))?;
-                given.push(
-                    (!input.is_null())
-                        .then(|| value::contents(input))
-                        .transpose()?,
-                );
-            }
-            &*kernel.cast::<Kernel<'_>>()
-        };
-        given.resize_with(kernel.op.signature().inputs().len(), || None);
-        let views = given.iter().map(|input| {
-            input
-                .as_ref()
-                .map(|input| View::from_bytes(input.bytes, input.dtype, &input.shape))
-                .transpose()
-        });
-        let views = views.collect::<Result<Vec<_>, _>>()?;
-        let inputs: Vec<_> = views.iter().map(Option::as_deref).collect();
-
-        for (index, result) in kernel
-            .op
-            .call(StreamRef::null(DeviceId::CPU), &inputs, &kernel.attrs)?
-            .iter()
-            .enumerate()
-        {
-            let (bytes, mut output) = (result.as_bytes()?, ptr::null_mut());
-            // SAFETY: the shape has that rank. The output is then this kernel's alone to write, and
-            // is of the result's type and shape, so it has room for its bytes.
-            unsafe {
-                check((api().KernelContext_GetOutput)(
-                    context,
-                    index,
-                    result.as_dlpack().shape,
-                    result.shape().len(),
-                    &mut output,
-                ))?;
-                if !output.is_null() && !bytes.is_empty() {
-                    value::storage(output, result.dtype())?
-                        .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                }
-            }
-        }
-        Ok(())
-    })
+    // SAFETY: the kernel came from `create`, and the context is lent for this call.
+    answer(|| unsafe { (*kernel.cast::<Kernel<'_>>()).run(context) })
 }
 
 /// The body of a function that ONNX Runtime calls: nothing unwinds out of it.

@@ -16,11 +16,14 @@
 //! | `optimization` | `none`, `basic`, `extended` or `all`, which is the default |
 //! | `session.*` | A configuration entry of ONNX Runtime's |
 
+mod attributes;
 mod backend;
 mod custom_op;
 mod division;
+mod element_types;
 mod environment;
 mod exit;
+mod kernel;
 mod library;
 mod options;
 mod plugin_ops;

@@ -3,13 +3,14 @@
 //! Each such node moves to one domain of ours, and its attributes become an index into a list of
 //! them. They are checked here, at load, and include kinds that a kernel cannot read from the C API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use opdock_onnx::schema::{Kind, attribute, attribute_type, function, model, node, opset};
 use opdock_onnx::{Message, Model, Node, unsupported};
-use opdock_plugin::schema::{AttrParam, AttrType, Signature, Value};
-use opdock_plugin::{DeviceId, DeviceKind, Error, HostOp, HostOps, Result, Status};
+use opdock_plugin::schema::{Signature, Value};
+use opdock_plugin::{DType, DeviceId, DeviceKind, Error, HostOp, HostOps, Result, Status};
 
+use crate::attributes;
 use crate::custom_op::{DOMAIN, NODE_INDEX};
 
 pub(crate) struct Bound<'a> {
@@ -18,10 +19,31 @@ pub(crate) struct Bound<'a> {
     pub(crate) unknown: Option<(String, Error)>,
 }
 
+/// The nodes of one op that have one form.
 pub(crate) struct BoundOp<'a> {
+    /// Their type in our domain.
+    pub(crate) name: String,
     pub(crate) op: HostOp<'a>,
-    /// The attributes of each of its nodes.
-    pub(crate) nodes: Vec<Vec<(String, Value)>>,
+    pub(crate) form: Form,
+    pub(crate) nodes: Vec<BoundNode>,
+}
+
+/// What a node decides about its outputs. ONNX Runtime infers them from its type and its inputs
+/// alone, so each form becomes an op of its own.
+#[derive(PartialEq)]
+pub(crate) struct Form {
+    /// How many of the op's outputs are computed.
+    pub(crate) outputs: usize,
+    /// For each type variable, the type that an attribute chooses.
+    pub(crate) types: Vec<Option<DType>>,
+}
+
+/// A node's arguments, in the order of the signature.
+pub(crate) struct BoundNode {
+    pub(crate) has_input: Vec<bool>,
+    pub(crate) attrs: Vec<Option<Value>>,
+    /// Whether each `const` input that it has is a weight.
+    pub(crate) consts_are_weights: bool,
 }
 
 pub(crate) fn bind<'a>(
@@ -41,18 +63,10 @@ pub(crate) fn bind<'a>(
             Ok(_) if device != DeviceId::CPU => {
                 return Err(needed("plugin ops run in models only on the CPU".into()));
             }
-            Ok(op) if op.signature().inputs().iter().any(|input| input.is_mut()) => {
-                return Err(needed(
-                    "it changes an input in place, which ONNX does not allow".into(),
-                ));
+            Ok(op) => {
+                check_op(op.signature()).map_err(needed)?;
+                ops.insert(name, (op, Vec::<BoundOp<'a>>::new()));
             }
-            Ok(op) => drop(ops.insert(
-                name,
-                BoundOp {
-                    op,
-                    nodes: Vec::new(),
-                },
-            )),
             Err(error) if error.status() == Status::NOT_FOUND => {
                 let op_type = name.rsplit("::").next().unwrap_or_default().to_owned();
                 unknown = unknown.or(Some((op_type, needed(error))));
@@ -67,28 +81,42 @@ pub(crate) fn bind<'a>(
         });
     }
 
+    let weights = model.weight_names();
     let root = model.root_mut();
     root.edit(Kind::Node, &mut |message| {
         let name = Node(message).op();
-        let Some(bound) = ops.get_mut(&name) else {
+        let Some((op, forms)) = ops.get_mut(&name) else {
             return Ok(());
         };
-        let signature = bound.op.signature();
-        let attributes = check_tensors(Node(message), signature)
-            .and_then(|()| attributes(Node(message), signature));
-        let attributes = attributes.map_err(|fault| {
+        let signature = op.signature();
+        let (form, arguments) = read(Node(message), signature, &weights).map_err(|fault| {
             Error::new(
                 Status::INVALID_ARGUMENT,
                 format_args!("{} {fault}\nthe op is {signature}", Node(message)),
             )
         })?;
+        let known = forms.iter().position(|bound| bound.form == form);
+        let place = known.unwrap_or(forms.len());
+        if known.is_none() {
+            forms.push(BoundOp {
+                name: if place == 0 {
+                    name
+                } else {
+                    format!("{name}#{place}")
+                },
+                op: op.clone().with_outputs(form.outputs),
+                form,
+                nodes: Vec::new(),
+            });
+        }
+        let bound = &mut forms[place];
 
         // ONNX wants every output that is not optional to have a name.
         let mut outputs: Vec<_> = Node(message).outputs().map(str::to_owned).collect();
-        outputs.resize(signature.outputs().len(), String::new());
+        outputs.resize(bound.form.outputs, String::new());
         message.remove(node::OUTPUT);
         for (position, output) in outputs.iter().enumerate() {
-            let unused = format!("{DOMAIN}/{name}/{}/{position}", bound.nodes.len());
+            let unused = format!("{DOMAIN}/{}/{}/{position}", bound.name, bound.nodes.len());
             message.push(
                 node::OUTPUT,
                 &**if output.is_empty() { &unused } else { output },
@@ -102,8 +130,8 @@ pub(crate) fn bind<'a>(
             index.with(attribute::I, i64::try_from(bound.nodes.len())?),
         );
         message.set(node::DOMAIN, DOMAIN);
-        message.set(node::OP_TYPE, &*name);
-        bound.nodes.push(attributes);
+        message.set(node::OP_TYPE, &*bound.name);
+        bound.nodes.push(arguments);
         Ok(())
     })?;
 
@@ -116,101 +144,71 @@ pub(crate) fn bind<'a>(
     root.children_mut(model::FUNCTIONS)
         .for_each(|own| own.push(function::OPSET_IMPORT, import()));
     Ok(Bound {
-        ops: ops.into_values().collect(),
+        ops: ops.into_values().flat_map(|(_, forms)| forms).collect(),
         unknown,
     })
 }
 
-fn check_tensors(node: Node<'_, '_>, signature: &Signature) -> Result<(), String> {
+/// Refuses an op that no node could run.
+fn check_op(signature: &Signature) -> Result<()> {
+    for param in signature.inputs().iter().chain(signature.results()) {
+        let name = param.name();
+        if param.is_mut() {
+            return Err(format!(
+                "it changes an input in place (`{name}`), which ONNX does not allow"
+            )
+            .into());
+        }
+        if param.list_len().is_some() {
+            return Err(
+                format!("its `{name}` is a list of tensors, which a node cannot pass").into(),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The error says what is wrong with the node.
+fn read(
+    node: Node<'_, '_>,
+    signature: &Signature,
+    weights: &HashSet<String>,
+) -> Result<(Form, BoundNode), String> {
+    let (params, results) = (signature.inputs(), signature.results());
     for (what, found, limit) in [
-        ("inputs", node.inputs().count(), signature.inputs().len()),
-        ("outputs", node.outputs().count(), signature.outputs().len()),
+        ("inputs", node.inputs().count(), params.len()),
+        ("outputs", node.outputs().count(), results.len()),
     ] {
         if found > limit {
             return Err(format!("has {found} {what}, but the op has {limit}"));
         }
     }
-    let given = node.inputs().chain(std::iter::repeat(""));
-    match signature
-        .inputs()
-        .iter()
-        .zip(given)
-        .find(|(input, name)| name.is_empty() && !input.is_optional())
-    {
-        Some((input, _)) => Err(format!("lacks the input `{}`", input.name())),
-        None => Ok(()),
-    }
-}
-
-fn attributes(node: Node<'_, '_>, signature: &Signature) -> Result<Vec<(String, Value)>, String> {
-    let mut values: Vec<(String, Value)> = Vec::new();
-    for (name, held) in node.attributes() {
-        let declared = signature
-            .attrs()
+    let inputs = || {
+        params
             .iter()
-            .find(|declared| declared.name() == name);
-        let declared =
-            declared.ok_or_else(|| format!("has the attribute {name:?}, which the op does not"))?;
-        if !held.text(attribute::REF_ATTR_NAME).is_empty() {
-            return Err(format!(
-                "takes `{name}` from its function's caller; inline the function"
-            ));
-        }
-        let value = convert(held, declared.ty());
-        let value = value.ok_or_else(|| {
-            format!(
-                "has a value for `{name}` that is not of type {}",
-                declared.ty()
-            )
-        })?;
-        values.push((name.to_owned(), value));
-    }
-    let is_missing = |declared: &&AttrParam| {
-        declared.default().is_none() && values.iter().all(|(name, _)| name != declared.name())
+            .zip(node.inputs().chain(std::iter::repeat("")))
     };
-    match signature.attrs().iter().find(is_missing) {
-        Some(declared) => Err(format!("lacks the attribute `{}`", declared.name())),
-        None => Ok(values),
+    if let Some((param, _)) = inputs().find(|(param, name)| name.is_empty() && !param.is_optional())
+    {
+        return Err(format!("lacks the input `{}`", param.name()));
     }
-}
+    let attrs = attributes::values(node, signature)?;
 
-/// ONNX has no booleans, and exporters write a whole number as an integer.
-fn convert(held: &Message<'_>, wanted: AttrType) -> Option<Value> {
-    let as_bool = |value: i64| matches!(value, 0 | 1).then_some(value == 1);
-    let as_float =
-        |value: i64| (value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS).then_some(value as f64);
-    let as_text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).ok();
-    let (int, ints) = (
-        held.int(attribute::I).unwrap_or(0),
-        held.ints(attribute::INTS),
-    );
-    Some(match (wanted, held.int(attribute::TYPE)?) {
-        (AttrType::Int, attribute_type::INT) => Value::Int(int),
-        (AttrType::Bool, attribute_type::INT) => Value::Bool(as_bool(int)?),
-        (AttrType::Float, attribute_type::INT) => Value::Float(as_float(int)?),
-        (AttrType::Float, attribute_type::FLOAT) => {
-            Value::Float(held.floats(attribute::F).last().unwrap_or(0.0).into())
-        }
-        (AttrType::String, attribute_type::STRING) => Value::String(as_text(
-            held.byte_strings(attribute::S)
-                .next_back()
-                .unwrap_or_default(),
-        )?),
-        (AttrType::Ints, attribute_type::INTS) => Value::Ints(ints.collect()),
-        (AttrType::Bools, attribute_type::INTS) => {
-            Value::Bools(ints.map(as_bool).collect::<Option<_>>()?)
-        }
-        (AttrType::Floats, attribute_type::INTS) => {
-            Value::Floats(ints.map(as_float).collect::<Option<_>>()?)
-        }
-        (AttrType::Floats, attribute_type::FLOATS) => {
-            Value::Floats(held.floats(attribute::FLOATS).map(f64::from).collect())
-        }
-        (AttrType::Strings, attribute_type::STRINGS) => Value::Strings(
-            held.byte_strings(attribute::STRINGS)
-                .map(as_text)
-                .collect::<Option<_>>()?,
-        ),
-        _ => return None,
-    })
+    // The host computes the first so many outputs, and cannot pass over one.
+    let named = node.outputs().zip(1..).filter(|(name, _)| !name.is_empty());
+    let required = results
+        .iter()
+        .filter(|output| !output.is_optional())
+        .count();
+    let form = Form {
+        outputs: named.map(|(_, count)| count).fold(required, usize::max),
+        types: attributes::chosen_types(node, signature, &attrs)?,
+    };
+    let arguments = BoundNode {
+        has_input: inputs().map(|(_, name)| !name.is_empty()).collect(),
+        attrs,
+        consts_are_weights: inputs()
+            .all(|(param, name)| !param.is_const() || name.is_empty() || weights.contains(name)),
+    };
+    Ok((form, arguments))
 }

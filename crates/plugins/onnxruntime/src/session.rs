@@ -11,13 +11,13 @@ use opdock_plugin::backend::{Graph, TensorInfo};
 use opdock_plugin::{Result, Tensor, TensorRef};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
-use ort::sys::os_char;
+use ort::sys::{ONNXTensorElementDataType, os_char};
 use ort::{AsPointer, api};
 
 use crate::custom_op::Domain;
 use crate::plugin_ops::BoundOp;
-use crate::value::{self, Value, check, failure};
-use crate::{division, exit};
+use crate::value::{self, Contents, Value, check, failure};
+use crate::{division, element_types, exit};
 
 pub(crate) struct Loaded<'a> {
     /// Taken only by `drop`.
@@ -54,6 +54,14 @@ impl<'a> Loaded<'a> {
             ))
         });
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        for info in inputs
+            .iter()
+            .chain(outputs.iter().filter_map(|(_, info)| info.as_ref()))
+        {
+            value::probe(info.dtype()).map_err(|error| {
+                unsupported(format_args!("{:?} cannot be passed: {error}", info.name()))
+            })?;
+        }
         let (bytes, files) = model.into_parts();
         if i32::try_from(bytes.len()).is_err() {
             return Err(unsupported(
@@ -76,7 +84,8 @@ impl<'a> Loaded<'a> {
             });
             let element = element
                 .ok_or_else(|| unsupported(format_args!("its output {name:?} is not a tensor")))?;
-            Ok(TensorInfo::new(name, value::dtype(element.into())?))
+            let code = ONNXTensorElementDataType::from(element) as i32;
+            Ok(TensorInfo::new(name, element_types::dtype(code)?))
         };
         let outputs = outputs
             .into_iter()
@@ -207,15 +216,12 @@ impl Graph for Loaded<'_> {
 
         // A copy, as a result may share memory with an input, a weight or another result, and keeps
         // the session's whole arena alive.
-        let copy = |result: &Value| {
+        let copy = |(info, result): (&TensorInfo, &Value)| {
             // SAFETY: a run that succeeds leaves each result live and in CPU memory.
-            let contents = unsafe { value::contents(result.as_ptr()) }?;
-            Ok(Tensor::from_bytes(
-                contents.bytes,
-                contents.dtype,
-                &contents.shape,
-            )?)
+            unsafe { Contents::of(result.as_ptr()) }
+                .and_then(Contents::into_tensor)
+                .map_err(|error| format!("the output {:?}: {error}", info.name()).into())
         };
-        results.iter().map(copy).collect()
+        self.outputs.infos.iter().zip(&results).map(copy).collect()
     }
 }

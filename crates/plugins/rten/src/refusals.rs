@@ -72,6 +72,20 @@ fn check_type(dtype: Option<DType>, place: impl FnOnce() -> String) -> Result<()
             "the model computes in f64 ({}), which rten would narrow to f32",
             place()
         ))),
+        Some(
+            dtype @ (DType::Str
+            | DType::C64
+            | DType::C128
+            | DType::I4
+            | DType::U4
+            | DType::F4E2M1
+            | DType::F8E4M3Fn
+            | DType::F8E5M2
+            | DType::F8E8M0),
+        ) => Err(refuse(format!(
+            "the model uses {dtype} ({}), which rten does not have",
+            place()
+        ))),
         _ => Ok(()),
     }
 }

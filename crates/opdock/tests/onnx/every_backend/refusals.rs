@@ -79,12 +79,42 @@ backend_tests!(
         );
     }
 
-    fn a_string_input_is_refused_by_name() {
-        let model = unary("Identity", Type::Text, Type::Text, &[]).build();
-        assert_says(
-            runtime().load_model_with(&spec(model)).unwrap_err(),
-            "its input \"x\" is a tensor of string",
-        );
+    fn an_input_of_a_type_that_cannot_be_passed_is_refused_by_name() {
+        for (element, expected) in [
+            (
+                Type::F8E4M3Fnuz,
+                "its input \"x\" is a tensor of f8e4m3fnuz",
+            ),
+            (Type::C64, "c64"),
+        ] {
+            let model = unary("Identity", element, element, &[]).build();
+            let error = runtime().load_model_with(&spec(model)).unwrap_err();
+            assert_says(&error, "\"x\"");
+            assert_says(&error, expected);
+        }
+    }
+
+    fn a_weight_of_strings_or_of_packed_elements_must_fill_its_shape() {
+        let start = || unary("Identity", Type::F32, Type::F32, &[]);
+        for (model, expected) in [
+            (
+                start().texts("w", &[3], &["a", "b"]),
+                "has 2 strings, but its shape needs 3",
+            ),
+            (
+                start().weight("w", Type::Text, &[1], &[1; 16]),
+                "has raw data, which strings cannot have",
+            ),
+            (
+                start().weight("w", Type::I4, &[3], &[0; 3]),
+                "has 3 bytes of data, but its shape needs 2",
+            ),
+        ] {
+            assert_says(
+                runtime().load_model_with(&spec(model.build())).unwrap_err(),
+                expected,
+            );
+        }
     }
 
     fn an_option_is_part_of_the_key_and_a_wrong_one_is_refused() {
