@@ -60,3 +60,6 @@ pub use value::*;
 
 /// The text of `opdock.h`, for tools that write a C plugin project.
 pub const HEADER: &str = include_str!("../include/opdock.h");
+
+/// The text of `opdock.hpp`, the layer for ops in C++, which includes `opdock.h`.
+pub const CPP_HEADER: &str = include_str!("../include/opdock.hpp");

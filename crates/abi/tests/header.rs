@@ -29,8 +29,10 @@ fn the_header_is_valid_c99_and_cxx_and_may_be_included_twice() {
 #[test]
 fn every_struct_has_the_same_layout_in_rust_and_in_compiled_c() {
     let structs = structs(HEADER);
+    let names = |name: &str| structs.iter().any(|(known, _)| known == name);
     assert!(
-        structs.len() >= 16,
+        structs.len() >= 16
+            && ["OpdockKernel", "OpdockOutput", "OpdockHost"].map(names) == [true; 3],
         "the header was not understood: {structs:?}"
     );
     let (mut c, mut rust) = (String::new(), String::new());

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::process::Command;
 
-use opdock_fixtures::{Cc, Folder};
+use opdock_fixtures::{Cc, Folder, source};
 
 #[test]
 #[ignore = "needs dlpack.h; run by cargo xtask test-interop"]
@@ -63,4 +63,8 @@ fn the_two_headers_go_together_in_either_order_and_agree() {
             );
         }
     }
+
+    let both = format!("{theirs}#include {:?}\n", source("cpp/probe.cpp"));
+    let probe = Cc::new(folder.write("probe.cpp", both)).strict_cxx();
+    assert!(probe.args([&include, "-c"]).build("probe.o").exists());
 }

@@ -6,7 +6,7 @@ use super::{Group, HubFile, Python, Setup};
 
 pub(super) const NUMPY: Group = Group {
     name: "numpy",
-    tests: &["interop_numpy"],
+    tests: &["interop_numpy", "interop_roi_align"],
     install: |setup| python(setup).map(drop),
 };
 

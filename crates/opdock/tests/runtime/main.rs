@@ -3,10 +3,12 @@
 
 mod base_ops;
 mod calls;
+mod cpp;
 mod filesystems;
 mod frozen_abi;
 mod loading;
 mod plugins;
 mod readding;
+mod requests;
 mod shutdown;
 mod tables;
