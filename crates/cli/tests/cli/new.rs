@@ -69,11 +69,12 @@ fn the_rust_project_builds_passes_its_test_and_is_called() {
 }
 
 #[test]
-fn the_c_project_builds_passes_its_test_and_is_called() {
-    for name in ["my-ops", "it's a folder/linux"] {
+fn the_c_and_cpp_projects_build_pass_their_tests_and_are_called() {
+    let names = ["my-ops", "it's a folder/linux"];
+    for (name, language) in names.iter().flat_map(|&name| [(name, "c"), (name, "cpp")]) {
         let folder = Folder::new();
         let printed = follow(
-            &new(&folder, &[name, "--lang", "c"]).succeeds().stdout,
+            &new(&folder, &[name, "--lang", language]).succeeds().stdout,
             &folder,
         );
         assert_eq!(printed, "test result: ok\ny: f32[3]\n[10. 20. 30.]\n");

@@ -33,6 +33,12 @@ const C: &[(&str, &str)] = templates![
     "README.md" from "c/README.md.in",
     ".gitignore" from "c/gitignore.in",
 ];
+const CPP: &[(&str, &str)] = templates![
+    "plugin.cpp" from "cpp/plugin.cpp.in",
+    "test.cpp" from "cpp/test.cpp.in",
+    "README.md" from "cpp/README.md.in",
+    ".gitignore" from "c/gitignore.in",
+];
 
 /// A Rust plugin is built with these, so it cannot be named like one.
 const SDK_CRATES: &[&str] = &["abi", "once", "plugin", "plugin_macros", "schema", "tensor"];
@@ -57,6 +63,7 @@ pub struct Args {
 enum Language {
     Rust,
     C,
+    Cpp,
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
@@ -80,9 +87,10 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
                 format!("target/release/{file_name}"),
             )
         }
-        Language::C if args.path.is_some() || args.git.is_some() => {
+        _ if args.path.is_some() || args.git.is_some() => {
             bail!(UsageError(
-                "--path and --git are for Rust; a C project gets its own copy of opdock.h".into()
+                "--path and --git are for Rust; a C or C++ project gets its own copy of opdock.h"
+                    .into()
             ))
         }
         Language::C => (
@@ -90,6 +98,15 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             String::new(),
             format!("cc -O2 -shared -fPIC plugin.c -o {file_name}"),
             "cc test.c -o test && ./test".to_owned(),
+            file_name,
+        ),
+        Language::Cpp => (
+            CPP,
+            String::new(),
+            format!(
+                "c++ -std=c++17 -O2 -shared -fPIC -fvisibility=hidden plugin.cpp -o {file_name}"
+            ),
+            "c++ -std=c++17 test.cpp -o test && ./test".to_owned(),
             file_name,
         ),
     };
@@ -117,8 +134,11 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         .iter()
         .map(|&(file, template)| (file, fill(template)))
         .collect();
-    if let Language::C = args.lang {
+    if let Language::C | Language::Cpp = args.lang {
         files.push(("opdock.h", opdock_abi::HEADER.to_owned()));
+    }
+    if let Language::Cpp = args.lang {
+        files.push(("opdock.hpp", opdock_abi::CPP_HEADER.to_owned()));
     }
     let folder = args.folder.to_string_lossy();
     create(&args.folder, &files).with_context(|| format!("cannot create {}", escape(&folder)))?;
