@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use opdock_fixtures::{Folder, c_sample, rust_library, source};
+use opdock::{DType, Runtime, Tensor, View};
+use opdock_fixtures::{Folder, c_sample, cpp_plugin, rust_library, source};
 
 fn read(path: &str) -> String {
     fs::read_to_string(source("..").join(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
@@ -38,7 +39,7 @@ fn all_code_is_an_excerpt_of_the_file_named_above_it() {
         let text = read(page);
         let code: Vec<_> = blocks(&text)
             .into_iter()
-            .filter(|(_, language, _)| ["rust", "c"].contains(language))
+            .filter(|(_, language, _)| ["rust", "c", "cpp"].contains(language))
             .collect();
         assert!(!code.is_empty());
         for (before, _, excerpt) in code {
@@ -61,6 +62,7 @@ fn the_guides_commands_print_what_it_shows() {
     let folder = Folder::new();
     folder.copy(rust_library("fixture-guide"), "libguide.so");
     folder.copy(c_sample(), "libsample.so");
+    folder.copy(cpp_plugin("sample"), "libsample_cpp.so");
     let bin = Path::new(env!("CARGO_BIN_EXE_opdock")).parent().unwrap();
     let path = format!("{}:{}", bin.display(), env::var("PATH").unwrap());
 
@@ -91,4 +93,31 @@ fn the_guides_commands_print_what_it_shows() {
             "{command}"
         );
     }
+}
+
+#[test]
+#[allow(unsafe_code, reason = "adding a plugin is unsafe")]
+fn the_guides_caller_gets_what_it_shows() -> Result<(), Box<dyn std::error::Error>> {
+    let runtime = Runtime::new()?;
+    // SAFETY: it is our own fixture.
+    unsafe { runtime.load(rust_library("fixture-guide")) }?;
+
+    let a = View::new(&[3.0f32, -1.0], &[2])?;
+    let b = View::new(&[0.0f32, 5.0], &[2])?;
+
+    // `prepare` takes the `const` arguments, and each call of its result takes the others.
+    let bucket = runtime.call("guide::bucket")?.input(&a).prepare()?;
+    let y = bucket.call().input(&b).run_one()?;
+    assert_eq!(y.as_slice::<i64>()?, [1, 2]);
+
+    // An optional output is made only if it is wanted or supplied.
+    let mut median = runtime.call("guide::median")?;
+    let outputs = median.input_list([&*a, &*b, &*b]).want("low").run()?;
+    assert_eq!(outputs[1].as_slice::<f32>()?, [0.0, -1.0]);
+
+    // `run_into` fills the start of a buffer, and returns the shape of each output with a `?`.
+    let mut buffer = Tensor::zeros(DType::F32, &[100])?;
+    let mut positives = runtime.call("guide::positives")?;
+    assert_eq!(positives.input(&a).output(&mut buffer).run_into()?, [[1]]);
+    Ok(())
 }
