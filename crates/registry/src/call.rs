@@ -201,6 +201,16 @@ impl<'a> Call<'a> {
         Ok(made.expect("the call has one output to return"))
     }
 
+    /// [`Self::run`], with the index of each tensor's output, which tells where a list ends.
+    #[doc(hidden)]
+    #[inline]
+    pub fn run_indexed(&mut self) -> Result<Vec<(usize, Tensor)>, Error> {
+        let mut made = Vec::new();
+        self.execute(Goal::Indexed(&mut made))
+            .map_err(|error| *error)?;
+        Ok(made)
+    }
+
     /// [`Self::run`], for a call that supplies all its outputs, where each with a `?` is a buffer that
     /// may be larger than needed. The kernel fills the start of it, in row-major order. Returns the
     /// shape that each of those outputs got.

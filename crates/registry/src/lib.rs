@@ -17,6 +17,7 @@ mod memory;
 mod op;
 mod outputs;
 mod plan;
+mod planned;
 mod pool;
 mod prepared_op;
 mod registry;
@@ -37,6 +38,8 @@ pub use opdock_schema::Signature;
 pub use opdock_tensor::{
     Allocator, BoxError, DType, DeviceId, DeviceKind, StreamRef, Tensor, TensorRef, View, ViewMut,
 };
+#[doc(hidden)]
+pub use planned::Planned;
 pub use pool::Pool;
 pub use prepared_op::PreparedOp;
 pub use registry::Registry;

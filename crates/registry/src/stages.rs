@@ -19,6 +19,8 @@ use crate::{Error, Mismatch, bools, lists};
 pub(crate) enum Goal<'g> {
     All(&'g mut Vec<Tensor>),
     One(&'g mut Option<Tensor>),
+    /// Each tensor with the index of its output.
+    Indexed(&'g mut Vec<(usize, Tensor)>),
     /// The shapes of the supplied outputs that have a `?`.
     Filled(&'g mut Vec<Vec<usize>>),
     /// The shapes of what would be allocated, without running.
@@ -95,7 +97,7 @@ pub(crate) fn run(frame: &Frame<'_>, goal: Goal<'_>) -> Result<(), Box<Error>> {
     deliver(frame, &mut outputs, goal)
 }
 
-fn is_returned(frame: &Frame<'_>, output: &Output<'_>) -> bool {
+pub(crate) fn is_returned(frame: &Frame<'_>, output: &Output<'_>) -> bool {
     output.supplied.is_none() && frame.info.plan.places.scratch >> output.place & 1 == 0
 }
 
@@ -212,6 +214,9 @@ fn deliver(
             _ if output.supplied.is_some() => {}
             Goal::All(all) => all.push(tensor),
             Goal::One(one) => **one = Some(tensor),
+            Goal::Indexed(all) => {
+                all.push((output.place - frame.info.signature().inputs().len(), tensor))
+            }
             Goal::Shapes(_) => {}
         }
     }

@@ -201,14 +201,26 @@ impl Plan {
             Question::Rank(group) => registers.group(group)?.len() as i64,
             Question::Bits(var) => dtype_in(registers.get(var))?.bits() as i64,
             Question::Stride(place, axis) => {
-                let tensor = call.tensors[usize::from(place)]?;
-                let shape = tensor.shape();
-                match (position(axis, shape.len()), tensor.strides()) {
+                let mut sizes = super::Sizes::new();
+                let (shape, strides) = match call.tensors[usize::from(place)] {
+                    Some(tensor) => (tensor.shape(), tensor.strides()),
+                    // The host will make it row-major, and that must meet the constraint too.
+                    None if call.to_make >> place & 1 != 0 => {
+                        self.shape(place.into(), registers, &mut sizes)?;
+                        (sizes.as_slice(), None)
+                    }
+                    None => return None,
+                };
+                match (position(axis, shape.len()), strides) {
                     (Err(cause), _) => return Some(Err(cause)),
                     // No step is ever taken along such an axis, so frameworks give it any stride.
                     (Ok(axis), _) if shape[axis] == 1 || shape.contains(&0) => return None,
                     (Ok(axis), Some(strides)) => strides[axis],
-                    (Ok(axis), None) => shape[axis + 1..].iter().product::<usize>() as i64,
+                    (Ok(axis), None) => {
+                        let mut inner = shape[axis + 1..].iter();
+                        let step = inner.try_fold(1i64, |all, &size| all.checked_mul(size as i64));
+                        return Some(in_range(step));
+                    }
                 }
             }
             Question::HasTensor(place)
