@@ -1,4 +1,4 @@
-//! Generates a Rust module with one typed function for each op of a plugin.
+//! Generates a Rust module with typed functions for each op of a plugin.
 //!
 //! It reads the plugin's manifest and runs none of its code, so the plugin may be built for
 //! another platform. The module needs only the `opdock` crate. In `build.rs`:
@@ -25,11 +25,14 @@
 //! identifiers, escaped literals and escaped documentation, and cannot become code or a doctest.
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod bindings;
 mod error;
+mod function;
 mod module;
 mod names;
 mod quoting;
+mod types;
 mod wrapper;
 
 pub use bindings::{Bindings, build};

@@ -49,7 +49,7 @@ pub(crate) fn source(manifest: &Manifest) -> String {
     let methods: Vec<_> = wrappers
         .iter()
         .enumerate()
-        .map(|(index, wrapper)| wrapper.method(index))
+        .map(|(index, wrapper)| wrapper.methods(index))
         .collect();
     let methods = methods.join("\n");
     let types: String = wrappers.iter().map(Wrapper::types).collect();
@@ -60,7 +60,8 @@ pub(crate) fn source(manifest: &Manifest) -> String {
 
 use ::opdock::typed;
 
-/// Finds each op in `runtime`, and checks that it has the signature that this module was made for.
+/// Finds each op in `runtime`, and checks that it has the signature that this module was made for,
+/// or a later version of it.
 ///
 /// Add the plugin first. Binding does not load it.
 {LINTS}
@@ -68,6 +69,12 @@ pub fn bind(runtime: &::opdock::Runtime) -> Result<Ops, typed::BindError> {{
     let bound = typed::Bound::new(runtime, {name}, &[
 {expected}    ])?;
     Ok(Ops {{ bound }})
+}}
+
+/// As [`bind`], for ops that run and are prepared on `device`, even if no tensor of a call is there.
+{LINTS}
+pub fn bind_on(runtime: &::opdock::Runtime, device: ::opdock::DeviceId) -> Result<Ops, typed::BindError> {{
+    bind(runtime).map(|ops| Ops {{ bound: ops.bound.on(device) }})
 }}
 
 /// {summary}
@@ -102,17 +109,19 @@ fn wrappers(manifest: &Manifest) -> Vec<Wrapper<'_>> {
         .map(|entries| entries[0].signature())
         .map(|op| match uses[op.short_name()] {
             1 => op.short_name().to_owned(),
-            _ => format!("{}_{}", op.namespace(), op.short_name()),
+            _ => format!("{}_{}", op.namespace().replace('.', "_"), op.short_name()),
         })
         .collect();
     let wanted: Vec<_> = wanted.iter().map(String::as_str).collect();
     // Methods of the prelude's traits would hide these, or be hidden by them.
-    let methods = Scope::reserving(&["clone", "into", "try_into"]).claim_all(&wanted);
+    let mut methods = Scope::reserving(&["clone", "into", "try_into"]);
+    // Every op has its own name before any takes a derived one, such as `clamp_into`.
+    let names = methods.claim_all(&wanted);
 
     let mut types = Scope::reserving(TYPES);
-    let ops = ops.into_values().zip(methods);
+    let ops = ops.into_values().zip(names);
     let mut wrappers: Vec<_> = ops
-        .map(|(entries, method)| Wrapper::new(entries, method, &mut types))
+        .map(|(entries, name)| Wrapper::new(entries, &name, &mut methods, &mut types))
         .collect();
     for wrapper in &mut wrappers {
         wrapper.name_generics(&types);

@@ -25,6 +25,7 @@ pub(crate) fn value(value: &Value) -> String {
         Value::Floats(items) => list(items, float),
         Value::Bools(items) => list(items, bool::to_string),
         Value::Strings(items) => list(items, |text| string(text)),
+        Value::Bytes(items) => list(items, u8::to_string),
         _ => unreachable!("opdock-schema is pinned to this crate's version"),
     }
 }

@@ -1,58 +1,87 @@
-//! The method and the types for one op.
+//! The methods and the types for one op.
 
 use opdock_dynlib::escape;
-use opdock_schema::{AttrParam, AttrType, Element, ElementType, OpEntry, Signature, TensorParam};
+use opdock_schema::{AttrParam, Element, ElementType, OpEntry, Signature, TensorParam};
 
+use crate::arguments::Arguments;
+use crate::function::Function;
 use crate::module::LINTS;
 use crate::names::{Scope, camel_case};
-use crate::quoting::{prose, string, value};
+use crate::quoting::{prose, string};
+use crate::types::scalar;
 
 pub(crate) struct Wrapper<'a> {
-    /// The op's lines in the manifest, whose signatures differ only in their element types.
+    /// The op's lines in the manifest, whose signatures differ only in what each kernel decides.
     pub(crate) entries: Vec<&'a OpEntry>,
-    method: String,
-    inputs: Vec<(String, &'a TensorParam)>,
-    /// Attributes without a default, which are parameters.
-    required: Vec<(String, &'a AttrParam)>,
-    /// Attributes with a default, which are fields of `attrs_type`.
-    defaulted: Vec<(String, &'a AttrParam)>,
-    attrs_type: String,
-    /// For each type variable, the trait of its choices, and the method's type parameter.
+    /// The methods that allocate the outputs and that are given them. They belong to the prepared
+    /// op if there is one, and otherwise to `Ops`.
+    call: String,
+    call_into: String,
+    arguments: Arguments<'a>,
+    /// For each output, the parameter that supplies it, and the one that asks for it if it is optional.
+    outputs: Vec<(String, String, &'a TensorParam)>,
+    preparation: Option<Preparation<'a>>,
+    /// For each type variable, the trait of its choices, and its type parameter.
     traits: Vec<String>,
     generics: Vec<String>,
 }
 
+/// What only an op with `const` arguments has.
+struct Preparation<'a> {
+    method: String,
+    prepared_type: String,
+    arguments: Arguments<'a>,
+}
+
 impl<'a> Wrapper<'a> {
-    pub(crate) fn new(entries: Vec<&'a OpEntry>, method: String, types: &mut Scope<'_>) -> Self {
+    /// `name` is the op's own among `methods`.
+    pub(crate) fn new(
+        entries: Vec<&'a OpEntry>,
+        name: &str,
+        methods: &mut Scope<'_>,
+        types: &mut Scope<'_>,
+    ) -> Self {
         let signature = entries[0].signature();
-        let (required, defaulted): (Vec<_>, Vec<_>) = signature
-            .attrs()
-            .iter()
-            .partition(|attr| attr.default().is_none());
-        let parameters = signature.inputs().iter().map(TensorParam::name);
-        let parameters: Vec<_> = parameters
-            .chain(required.iter().map(|attr| attr.name()))
-            .collect();
-        let mut inputs = Scope::reserving(&["attrs"]).claim_all(&parameters);
-        let required_names = inputs.split_off(signature.inputs().len());
-        let fields: Vec<_> = defaulted.iter().map(|attr| attr.name()).collect();
-        let stem = camel_case(&method);
+        let (plain, stem) = (name.trim_start_matches("r#"), camel_case(name));
+        let mut parameters = Scope::reserving(&["attrs"]);
+        let attrs_type = types.claim(&format!("{stem}Attrs"));
+        let arguments = Arguments::new(signature, false, attrs_type, &mut parameters);
+        let results = signature.results();
+        let supplied =
+            parameters.claim_all(&results.iter().map(|it| it.name()).collect::<Vec<_>>());
+        let outputs = supplied.into_iter().zip(results).map(|(name, output)| {
+            let wanted = parameters.claim(&format!("want_{}", name.trim_start_matches("r#")));
+            (name, wanted, output)
+        });
         let vars = signature.type_vars().iter();
+        let traits = vars
+            .map(|var| types.claim(&format!("{stem}{}", camel_case(var.name()))))
+            .collect();
+
+        let has_consts = signature.inputs().iter().any(TensorParam::is_const)
+            || signature.attrs().iter().any(AttrParam::is_const);
+        let preparation = has_consts.then(|| {
+            let attrs_type = types.claim(&format!("{stem}ConstAttrs"));
+            let parameters = &mut Scope::reserving(&["attrs"]);
+            Preparation {
+                method: methods.claim(&format!("prepare_{plain}")),
+                prepared_type: types.claim(&format!("Prepared{stem}")),
+                arguments: Arguments::new(signature, true, attrs_type, parameters),
+            }
+        });
+        let (call, call_into) = match preparation {
+            Some(_) => ("call".to_owned(), "call_into".to_owned()),
+            None => (name.to_owned(), methods.claim(&format!("{plain}_into"))),
+        };
         Self {
-            inputs: inputs.into_iter().zip(signature.inputs()).collect(),
-            required: required_names.into_iter().zip(required).collect(),
-            defaulted: Scope::default()
-                .claim_all(&fields)
-                .into_iter()
-                .zip(defaulted)
-                .collect(),
-            attrs_type: types.claim(&format!("{stem}Attrs")),
-            traits: vars
-                .map(|var| types.claim(&format!("{stem}{}", camel_case(var.name()))))
-                .collect(),
-            generics: Vec::new(),
             entries,
-            method,
+            call,
+            call_into,
+            arguments,
+            outputs: outputs.collect(),
+            preparation,
+            traits,
+            generics: Vec::new(),
         }
     }
 
@@ -65,117 +94,50 @@ impl<'a> Wrapper<'a> {
             .collect();
     }
 
-    /// The method of `Ops`. `index` is the op's position in `bind`.
-    pub(crate) fn method(&self, index: usize) -> String {
-        let bounds = self.generics.iter().zip(&self.traits);
-        let bounds: Vec<_> = bounds
-            .map(|(name, choices)| format!("{name}: {choices}"))
-            .collect();
-        let bounds = if bounds.is_empty() {
-            String::new()
-        } else {
-            format!("<{}>", bounds.join(", "))
+    /// The methods of `Ops`. `index` is the op's position in `bind`.
+    pub(crate) fn methods(&self, index: usize) -> String {
+        let start = format!("self.bound.call({index})");
+        let Some(preparation) = &self.preparation else {
+            return self.calls(&start);
         };
-
-        let (mut parameters, mut steps) = (Vec::new(), Vec::new());
-        for (name, input) in &self.inputs {
-            let element = self.element(input);
-            let (ty, step) = match input.is_mut() {
-                true => (format!("&mut typed::ViewMutOf<'_, {element}>"), "input_mut"),
-                false => (format!("&typed::RefOf<{element}>"), "input"),
-            };
-            if input.is_optional() {
-                parameters.push(format!("{name}: Option<{ty}>"));
-                steps.push(format!(".optional_{step}({name})"));
-            } else {
-                parameters.push(format!("{name}: {ty}"));
-                steps.push(format!(".{step}({name})"));
-            }
-        }
-        for (name, attr) in &self.required {
-            parameters.push(format!("{name}: {}", attr_type(attr.ty(), "")));
-            steps.push(attr_step(attr, name));
-        }
-        if !self.defaulted.is_empty() {
-            parameters.push(format!(
-                "attrs: {}{}",
-                self.attrs_type,
-                self.attrs_lifetime("<'_>")
-            ));
-            steps.extend(
-                self.defaulted
-                    .iter()
-                    .map(|(field, attr)| attr_step(attr, &format!("attrs.{field}"))),
-            );
-        }
-
-        let outputs = self.signature().outputs().iter();
-        let outputs: Vec<_> = outputs
-            .map(|output| format!("typed::TensorOf<{}>", self.element(output)))
-            .collect();
-        let (returned, finish) = match &outputs[..] {
-            [] => ("()".to_owned(), ".map(|_| ())".to_owned()),
-            [only] => (
-                only.clone(),
-                ".map(|mut outputs| outputs.take())".to_owned(),
+        let (method, prepared) = (&preparation.method, &preparation.prepared_type);
+        let mut function = Function::new(&self.generics, &start);
+        preparation.arguments.give_inputs(&mut function);
+        preparation.arguments.give_attrs(&mut function);
+        function.step(".prepare()");
+        function.step(&format!(".map(|prepared| {prepared} {{ prepared }})"));
+        let op = self.signature().name();
+        function.finish(
+            &format!(
+                "Gives `{op}` its `const` arguments, once for many [calls]({prepared}::call)."
             ),
-            all => (
-                format!("({})", all.join(", ")),
-                format!(
-                    ".map(|mut outputs| ({}))",
-                    vec!["outputs.take()"; all.len()].join(", ")
-                ),
-            ),
-        };
-        steps.extend([".run()".to_owned(), finish]);
-
-        let (docs, method) = (self.docs(), &self.method);
-        let parameters: String = parameters
-            .iter()
-            .map(|parameter| format!("        {parameter},\n"))
-            .collect();
-        let steps: String = steps
-            .iter()
-            .map(|step| format!("            {step}\n"))
-            .collect();
-        format!(
-            "{docs}    pub fn {method}{bounds}(\n        &self,\n{parameters}    ) -> Result<{returned}, typed::CallError> {{\n        \
-             self.bound.call({index})\n{steps}    }}\n"
+            &format!("{method}{}", self.bounds(true)),
+            &format!("{prepared}{}", angled(&self.prepared_generics())),
         )
     }
 
-    /// The struct of the attributes that have defaults, and a trait for each type variable.
+    /// The structs of attributes, the prepared op, and a trait for each type variable.
     pub(crate) fn types(&self) -> String {
         let op = self.signature().name();
-        let mut text = String::new();
-        if !self.defaulted.is_empty() {
-            let (mut fields, mut defaults) = (String::new(), String::new());
-            for (field, attr) in &self.defaulted {
-                let (doc, ty) = (prose(&attr.to_string()), attr_type(attr.ty(), "'a "));
-                fields += &format!("    /// {doc}\n    pub {field}: {ty},\n");
-                let default = attr.default().map(value).unwrap_or_default();
-                defaults += &format!("            {field}: {default},\n");
-            }
-            let (name, declared, elided) = (
-                &self.attrs_type,
-                self.attrs_lifetime("<'a>"),
-                self.attrs_lifetime("<'_>"),
-            );
+        let mut text = (self.arguments).attrs_struct(&format!("attributes of `{op}`"));
+        if let Some(preparation) = &self.preparation {
+            text += &(preparation.arguments).attrs_struct(&format!("`const` attributes of `{op}`"));
+            let (method, name) = (&preparation.method, &preparation.prepared_type);
+            let (bounds, generics) = (self.bounds(true), self.prepared_generics());
+            let (tuple, generics) = (generics.join(", "), angled(&generics));
+            let calls = self.calls("self.prepared.call()");
             text += &format!(
                 "
-/// The attributes of `{op}` that have defaults.
+/// `{op}` with its `const` arguments, from [`Ops::{method}`]. Any number of threads can call it.
 {LINTS}
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct {name}{declared} {{
-{fields}}}
+#[derive(Debug)]
+pub struct {name}{bounds} {{
+    prepared: typed::Prepared<fn({tuple})>,
+}}
 
 {LINTS}
-impl Default for {name}{elided} {{
-    fn default() -> Self {{
-        Self {{
-{defaults}        }}
-    }}
-}}
+impl{bounds} {name}{generics} {{
+{calls}}}
 "
             );
         }
@@ -200,6 +162,80 @@ impl Default for {name}{elided} {{
         self.entries[0].signature()
     }
 
+    /// The methods that run the op. A tensor of `str` is read-only, so a caller cannot supply one.
+    fn calls(&self, start: &str) -> String {
+        let outputs = self.signature().results();
+        let is_text = |output: &TensorParam| output.element() == Element::Fixed(ElementType::Str);
+        if outputs.is_empty() || outputs.iter().any(is_text) {
+            return self.allocating(start);
+        }
+        self.allocating(start) + "\n" + &self.supplying(start)
+    }
+
+    fn allocating(&self, start: &str) -> String {
+        let mut function = Function::new(&self.generics, start);
+        self.arguments.give_inputs(&mut function);
+        let (mut returned, mut taken) = (Vec::new(), Vec::new());
+        for (_, wanted, output) in &self.outputs {
+            if output.is_optional() {
+                function.parameter(wanted, "bool");
+                function.step(&format!(".want({}, {wanted})", string(output.name())));
+            }
+            let tensor = format!("typed::TensorOf<{}>", function.element(output.element()));
+            let (ty, take) = match output.list_len() {
+                Some(_) => (format!("::std::vec::Vec<{tensor}>"), "take_list"),
+                None if output.is_optional() => (format!("Option<{tensor}>"), "take_optional"),
+                None => (tensor, "take"),
+            };
+            returned.push(ty);
+            taken.push(format!("outputs.{take}()"));
+        }
+        self.arguments.give_attrs(&mut function);
+        let binding = if taken.is_empty() { "_" } else { "mut outputs" };
+        function.step(".run()");
+        function.step(&format!(".map(|{binding}| {})", tupled(&taken)));
+        let head = format!("{}{}", self.call, self.bounds(false));
+        function.finish(&self.docs(), &head, &tupled(&returned))
+    }
+
+    fn supplying(&self, start: &str) -> String {
+        let mut function = Function::new(&self.generics, start);
+        self.arguments.give_inputs(&mut function);
+        for (name, _, output) in &self.outputs {
+            function.give_tensor(name, output, "output");
+        }
+        self.arguments.give_attrs(&mut function);
+        function.step(".run_into()");
+        let op = self.signature().name();
+        let mut docs = format!("Calls `{op}` with outputs that the caller supplies.");
+        let mut returned = "()";
+        if (self.signature().results().iter()).any(TensorParam::is_dynamic) {
+            docs += "\n\nEach with a `?` is a buffer that may be larger than needed, and is filled \
+                from its start.\nReturns the shape that each of those got.";
+            returned = "::std::vec::Vec<::std::vec::Vec<usize>>";
+        } else {
+            function.step(".map(|_| ())");
+        }
+        let head = format!("{}{}", self.call_into, self.bounds(false));
+        function.finish(&docs, &head, returned)
+    }
+
+    /// The type variables that preparing fixes, or those that it leaves to each call.
+    fn vars(&self, is_const: bool) -> impl Iterator<Item = usize> {
+        let is_fixed = |var| (self.preparation.iter()).any(|it| it.arguments.uses(var));
+        (0..self.generics.len()).filter(move |&var| is_fixed(var) == is_const)
+    }
+
+    fn bounds(&self, is_const: bool) -> String {
+        let bound = |var: usize| format!("{}: {}", self.generics[var], self.traits[var]);
+        angled(&self.vars(is_const).map(bound).collect::<Vec<_>>())
+    }
+
+    fn prepared_generics(&self) -> Vec<String> {
+        let vars = self.vars(true);
+        vars.map(|var| self.generics[var].clone()).collect()
+    }
+
     fn docs(&self) -> String {
         let mut lines: Vec<_> = self.entries[0]
             .doc()
@@ -221,55 +257,20 @@ impl Default for {name}{elided} {{
             ));
         }
         lines.push("```".to_owned());
-        lines
-            .iter()
-            .map(|line| format!("    /// {line}").trim_end().to_owned() + "\n")
-            .collect()
-    }
-
-    fn element(&self, tensor: &TensorParam) -> &str {
-        match tensor.element() {
-            Element::Fixed(ty) => scalar(ty),
-            Element::Var(index) => &self.generics[index],
-            _ => unreachable!("opdock-schema is pinned to this crate's version"),
-        }
-    }
-
-    fn attrs_lifetime(&self, lifetime: &'static str) -> &'static str {
-        let borrows = self
-            .defaulted
-            .iter()
-            .any(|(_, attr)| attr_type(attr.ty(), "").starts_with('&'));
-        if borrows { lifetime } else { "" }
+        lines.join("\n")
     }
 }
 
-fn scalar(ty: ElementType) -> &'static str {
-    match ty {
-        ElementType::F16 => "typed::F16",
-        ElementType::Bf16 => "typed::Bf16",
-        _ => ty.name(),
+fn angled(items: &[String]) -> String {
+    match items {
+        [] => String::new(),
+        _ => format!("<{}>", items.join(", ")),
     }
 }
 
-fn attr_type(ty: AttrType, lifetime: &str) -> String {
-    match ty {
-        AttrType::Int => "i64".to_owned(),
-        AttrType::Float => "f64".to_owned(),
-        AttrType::Bool => "bool".to_owned(),
-        AttrType::String => format!("&{lifetime}str"),
-        AttrType::Ints => format!("&{lifetime}[i64]"),
-        AttrType::Floats => format!("&{lifetime}[f64]"),
-        AttrType::Bools => format!("&{lifetime}[bool]"),
-        AttrType::Strings => format!("&{lifetime}[&{lifetime}str]"),
-        _ => unreachable!("opdock-schema is pinned to this crate's version"),
-    }
-}
-
-fn attr_step(attr: &AttrParam, expression: &str) -> String {
-    let name = string(attr.name());
-    match attr.ty() {
-        AttrType::Strings => format!(".attr({name}, &*typed::owned_strings({expression}))"),
-        _ => format!(".attr({name}, {expression})"),
+fn tupled(items: &[String]) -> String {
+    match items {
+        [only] => only.clone(),
+        _ => format!("({})", items.join(", ")),
     }
 }

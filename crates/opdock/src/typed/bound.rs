@@ -1,94 +1,79 @@
-//! What generated modules call. They are kept in their users' repositories, so these items must
-//! stay compatible although they are hidden.
+//! The handles that generated modules hold. Those modules are kept in their users' repositories,
+//! so these items must stay compatible although they are hidden.
 #![allow(missing_docs, reason = "used by generated code only")]
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use opdock_registry::{Attr, Call, Op};
-use opdock_tensor::Tensor;
+use opdock_registry::{Op, PreparedOp};
+use opdock_schema::AttrParam;
+use opdock_tensor::DeviceId;
 
+use super::TypedCall;
 use super::differences::{self, BindError};
-use super::{CallError, RefOf, Scalar, TensorOf, ViewMutOf};
 use crate::Runtime;
 
 /// Handles on ops that have the expected signatures.
 #[derive(Debug, Clone)]
-pub struct Bound(Arc<[Op]>);
+pub struct Bound {
+    /// Each op, with its attributes that some of its kernels are too old to have.
+    ops: Arc<[(Op, Arc<[AttrParam]>)]>,
+    device: Option<DeviceId>,
+}
 
 impl Bound {
     /// Each entry of `ops` has the signatures of one op's kernels.
     pub fn new(runtime: &Runtime, plugin: &str, ops: &[&[&str]]) -> Result<Self, BindError> {
         let mut found = Vec::new();
-        let ops = ops
-            .iter()
-            .filter_map(|expected| differences::find(runtime, expected, &mut found));
+        let ops = ops.iter().filter_map(|expected| {
+            let op = differences::find(runtime, expected, &mut found)?;
+            let attrs = || op.kernels().map(|kernel| kernel.signature().attrs());
+            let shared = attrs().map(<[_]>::len).min()?;
+            let recent = attrs().max_by_key(|attrs| attrs.len())?[shared..].into();
+            Some((op, recent))
+        });
         let ops = ops.collect();
         if found.is_empty() {
-            Ok(Self(ops))
+            Ok(Self { ops, device: None })
         } else {
             Err(BindError::new(plugin, found))
         }
     }
 
+    #[must_use]
+    pub fn on(self, device: DeviceId) -> Self {
+        let device = Some(device);
+        Self { device, ..self }
+    }
+
     #[inline]
     pub fn call(&self, index: usize) -> TypedCall<'_> {
-        TypedCall(self.0[index].call())
-    }
-}
-
-#[derive(Debug)]
-#[must_use]
-pub struct TypedCall<'a>(Call<'a>);
-
-impl<'a> TypedCall<'a> {
-    #[inline]
-    pub fn input<T>(&mut self, tensor: &'a RefOf<T>) -> &mut Self {
-        self.optional_input(Some(tensor))
-    }
-
-    #[inline]
-    pub fn optional_input<T>(&mut self, tensor: Option<&'a RefOf<T>>) -> &mut Self {
-        self.0.optional_input(tensor.map(|tensor| &**tensor));
-        self
-    }
-
-    #[inline]
-    pub fn input_mut<T>(&mut self, tensor: &'a mut ViewMutOf<'_, T>) -> &mut Self {
-        self.0.input_mut(tensor.untyped_mut());
-        self
-    }
-
-    #[inline]
-    pub fn optional_input_mut<T>(&mut self, tensor: Option<&'a mut ViewMutOf<'_, T>>) -> &mut Self {
-        match tensor {
-            Some(tensor) => self.input_mut(tensor),
-            None => self.optional_input::<T>(None),
+        let (op, recent) = &self.ops[index];
+        let mut call = op.call();
+        if let Some(device) = self.device {
+            call.device(device);
         }
-    }
-
-    #[inline]
-    pub fn attr(&mut self, name: &'a str, value: impl Into<Attr<'a>>) -> &mut Self {
-        self.0.attr(name, value);
-        self
-    }
-
-    #[inline]
-    pub fn run(&mut self) -> Result<Outputs, CallError> {
-        self.0.run().map(|outputs| Outputs(outputs.into_iter()))
+        TypedCall::new(call, recent)
     }
 }
 
-#[derive(Debug)]
-pub struct Outputs(std::vec::IntoIter<Tensor>);
+/// A prepared op. `T` names the types that its `const` arguments have fixed.
+pub struct Prepared<T> {
+    pub(super) op: PreparedOp,
+    pub(super) recent: Arc<[AttrParam]>,
+    pub(super) types: PhantomData<fn() -> T>,
+}
 
-impl Outputs {
+impl<T> Prepared<T> {
     #[inline]
-    pub fn take<T: Scalar>(&mut self) -> TensorOf<T> {
-        let output = self.0.next().and_then(|output| output.try_into().ok());
-        output.expect("binding checked the op's outputs")
+    pub fn call(&self) -> TypedCall<'_> {
+        TypedCall::new(self.op.call(), &self.recent)
     }
 }
 
-pub fn owned_strings(items: &[&str]) -> Vec<String> {
-    items.iter().map(|&item| item.to_owned()).collect()
+impl<T> fmt::Debug for Prepared<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.op.fmt(f)
+    }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use opdock_dynlib::escape;
-use opdock_registry::Op;
-use opdock_schema::{Element, Signature, TensorParam};
+use opdock_registry::{KernelInfo, Op};
+use opdock_schema::{AttrParam, Signature, TensorParam};
 
 use crate::Runtime;
 
@@ -23,7 +23,7 @@ pub enum Difference {
     /// The runtime has no op of this name. `reason` is its error, which names skipped files.
     #[non_exhaustive]
     Missing { op: String, reason: String },
-    /// A `part` of the signature, such as `input 2`, has changed, gone or been added.
+    /// A `part` of the signature, such as `input 2`, has changed or gone, or is new and required.
     #[non_exhaustive]
     Changed {
         op: String,
@@ -57,7 +57,7 @@ impl BindError {
     }
 }
 
-/// The op that has these signatures. What differs is added to `differences`.
+/// The op that has these signatures, or a later version of them. What differs is added to `differences`.
 pub(super) fn find(
     runtime: &Runtime,
     signatures: &[&str],
@@ -83,20 +83,11 @@ pub(super) fn find(
     };
     let op = runtime.op(first.name()).map_err(missing).ok()?;
 
-    if !first.agrees_with(op.signature()) {
-        for ((kind, expected), (_, found)) in parts(first).into_iter().zip(parts(op.signature())) {
-            for index in 0..expected.len().max(found.len()) {
-                let (expected, found) = (expected.get(index).cloned(), found.get(index).cloned());
-                if expected != found {
-                    differences.push(Difference::Changed {
-                        op: name(),
-                        part: format!("{kind} {}", index + 1),
-                        expected,
-                        found,
-                    });
-                }
-            }
-        }
+    // The kernels of one op may be of several versions, each of which extends those before it.
+    let signatures = || op.kernels().map(KernelInfo::signature);
+    let newest = signatures().reduce(|a, b| if a.extends(b) { a } else { b })?;
+    if !newest.extends(first) {
+        differences.extend(changes(first, newest));
         return None;
     }
     for (index, variable) in expected
@@ -109,11 +100,9 @@ pub(super) fn find(
                 variable: variable.name().to_owned(),
                 choice: choice.name().to_owned(),
             };
-            let is_accepted = op.kernels().any(|kernel| {
-                kernel.signature().type_vars()[index]
-                    .choices()
-                    .contains(choice)
-            });
+            let is_accepted = signatures()
+                .filter_map(|signature| signature.type_vars().get(index))
+                .any(|offered| offered.choices().contains(choice));
             if !is_accepted && !differences.contains(&dropped) {
                 differences.push(dropped);
             }
@@ -122,38 +111,49 @@ pub(super) fn find(
     Some(op)
 }
 
-/// All that [`Signature::agrees_with`] compares but the name, as text.
-fn parts(signature: &Signature) -> [(&'static str, Vec<String>); 4] {
-    let tensor = |tensor: &TensorParam| {
-        let element = match tensor.element() {
-            Element::Fixed(ty) => ty.name(),
-            Element::Var(index) => signature.type_vars()[index].name(),
-            _ => unreachable!("opdock-schema is pinned to this crate's version"),
-        };
-        let dims: Vec<_> = tensor.dims().iter().map(ToString::to_string).collect();
-        let prefix = if tensor.is_mut() { "mut " } else { "" };
-        let suffix = if tensor.is_optional() { "?" } else { "" };
-        format!(
-            "{prefix}{}{suffix}: {element}[{}]",
-            tensor.name(),
-            dims.join(", ")
-        )
+/// Why `found` does not extend `expected`: at least one thing.
+fn changes(expected: &Signature, found: &Signature) -> Vec<Difference> {
+    let changed = |part, old: Option<&str>, new: Option<&str>| Difference::Changed {
+        op: expected.name().to_owned(),
+        part,
+        expected: old.map(str::to_owned),
+        found: new.map(str::to_owned),
     };
+    let mut changes = Vec::new();
+    for ((kind, old), (_, new)) in parts(expected).into_iter().zip(parts(found)) {
+        for index in 0..old.len().max(new.len()) {
+            let is_addition = index >= old.len() && new[index].1;
+            let [old, new] = [&old, &new].map(|list| list.get(index).map(|(text, _)| &**text));
+            if old != new && !is_addition {
+                changes.push(changed(format!("{kind} {}", index + 1), old, new));
+            }
+        }
+    }
+    if changes.is_empty() {
+        // A new type variable has taken the name of an element type, so the parts read alike.
+        let [old, new] = [expected, found].map(Signature::interface);
+        changes.push(changed("the signature".to_owned(), Some(&old), Some(&new)));
+    }
+    changes
+}
+
+/// The text of each part that [`Signature::extends`] compares, and whether it may be appended.
+fn parts(signature: &Signature) -> [(&'static str, Vec<(String, bool)>); 4] {
+    let tensor =
+        |tensor: &TensorParam| (signature.tensor_text(tensor, false), tensor.is_optional());
+    let attr = |attr: &AttrParam| {
+        let may_lack = attr.is_optional() || attr.default().is_some();
+        (signature.attr_text(attr), may_lack)
+    };
+    let vars = signature.type_vars().iter();
     [
         (
             "type variable",
-            signature
-                .type_vars()
-                .iter()
-                .map(|var| var.name().to_owned())
-                .collect(),
+            vars.map(|var| (var.name().to_owned(), true)).collect(),
         ),
         ("input", signature.inputs().iter().map(tensor).collect()),
-        (
-            "attribute",
-            signature.attrs().iter().map(ToString::to_string).collect(),
-        ),
-        ("output", signature.outputs().iter().map(tensor).collect()),
+        ("attribute", signature.attrs().iter().map(attr).collect()),
+        ("output", signature.results().iter().map(tensor).collect()),
     ]
 }
 

@@ -15,13 +15,17 @@
 //! ```
 
 mod bound;
+mod call;
 mod differences;
 mod tensors;
 
 // Users keep generated modules that call these, so they only grow.
-#[doc(hidden)]
-pub use bound::{Bound, Outputs, TypedCall, owned_strings};
 pub use differences::{BindError, Difference};
 /// Why a call of a wrapper failed.
 pub use opdock_registry::Error as CallError;
-pub use tensors::{Bf16, F16, RefOf, Scalar, TensorOf, Typed, ViewMutOf, ViewOf};
+pub use tensors::{Bf16, F16, RefOf, Scalar, Str, TensorOf, Typed, ViewMutOf, ViewOf};
+#[doc(hidden)]
+pub use {
+    bound::{Bound, Prepared},
+    call::{Outputs, TypedCall, owned_strings},
+};

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use opdock_tensor::{DType, Element, Error, Tensor, TensorRef, View, ViewMut};
 
-/// An element type of a typed tensor: any [`Element`], [`F16`] or [`Bf16`].
+/// An element type of a typed tensor: any [`Element`], [`F16`], [`Bf16`] or [`Str`].
 pub trait Scalar: sealed::Sealed + 'static {
     /// The matching element type.
     const DTYPE: DType;
@@ -44,6 +44,17 @@ macro_rules! half_precision {
 
 half_precision!(F16 f16, Bf16 bf16);
 
+/// A marker for `str`, which has no values. [`Tensor::from_strings`] makes such a tensor, and
+/// [`TensorRef::strings`] reads it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Str {}
+
+impl sealed::Sealed for Str {}
+impl Scalar for Str {
+    const DTYPE: DType = DType::Str;
+}
+
 /// A tensor `D` whose elements are `T`. It dereferences to [`RefOf<T>`], and that to [`TensorRef`].
 pub struct Typed<T, D> {
     // No safe method changes a tensor's element type, and `D` is never lent out to be replaced.
@@ -55,7 +66,7 @@ pub struct Typed<T, D> {
 pub type TensorOf<T> = Typed<T, Tensor>;
 /// A [`View`] of `T`.
 pub type ViewOf<'a, T> = Typed<T, View<'a>>;
-/// A [`ViewMut`] of `T`: what a wrapper takes for an input that it changes.
+/// A [`ViewMut`] of `T`: what a wrapper takes for a tensor that it writes.
 pub type ViewMutOf<'a, T> = Typed<T, ViewMut<'a>>;
 
 impl<T, D> Typed<T, D> {
