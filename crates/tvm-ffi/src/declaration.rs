@@ -1,7 +1,7 @@
 //! A signature for a function, and the order in which the function takes its arguments.
 
 use opdock_dynlib::escape;
-use opdock_schema::{Dim, Signature, nearest};
+use opdock_schema::{Dim, Element, ElementType, Expr, Signature, TensorParam, nearest};
 use opdock_tensor::DeviceKind;
 
 use crate::Error;
@@ -18,15 +18,12 @@ pub struct Declaration {
 }
 
 /// Where one argument of the function comes from. Tensors count inputs and then outputs.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Source {
     Tensor(usize),
     Attr(usize),
-    /// The size along an axis of a tensor. A negative axis counts from the end.
-    Size {
-        tensor: usize,
-        axis: isize,
-    },
+    /// The value of a letter.
+    Size(String),
 }
 
 #[derive(Debug, Clone)]
@@ -39,8 +36,9 @@ pub(crate) struct Mapping {
 impl Declaration {
     /// A CPU kernel, for the function that is named like the op without its namespace.
     ///
-    /// The function gets the inputs, then the outputs, then the attributes. An absent input is
-    /// `None`. An output with a `?` in its shape is not passed: it is what the function returns.
+    /// The function gets the inputs, then the outputs and the scratch, then the attributes. What is
+    /// absent or not wanted is `None`. An output with a `?` in its shape is not passed: it is what the
+    /// function returns.
     pub fn new(signature: &str) -> Result<Self, Error> {
         Signature::parse(signature)
             .map(Self::from)
@@ -61,7 +59,7 @@ impl Declaration {
 
     /// The function's arguments in its own order, by their names in the signature.
     ///
-    /// Every input and attribute must appear. The letter of a size passes that size as an integer.
+    /// Every input, scratch and attribute must appear. A letter passes its value as an integer.
     /// On the CPU, one output may be left out, and is then what the function returns: a tensor,
     /// which is copied, or a number.
     pub fn arguments(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -106,48 +104,54 @@ impl Declaration {
             ));
         }
         let (inputs, outputs) = (self.signature.inputs(), self.signature.outputs());
-        let tensors = inputs.iter().chain(outputs).enumerate();
+        let tensors = inputs.iter().chain(outputs);
+        tensors
+            .clone()
+            .try_for_each(|tensor| self.check_form(tensor))?;
         let attrs = self.signature.attrs().iter().enumerate();
-        let declared: Vec<_> = tensors
+        let declared: Vec<_> = (tensors.enumerate())
             .map(|(index, tensor)| (tensor.name(), Source::Tensor(index)))
             .chain(attrs.map(|(index, attr)| (attr.name(), Source::Attr(index))))
             .collect();
-        let output = |source: Source| match source {
+        let output = |source: &Source| match source {
             Source::Tensor(index) => index.checked_sub(inputs.len()),
             _ => None,
         };
-        let is_open = |source| {
-            output(source).is_some_and(|index| outputs[index].dims().contains(&Dim::Dynamic))
-        };
+        let is_open =
+            |source: &Source| output(source).is_some_and(|index| outputs[index].is_dynamic());
 
-        let find = |name: &String| {
-            match declared.iter().find(|(known, _)| known == name) {
-            Some(&(_, source)) if is_open(source) => {
-                Err(format!("{name} has a `?` in its shape, so the function must return it and cannot be given it"))
-            }
-            Some(&(_, source)) => Ok(source),
-            None => self.size(name).ok_or_else(|| {
+        let find = |name: &String| match declared.iter().find(|(known, _)| known == name) {
+            Some((_, source)) if is_open(source) => Err(format!(
+                "{name} has a `?` in its shape, so the function must return it and cannot be given it"
+            )),
+            Some((_, source)) => Ok(source.clone()),
+            None if self.always_has(name) => Ok(Source::Size(name.clone())),
+            None => {
                 let near = nearest(name, declared.iter().map(|(known, _)| *known));
-                let hint = near.first().map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-                format!("the signature has no tensor, attribute or size of a required input named `{}`{hint}", escape(name))
-            }),
-        }
+                let hint = near.first().map(|near| format!("; did you mean {near}?"));
+                Err(format!(
+                    "the signature has no tensor, attribute or size of a required input named `{}`{}",
+                    escape(name),
+                    hint.unwrap_or_default()
+                ))
+            }
         };
         let sources: Vec<_> = match &self.arguments {
             Some(names) => names.iter().map(find).collect::<Result<_, _>>()?,
             None => declared
                 .iter()
-                .map(|&(_, source)| source)
-                .filter(|&source| !is_open(source))
+                .map(|(_, source)| source.clone())
+                .filter(|source| !is_open(source))
                 .collect(),
         };
 
         let mut returned: Option<usize> = None;
-        for &(name, source) in declared
+        for (name, source) in declared
             .iter()
             .filter(|(_, source)| !sources.contains(source))
         {
             let index = output(source)
+                .filter(|&index| !outputs[index].is_scratch())
                 .ok_or_else(|| format!("{name} is not among the function's arguments"))?;
             if let Some(first) = returned.replace(index) {
                 return Err(format!(
@@ -161,31 +165,49 @@ impl Declaration {
                     self.device
                 ));
             }
+            if outputs[index].list_len().is_some() || outputs[index].is_strided() {
+                return Err(format!(
+                    "the function cannot return a list or a `strided` output; {name} must be an argument, with no `?` in its shape"
+                ));
+            }
         }
         Ok(Mapping { sources, returned })
     }
 
-    fn size(&self, letter: &str) -> Option<Source> {
-        let mut required = self
-            .signature
-            .inputs()
-            .iter()
-            .enumerate()
-            .filter(|(_, input)| !input.is_optional());
-        required.find_map(|(tensor, input)| {
-            let dims = input.dims();
-            let at = dims
-                .iter()
-                .position(|dim| matches!(dim, Dim::Named(name) if name == letter))?;
-            let follows_group = dims[..at].iter().any(|dim| matches!(dim, Dim::Group(_)));
-            let axis = at.cast_signed()
-                - if follows_group {
-                    dims.len().cast_signed()
-                } else {
-                    0
-                };
-            Some(Source::Size { tensor, axis })
-        })
+    /// Refuses a tensor that no TVM FFI function can take.
+    fn check_form(&self, tensor: &TensorParam) -> Result<(), String> {
+        let may_be_text = match tensor.element() {
+            Element::Var(var) => {
+                (self.signature.type_vars()[var].choices()).contains(&ElementType::Str)
+            }
+            element => element == Element::Fixed(ElementType::Str),
+        };
+        let problem = if may_be_text {
+            "can hold str, but TVM FFI has no tensors of text"
+        } else if tensor.is_const() {
+            "is `const`, but a TVM FFI function has no `prepare` that could read it; remove the `const`"
+        } else if tensor.is_scratch() && tensor.is_dynamic() {
+            "is scratch with a `?`, but a TVM FFI function has no `check` that could give its shape"
+        } else {
+            return Ok(());
+        };
+        Err(format!("{} {problem}", tensor.name()))
+    }
+
+    /// Whether every call gives `letter` a value.
+    fn always_has(&self, letter: &str) -> bool {
+        let mut found = false;
+        let required = (self.signature.inputs().iter()).filter(|input| !input.is_optional());
+        for dim in required.flat_map(TensorParam::sizes) {
+            match dim {
+                Dim::Named(name) => found |= name == letter,
+                Dim::Computed(expr) => expr.each_leaf(&mut |leaf| {
+                    found |= matches!(leaf, Expr::Name(name) if **name == *letter);
+                }),
+                _ => {}
+            }
+        }
+        found
     }
 }
 

@@ -10,7 +10,7 @@ use opdock_abi::{DLDevice, DLManagedTensorVersioned, DLTensor};
 use opdock_tensor::{Allocator, BoxError, DeviceId, DeviceKind, RawParts, StreamRef, Tensor};
 
 use crate::Raised;
-use crate::lent::aligned_zeros;
+use crate::aligned::aligned_zeros;
 use crate::sys::{Allocate, Api, SetError};
 
 /// What DLPack asks of a new tensor.
@@ -130,14 +130,14 @@ unsafe fn like(prototype: &DLTensor) -> Result<Tensor, BoxError> {
         ..*prototype
     };
     // SAFETY: the caller's promise.
-    let RawParts {
+    let wanted @ RawParts {
         dtype,
         device,
         shape,
         ..
     } = unsafe { RawParts::from_dlpack(&prototype, current.as_ref().map(|(kind, _)| *kind)) }?;
     if device == DeviceId::CPU {
-        return Ok(aligned_zeros(dtype, shape, ALIGNMENT)?);
+        return Ok(aligned_zeros(wanted, ALIGNMENT)?);
     }
     let (_, allocator) = current
         .ok_or_else(|| format!("the library was loaded without an allocator for {device}"))?;

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use opdock_abi::{
     DLManagedTensorVersioned, DLPackVersion, DLTensor, OPDOCK_DLPACK_MAJOR, OPDOCK_DLPACK_MINOR,
 };
-use opdock_tensor::{BoxError, DType, DeviceId, DeviceKind, RawParts, Tensor, View};
+use opdock_tensor::{BoxError, DeviceKind, RawParts, Tensor, View};
 
-use crate::sys::{Any, Api, type_index};
+use crate::aligned::{aligned_zeros, copy_elements};
+use crate::sys::{Api, type_index};
 use crate::value::Owned;
 
 /// It is passed as a tensor object, because a C++ parameter of type `Tensor` accepts no bare
@@ -26,7 +27,7 @@ pub(crate) struct Lent<'a> {
 impl<'a> Lent<'a> {
     /// # Safety
     ///
-    /// `original` is a contiguous tensor that is valid during `'a`. If it `is_written`, nothing
+    /// `original` is a tensor that is valid during `'a`. If it `is_written`, nothing
     /// else uses it.
     pub(crate) unsafe fn new(
         api: &'static Api,
@@ -41,8 +42,9 @@ impl<'a> Lent<'a> {
         let mut copy = None;
         match view.device().kind() {
             DeviceKind::CPU if !is_aligned => {
-                let aligned = copy.insert(aligned_zeros(view.dtype(), view.shape(), alignment)?);
-                aligned.as_bytes_mut()?.copy_from_slice(view.as_bytes()?);
+                let aligned = copy.insert(aligned_zeros(view.raw_parts(), alignment)?);
+                // SAFETY: the new tensor has the layout of the view, and nothing else reaches it.
+                unsafe { copy_elements(aligned, original.data, aligned.raw_parts().data) };
             }
             DeviceKind::CUDA | DeviceKind::HIP if !is_aligned => {
                 return Err(format!(
@@ -68,22 +70,15 @@ impl<'a> Lent<'a> {
         })
     }
 
-    pub(crate) fn view(&self) -> Any {
-        self.object.view()
-    }
-
-    pub(crate) fn shape(&self) -> &'a [usize] {
-        self.original.shape
+    pub(crate) fn object(&self) -> &Owned {
+        &self.object
     }
 
     /// Ends the loan after a successful call.
     pub(crate) fn take_back(self) -> Result<(), BoxError> {
         if let Some(copy) = self.copy.as_ref().filter(|_| self.is_written) {
-            let bytes = copy.as_bytes()?;
-            // SAFETY: the original is a CPU tensor of the same size that is ours alone to write.
-            unsafe {
-                ptr::copy_nonoverlapping(bytes.as_ptr(), self.original.data.cast(), bytes.len())
-            };
+            // SAFETY: the original is a CPU tensor of the same layout that is ours alone to write.
+            unsafe { copy_elements(copy, copy.raw_parts().data, self.original.data) };
         }
         let object = self.object.as_object().expect("a tensor is an object");
         // SAFETY: we hold a reference, and the runtime changes the count atomically.
@@ -99,7 +94,7 @@ impl<'a> Lent<'a> {
     }
 }
 
-/// An object that borrows what `dl_tensor` points at. The runtime fills in the strides.
+/// An object that borrows what `dl_tensor` points at. The runtime fills in strides that are null.
 fn wrap(api: &'static Api, dl_tensor: DLTensor) -> Result<Owned, BoxError> {
     unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
         // SAFETY: it is the box from below, and is deleted once.
@@ -123,27 +118,4 @@ fn wrap(api: &'static Api, dl_tensor: DLTensor) -> Result<Owned, BoxError> {
             .inspect_err(|_| delete(managed))?;
         Ok(Owned::object(api, type_index::TENSOR, object))
     }
-}
-
-/// A CPU tensor whose first element is at a multiple of `alignment`.
-pub(crate) fn aligned_zeros(
-    dtype: DType,
-    shape: &[usize],
-    alignment: usize,
-) -> Result<Tensor, opdock_tensor::Error> {
-    let too_large = || opdock_tensor::Error::TooLarge {
-        dtype,
-        shape: shape.to_vec(),
-    };
-    let bytes = shape
-        .iter()
-        .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
-    let padded = bytes
-        .and_then(|bytes| bytes.checked_add(alignment))
-        .ok_or_else(too_large)?;
-    let block = Tensor::zeros(DType::U8, &[padded])?;
-    let start = block.raw_parts().data;
-    let first = start.wrapping_byte_add(start.addr().next_multiple_of(alignment) - start.addr());
-    // SAFETY: at most `alignment` bytes of the block are skipped, and only the result reaches it.
-    unsafe { Tensor::from_raw(RawParts::new(first, dtype, DeviceId::CPU, shape), block) }
 }

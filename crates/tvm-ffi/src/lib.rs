@@ -24,6 +24,7 @@
 //!
 //! TVM FFI's runtime library is loaded once in a process, with its symbols global, and stays.
 
+mod aligned;
 mod declaration;
 mod environment;
 mod error;

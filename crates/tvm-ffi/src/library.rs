@@ -112,7 +112,7 @@ impl Library {
     /// The library and the runtime libraries that `options` leads to are sound to load. Each
     /// declared function is sound to call, from any thread, with any arguments that fit its
     /// declaration. It writes only outputs and `mut` inputs, and uses no tensor after it returns,
-    /// except through work that it queued on the call's stream.
+    /// except one on the call's device, through work that it queued on the call's stream.
     pub unsafe fn load(&self, options: &Options) -> Result<Batch, Error> {
         let devices: Vec<_> = self
             .declared

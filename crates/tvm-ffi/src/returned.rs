@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "reads a tagged union and a foreign tensor")]
 
 use opdock_registry::Args;
-use opdock_schema::{Dim, TensorParam};
+use opdock_schema::TensorParam;
 use opdock_tensor::{BoxError, DType, Element, RawParts, TensorRef, View, ViewMut};
 
 use crate::sys::{TensorObject, type_index};
@@ -15,7 +15,7 @@ pub(crate) fn store(
 ) -> Result<(), BoxError> {
     let (name, value) = (output.name(), result.view());
     let mut target = |shape: &[usize]| -> Result<ViewMut<'_>, BoxError> {
-        let target = if output.dims().contains(&Dim::Dynamic) {
+        let target = if output.is_dynamic() {
             args.allocate(name, shape)
         } else {
             args.output(name)
@@ -73,7 +73,7 @@ fn set<T: Element>(target: ViewMut<'_>, value: T) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// The two have the same type and shape.
+/// The two have the same type and shape, and `target` is contiguous.
 fn copy(tensor: &TensorRef, mut target: ViewMut<'_>) -> Result<(), BoxError> {
     if !tensor.is_contiguous() {
         return copy(&*tensor.to_contiguous()?, target);

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use opdock_abi::{DLManagedTensorVersioned, DLTensor};
+use opdock_abi::{DLDataType, DLManagedTensorVersioned, DLTensor};
 use opdock_dynlib::{Error, Library};
 
 /// Values of [`Any::type_index`].
@@ -12,6 +12,7 @@ pub(crate) mod type_index {
     pub(crate) const INT: i32 = 1;
     pub(crate) const BOOL: i32 = 2;
     pub(crate) const FLOAT: i32 = 3;
+    pub(crate) const DATA_TYPE: i32 = 5;
     /// This and all above are objects with a reference count.
     pub(crate) const FIRST_OBJECT: i32 = 64;
     pub(crate) const FUNCTION: i32 = 68;
@@ -33,6 +34,7 @@ pub(crate) struct Any {
 pub(crate) union Payload {
     pub(crate) int: i64,
     pub(crate) float: f64,
+    pub(crate) dtype: DLDataType,
     pub(crate) object: *mut Object,
 }
 
@@ -120,6 +122,7 @@ api! {
     global = "TVMFFIFunctionGetGlobal": unsafe extern "C" fn(*const Bytes, *mut *mut Object) -> c_int;
     call = "TVMFFIFunctionCall": Function;
     string = "TVMFFIStringFromByteArray": unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int;
+    bytes = "TVMFFIBytesFromByteArray": unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int;
     tensor = "TVMFFITensorFromDLPackVersioned":
         unsafe extern "C" fn(*mut DLManagedTensorVersioned, i32, i32, *mut *mut Object) -> c_int;
     set_stream = "TVMFFIEnvSetStream": unsafe extern "C" fn(i32, i32, *mut c_void, *mut *mut c_void) -> c_int;

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr;
 
 use opdock_abi::borrow_slice;
-use opdock_registry::Attr;
+use opdock_registry::{Attr, DType};
 
 use crate::Raised;
 use crate::sys::{Any, Api, Bytes, ErrorObject, Function, Object, Payload, type_index};
@@ -14,6 +14,13 @@ pub(crate) const NONE: Any = int_like(type_index::NONE, 0);
 
 pub(crate) const fn int(value: i64) -> Any {
     int_like(type_index::INT, value)
+}
+
+pub(crate) fn dtype(dtype: DType) -> Any {
+    // The rest of the payload must be zero.
+    let mut any = int_like(type_index::DATA_TYPE, 0);
+    any.payload.dtype = dtype.to_dlpack();
+    any
 }
 
 const fn int_like(type_index: i32, int: i64) -> Any {
@@ -52,14 +59,22 @@ impl Owned {
         Ok(Self { api, any })
     }
 
+    pub(crate) fn array<'a>(
+        api: &'static Api,
+        items: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Self, Raised> {
+        api.call_global("ffi.Array", items)
+    }
+
     pub(crate) fn attr(api: &'static Api, attr: Attr<'_>) -> Result<Self, Raised> {
         let list = |items: &mut dyn Iterator<Item = Attr<'_>>| {
             let items = items
                 .map(|item| Self::attr(api, item))
                 .collect::<Result<Vec<_>, _>>()?;
-            api.call_global("ffi.Array", &items)
+            Self::array(api, &items)
         };
         let any = match attr {
+            Attr::Absent(_) => NONE,
             Attr::Int(value) => int(value),
             Attr::Bool(value) => int_like(type_index::BOOL, value.into()),
             Attr::Float(float) => Any {
@@ -68,6 +83,12 @@ impl Owned {
                 payload: Payload { float },
             },
             Attr::String(text) => return Self::string(api, text.as_bytes()),
+            Attr::Bytes(bytes) => {
+                let mut any = NONE;
+                // SAFETY: the runtime copies the bytes, and gives us the result.
+                api.check(unsafe { (api.bytes)(&Bytes::of(bytes), &mut any) })?;
+                any
+            }
             Attr::Ints(items) => return list(&mut items.iter().map(|&item| item.into())),
             Attr::Floats(items) => return list(&mut items.iter().map(|&item| item.into())),
             Attr::Bools(items) => return list(&mut items.iter().map(|&item| item.into())),
@@ -127,10 +148,10 @@ impl Api {
     }
 
     /// Calls one of the runtime's own functions, which check their arguments.
-    pub(crate) fn call_global(
+    pub(crate) fn call_global<'a>(
         &'static self,
         name: &str,
-        arguments: &[Owned],
+        arguments: impl IntoIterator<Item = &'a Owned>,
     ) -> Result<Owned, Raised> {
         let mut handle = ptr::null_mut();
         // SAFETY: the name is borrowed for the call.
@@ -140,7 +161,7 @@ impl Api {
                 "this build of TVM FFI's runtime has no function {name}"
             )));
         }
-        let arguments: Vec<_> = arguments.iter().map(Owned::view).collect();
+        let arguments: Vec<_> = arguments.into_iter().map(Owned::view).collect();
         // SAFETY: the lookup gave us a reference to a function, which lasts for the call.
         unsafe {
             let _function = Owned::object(self, type_index::FUNCTION, handle);

@@ -64,6 +64,32 @@ fn a_declaration_that_cannot_work_is_refused_before_anything_loads() {
             open().device(DeviceKind::CUDA),
             "only a CPU function can return an output",
         ),
+        (declare("ext::same(const w: f32[n]) -> ()"), "w is `const`"),
+        (declare("ext::same() -> (y: str[2])"), "y can hold str"),
+        (
+            declare("ext::same<T: u8 | str>(x: T[]) -> ()"),
+            "x can hold str",
+        ),
+        (
+            declare("ext::same() -> (scratch t: u8[..?])"),
+            "t is scratch with a `?`",
+        ),
+        (
+            declare("ext::same(x: u8[]) -> (scratch t: u8[2])").arguments(["x"]),
+            "t is not among the function's arguments",
+        ),
+        (
+            declare("ext::same() -> (y: [u8[?]; 2])"),
+            "cannot return a list",
+        ),
+        (
+            declare("ext::same(x: u8[n]) -> (strided y: u8[n])").arguments(["x"]),
+            "cannot return a list or a `strided` output",
+        ),
+        (
+            declare("ext::same() -> (y: u8[..?])").arguments(["y"]),
+            "the function must return it",
+        ),
     ] {
         let error = library.declare(declaration).unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");
@@ -82,6 +108,8 @@ fn calls_leave_no_object_behind() {
         unsafe { runtime.get("double_live_objects") }.unwrap();
     let before = live_objects();
     calls::attributes_of_every_type_follow_the_tensors();
+    calls::a_list_is_an_array_of_tensors();
+    calls::what_is_absent_is_none_and_scratch_follows_the_outputs();
     calls::a_returned_value_must_fit_its_output();
     calls::a_raised_error_arrives_with_its_kind_and_message();
     assert_eq!(live_objects(), before);

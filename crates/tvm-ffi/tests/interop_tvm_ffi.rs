@@ -7,7 +7,7 @@ mod calls;
 use std::path::PathBuf;
 
 use calls::{declare, load, options};
-use opdock_registry::{Error, Registry, Tensor, View};
+use opdock_registry::{DType, Error, Registry, Tensor, View};
 use opdock_tvm_ffi::{Declaration, Library, Raised};
 
 fn given(variable: &str) -> PathBuf {
@@ -44,7 +44,7 @@ fn cpp_kernels_give_the_right_values() {
     let listed = Library::read(given("OPDOCK_TEST_TVM_KERNELS").join("cpp.so")).unwrap();
     assert_eq!(
         listed.functions(),
-        ["add_one", "address", "pick", "positives", "root"]
+        ["add_one", "address", "pick", "positives", "root", "total"]
     );
     let ops = ops(
         "cpp.so",
@@ -88,6 +88,34 @@ fn cpp_kernels_give_the_right_values() {
         .run_one()
         .unwrap();
     assert_eq!(means.as_slice::<f32>().unwrap(), [-24.0, -50.0]);
+}
+
+#[test]
+#[ignore = "needs TVM FFI; run by cargo xtask test-interop"]
+fn a_cpp_kernel_takes_lists_strides_scratch_and_optional_arguments() {
+    let ops = ops(
+        "cpp.so",
+        [declare(
+            "ext::total<O: f16 | f64>(strided xs: [f32[n]; k], *, cap?: float, key: bytes = 'abc', dtype: O = f16) \
+         -> (y: f32[n], checksum?: f32[], scratch sums: f32[n])",
+        )],
+    );
+    let base = View::new(&[1.0f32, 2.0, 30.0, 40.0], &[4]).unwrap();
+    let odd = View::strided(&base, 1, &[2], &[2]).unwrap();
+    let reversed = View::strided(&base, 1, &[2], &[-1]).unwrap();
+    let total = ops.op("ext::total").unwrap();
+    let y = total
+        .call()
+        .input_list([&*odd, &*reversed])
+        .run_one()
+        .unwrap();
+    assert_eq!(y.as_slice::<f32>().unwrap(), [4.0, 41.0]);
+
+    let mut call = total.call();
+    call.input_list([&*odd]).want("checksum").attr("cap", 5.0);
+    let outputs = call.attr("dtype", DType::F64).run().unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [2.0, 5.0]);
+    assert_eq!(outputs[1].as_slice::<f32>().unwrap(), [364.0]);
 }
 
 #[test]

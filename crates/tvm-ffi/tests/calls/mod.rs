@@ -21,6 +21,12 @@ macro_rules! tests {
             a_call_is_checked_before_the_function_sees_it
             arguments_can_be_reordered_and_include_sizes
             attributes_of_every_type_follow_the_tensors
+            a_letter_passes_its_value_however_it_is_solved
+            what_is_absent_is_none_and_scratch_follows_the_outputs
+            a_list_is_an_array_of_tensors
+            a_strided_tensor_keeps_its_strides_and_its_gaps_wherever_it_starts
+            packed_and_complex_elements_make_a_round_trip
+            a_host_tensor_stays_on_the_cpu
             a_returned_value_must_fit_its_output
             a_raised_error_arrives_with_its_kind_and_message
             a_function_that_keeps_a_tensor_is_reported
@@ -211,6 +217,117 @@ pub fn attributes_of_every_type_follow_the_tensors() {
         ),
         "tensor(1) -9223372036854775808 0.50 true a\0b over seven bytes [ 1 2 ] [ ] [ false ] [  also over seven ] "
     );
+}
+
+pub fn a_letter_passes_its_value_however_it_is_solved() {
+    let ops = ops([declare(
+        "com.acme::echo(x: u8[..~s, n], xs: [u8[2 * d]; k]) -> (text: u8[?]) where d > 1",
+    )
+    .arguments(["n", "d", "k", "x", "xs"])]);
+    let zeros = |shape: &[usize]| Tensor::zeros(DType::U8, shape).unwrap();
+    let echo = |item: Tensor| {
+        let x = zeros(&[2, 1, 5]);
+        ops.call("com.acme::echo")?
+            .input(&x)
+            .input_list([&*item])
+            .run_one()
+    };
+    assert_eq!(text(echo(zeros(&[6]))), "5 3 1 tensor(10) [ tensor(6) ] ");
+    let error = echo(zeros(&[2])).unwrap_err().to_string();
+    assert!(error.contains("it needs d > 1"), "{error}");
+}
+
+pub fn what_is_absent_is_none_and_scratch_follows_the_outputs() {
+    let ops = ops([declare(
+        "ext::echo<O: f16 | i4>(xs?: [u8[]; n], *, cap?: float, key: bytes = 'ab', const block: int = 8, dtype: O = f16) \
+         -> (text: u8[?], y?: O[3], scratch t: u8[block])",
+    )]);
+    let echo = ops.op("ext::echo").unwrap();
+    assert_eq!(
+        text(echo.call().run_one()),
+        "none none tensor(8) none bytes:ab 8 dtype(2, 16) "
+    );
+
+    let prepared = echo.call().attr("block", 4).prepare().unwrap();
+    let mut call = prepared.call();
+    call.want("y").attr("cap", 0.5).attr("dtype", DType::I4);
+    let outputs = call.attr("key", "over seven bytes").run();
+    assert_eq!(
+        text(outputs.map(|mut outputs| outputs.remove(0))),
+        "none tensor(3) tensor(4) 0.50 bytes:over seven bytes 4 dtype(0, 4) "
+    );
+}
+
+pub fn a_list_is_an_array_of_tensors() {
+    let ops = ops([declare(
+        "ext::add_one(xs: [f32[n]; k]) -> (ys: [f32[n]; k])",
+    )]);
+    let data = [1.0f32, 2.0, 3.0];
+    let xs = [&data[..2], &data[1..]].map(|x| View::new(x, &[2]).unwrap());
+    let mut call = ops.call("ext::add_one").unwrap();
+    let ys = call.input_list(xs.iter().map(|x| &**x)).run().unwrap();
+    let ys: Vec<_> = ys.iter().map(|y| y.as_slice::<f32>().unwrap()).collect();
+    assert_eq!(ys, [[2.0, 3.0], [3.0, 4.0]]);
+}
+
+pub fn a_strided_tensor_keeps_its_strides_and_its_gaps_wherever_it_starts() {
+    let ops = ops([
+        declare("ext::axpy(strided x: f32[n], strided mut y: f32[n], *, alpha: float = 1) -> ()")
+            .arguments(["n", "alpha", "x", "y"]),
+        declare("ext::same(strided x: f32[n, m]) -> (y: f32[..?])"),
+    ]);
+    let base = Tensor::new((0..32u8).map(f32::from).collect(), &[32]).unwrap();
+    for start in 0..16 {
+        let at = |index: usize| (start + index) as f32;
+        let x = View::strided(&base, start + 6, &[3], &[-3]).unwrap();
+        let mut all = Tensor::new(vec![100.0f32; 32], &[32]).unwrap();
+        let mut y = ViewMut::strided(&mut all, start, &[3], &[2]).unwrap();
+        ops.call("ext::axpy")
+            .unwrap()
+            .input(&x)
+            .input_mut(&mut y)
+            .run()
+            .unwrap();
+        let mut expected = [100.0; 32];
+        for (index, x) in [at(6), at(3), at(0)].into_iter().enumerate() {
+            expected[start + 2 * index] += x;
+        }
+        assert_eq!(all.as_slice::<f32>().unwrap(), expected);
+
+        let x = View::strided(&base, start + 1, &[2, 3], &[-1, 4]).unwrap();
+        let y = ops.call("ext::same").unwrap().input(&x).run_one().unwrap();
+        assert_eq!(y.shape(), [2, 3]);
+        assert_eq!(y.as_slice::<f32>().unwrap(), [1, 5, 9, 0, 4, 8].map(at));
+    }
+}
+
+pub fn packed_and_complex_elements_make_a_round_trip() {
+    let ops = ops([
+        declare("ext::same<T: i4 | f4e2m1 | f8e5m2 | c128>(x: T[n]) -> (y?: T[?])").alignment(4096),
+    ]);
+    let source = Tensor::new((0..48u8).collect(), &[48]).unwrap();
+    for dtype in [DType::I4, DType::F4E2M1, DType::F8E5M2, DType::C128] {
+        let bytes = &source.as_bytes().unwrap()[..dtype.byte_len(&[3]).unwrap()];
+        let x = Tensor::from_bytes(bytes, dtype, &[3]).unwrap();
+        let same = ops.op("ext::same").unwrap();
+        let y = same.call().input(&x).want("y").run_one().unwrap();
+        assert_eq!((y.dtype(), y.as_bytes().unwrap()), (dtype, bytes));
+        assert!(same.call().input(&x).run().unwrap().is_empty());
+    }
+}
+
+pub fn a_host_tensor_stays_on_the_cpu() {
+    let ops =
+        ops(
+            [
+                declare("ext::add_one(host x: f32[n]) -> (host y: f32[n])")
+                    .device(DeviceKind::CUDA),
+            ],
+        );
+    let x = View::new(&[1.0f32, 2.0], &[2]).unwrap();
+    let mut call = ops.call("ext::add_one").unwrap();
+    let y = call.input(&x).device(GPU).run_one().unwrap();
+    assert_eq!(y.as_slice::<f32>().unwrap(), [2.0, 3.0]);
 }
 
 pub fn a_returned_value_must_fit_its_output() {
