@@ -8,18 +8,23 @@ use serde_json::json;
 /// Enough for any percentile, and small enough to keep every sample.
 pub const MAX_REPEATS: i64 = 10_000_000;
 
+/// What `work` returns, and how long it took.
+pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
+    let start = Instant::now();
+    work().map(|result| (result, start.elapsed()))
+}
+
 /// The times of one or more runs, shortest first.
 pub struct Latency(Vec<Duration>);
 
 impl Latency {
-    /// Times `run` this many times, and at least once.
-    pub fn measure<T, E>(repeats: u32, mut run: impl FnMut() -> Result<T, E>) -> Result<Self, E> {
-        let time = |_| {
-            let start = Instant::now();
-            run().map(|_outputs| start.elapsed())
-        };
+    /// Collects the times that `run` gives: this many, and at least one.
+    pub fn measure<E>(
+        repeats: u32,
+        mut run: impl FnMut() -> Result<Duration, E>,
+    ) -> Result<Self, E> {
         let mut times = (0..repeats.max(1))
-            .map(time)
+            .map(|_| run())
             .collect::<Result<Vec<_>, E>>()?;
         times.sort_unstable();
         Ok(Self(times))
@@ -43,9 +48,11 @@ impl fmt::Display for Latency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([min, median, p95, max], runs) = (self.figures(), self.0.len());
         let noun = if runs == 1 { "run" } else { "runs" };
+        // A small op takes less than a microsecond.
+        let digits = if min < 0.1 { 6 } else { 3 };
         write!(
             f,
-            "{runs} {noun} after the first: median {median:.3} ms, min {min:.3}, p95 {p95:.3}, max {max:.3}"
+            "{runs} {noun} after the first: median {median:.digits$} ms, min {min:.digits$}, p95 {p95:.digits$}, max {max:.digits$}"
         )
     }
 }

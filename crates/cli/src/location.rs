@@ -68,8 +68,10 @@ pub fn library_path() -> impl TypedValueParser<Value = PathBuf> {
 pub fn hide_secrets(mut text: String) -> String {
     for argument in std::env::args_os() {
         let argument = argument.to_string_lossy();
-        // A URI may follow a `NAME=`.
-        let starts = argument.match_indices('=').map(|(index, _)| index + 1);
+        // A URI may follow a `NAME=` or a `NAME=@`.
+        let starts = argument
+            .match_indices(['=', '@'])
+            .map(|(index, _)| index + 1);
         let tail = std::iter::once(0)
             .chain(starts)
             .map(|start| &argument[start..])

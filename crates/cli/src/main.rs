@@ -3,6 +3,7 @@
 mod checks;
 mod commands;
 mod ending;
+mod invocation;
 mod latency;
 mod location;
 mod logging;

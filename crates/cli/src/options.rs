@@ -119,9 +119,15 @@ impl Assignment {
         }
     }
 
-    pub fn check_unique(all: &[Self], what: &str) -> anyhow::Result<()> {
+    pub fn check_unique<'a>(
+        all: impl IntoIterator<Item = &'a Self>,
+        what: &str,
+    ) -> anyhow::Result<()> {
         let mut seen = HashSet::new();
-        match all.iter().find(|assignment| !seen.insert(&assignment.name)) {
+        match all
+            .into_iter()
+            .find(|assignment| !seen.insert(&assignment.name))
+        {
             Some(Self { name, .. }) => {
                 Err(UsageError(format!("{what} `{name}` is given twice")).into())
             }

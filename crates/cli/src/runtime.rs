@@ -8,7 +8,7 @@ use std::env::{self, consts::DLL_SUFFIX};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use opdock::{AddError, AddOptions, DeviceId, Origin, Runtime, Shadowed, Trial};
+use opdock::{AddError, AddOptions, Builder, DeviceId, Origin, Runtime, Shadowed, Trial};
 
 use crate::options::{Shared, UsageError};
 use crate::problem::Problem;
@@ -19,7 +19,12 @@ use crate::terminal::escape;
 /// A path given with `--plugin` must be usable. A broken file inside a folder, or one that
 /// `OPDOCK_PLUGIN_PATH` leads to, is only a warning.
 pub fn open(shared: &Shared) -> Result<Runtime> {
-    let (runtime, errors) = open_despite_errors(shared)?;
+    open_with(Runtime::builder(), shared)
+}
+
+/// As [`open`], from a builder that has a command's own settings.
+pub fn open_with(builder: Builder, shared: &Shared) -> Result<Runtime> {
+    let (runtime, errors) = open_despite_errors(builder, shared)?;
     match errors.into_iter().next() {
         Some(error @ AddError::Conflict(_)) if !shared.overriding => {
             let text = format!("{error} (pass --override)");
@@ -30,11 +35,9 @@ pub fn open(shared: &Shared) -> Result<Runtime> {
     }
 }
 
-/// As [`open`], with an error for each `--plugin` that could not be added.
-pub fn open_despite_errors(shared: &Shared) -> Result<(Runtime, Vec<AddError>)> {
-    let mut builder = Runtime::builder()
-        .environment(true)
-        .built_ins(!shared.no_built_ins);
+/// As [`open_with`], with an error for each `--plugin` that could not be added.
+pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime, Vec<AddError>)> {
+    let mut builder = builder.environment(true).built_ins(!shared.no_built_ins);
     if let Some(trial) = trial(shared) {
         builder = builder.trial(trial);
     }

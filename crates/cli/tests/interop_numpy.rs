@@ -62,12 +62,14 @@ fn numpy_reads_back_every_form_that_it_writes() {
         "
 import itertools
 rng = np.random.default_rng(2)
-types = 'b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8'.split()
+types = 'b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16 U3'.split()
 shapes = [(), (0,), (2, 0, 3), (5,), (2, 3, 4)]
 for n, form in enumerate(itertools.product(types, '<>', 'CF', shapes, [1, 2, 3])):
     kind, endian, order, shape, version = form
     dtype = np.dtype(endian + kind)
     raw = rng.integers(0, 2 if kind == 'b1' else 256, int(np.prod(shape)) * dtype.itemsize, 'u1')
+    if kind == 'U3':
+        raw = rng.choice([0, 97, 0xe9, 0x540d, 0x1f600], raw.size // 4).astype(endian + 'u4')
     with open(f'{n}.npy', 'wb') as file:
         np.lib.format.write_array(file, raw.view(dtype).reshape(shape, order=order), (version, 0))
     print(f'{n}.npy')",
@@ -86,10 +88,12 @@ files = glob.glob('*.npy')
 for file in files:
     x, y = np.load(file), np.load(file + '.out/y.npy')
     x = x if x.dtype.isnative else x.byteswap().view(x.dtype.newbyteorder())
+    if x.dtype.kind == 'U':
+        x = np.array(x.tolist(), str).reshape(x.shape)
     assert (y.dtype, y.shape, y.tobytes()) == (x.dtype, x.shape, x.tobytes()), file
 print(len(files))",
     );
-    assert_eq!(compared.trim(), "720");
+    assert_eq!(compared.trim(), "900");
 }
 
 #[test]
@@ -104,8 +108,13 @@ rng = np.random.default_rng(3)
 arrays = [np.array(values, dtype) for dtype in ['f2', 'f4', 'f8'] for values in [
     2.5, [], [0, -0.0], [np.nan, 1], [-np.inf, np.inf], [1e-5, np.nan, 1], [0.1, 100.25], [1, 2000]]]
 arrays += [np.array(values) for values in [True, -7, [1e100, 1e-3], [1e7, 2e7], [0.999999999, 2]]]
+arrays += [np.array(values, dtype) for dtype in ['c8', 'c16'] for values in [
+    2j, 0.1 - 20j, [0, -1j], [1 + 2.5j, np.nan - 10j, complex(1, np.inf)], [1e-7 + 1j, 3 - 200.5j]]]
+arrays += [np.array(values) for values in [
+    'a b', ['', 'it\\'s', '\\'\"', 'a\\\\b\\n\\x1b'], [['caf\\xe9'] * 30] * 2, ['word'] * 1001]]
 for shape in [(4,), (40,), (1001,), (3, 20), (2, 2, 3), (7, 200), (8, 2, 70), (2, 1, 2, 30)]:
     arrays += [rng.random(shape) < 0.5, rng.integers(-999, 99999, shape)]
+    arrays += [(rng.normal(size=shape) + 1j * rng.uniform(-9, 9, shape)).astype(c) for c in ['c8', 'c16']]
     for dtype, scale in itertools.product(['f2', 'f4', 'f8'], [1e-3, 1, 1e3]):
         arrays += [(x * scale).astype(dtype) for x in [rng.normal(size=shape), rng.uniform(1, 9, shape)]]
 for n, x in enumerate(arrays):
@@ -121,7 +130,7 @@ for n, x in enumerate(arrays):
         let theirs = fs::read_to_string(folder.path().join(format!("{file}.txt"))).unwrap();
         assert!(ours == theirs, "{file}, {title}\n{ours}\n{theirs}");
     }
-    assert_eq!(files.lines().count(), 189);
+    assert_eq!(files.lines().count(), 219);
 }
 
 #[test]
@@ -133,8 +142,7 @@ fn what_numpy_saves_that_is_no_tensor_is_refused_by_name() {
         "
 np.save('pickled.npy', np.array([{}, None]))
 np.save('structured.npy', np.zeros(2, [('\\u540d', 'f4'), ('b', [('c', 'i2', (2,))])]))
-np.save('complex.npy', np.zeros(2, complex))
-np.save('strings.npy', np.array(['a']))
+np.save('byte strings.npy', np.array([b'a']))
 np.save('dates.npy', np.zeros(2, 'datetime64[D]'))
 np.savez('zip.npz', x=np.zeros(2))
 with open('trailing.npy', 'wb') as file:
@@ -158,7 +166,7 @@ fn safetensors_cross_in_both_directions() {
         folder.path(),
         "
 from safetensors.numpy import save_file
-save_file({'x': np.float16([[1, 2]]), 'layer.0:w': np.int64([7]), 'z': np.zeros(0)}, 'm.safetensors', {'a': 'b'})",
+save_file({'x': np.float16([[1, 2]]), 'layer.0:w': np.int64([7]), 'z': np.zeros(0), 'c': np.complex64([1 - 2j])}, 'm.safetensors', {'a': 'b'})",
     );
     let copy = copier(&folder);
     assert_eq!(
@@ -169,12 +177,24 @@ save_file({'x': np.float16([[1, 2]]), 'layer.0:w': np.int64([7]), 'z': np.zeros(
         copy("m.safetensors:layer.0:w").succeeds().stdout,
         "y: i64[1]\n[7]\n"
     );
-    copy("bf16:[1,-2]").args(["--out", "."]).succeeds();
-    python(
-        folder.path(),
-        "
+    assert_eq!(
+        copy("m.safetensors:c").succeeds().stdout,
+        "y: c64[1]\n[1.-2.j]\n"
+    );
+    for (literal, dtype, bytes) in [
+        ("bf16:[1,-2]", "BF16", "803f00c0"),
+        ("f8e4m3fn:[1,-2]", "F8_E4M3", "38c0"),
+        ("f8e5m2:[1,-2]", "F8_E5M2", "3cc0"),
+        ("f8e8m0:[1,2]", "F8_E8M0", "7f80"),
+        ("f4e2m1:[1,-2]", "F4", "c2"),
+    ] {
+        copy(literal).args(["--out", "."]).succeeds();
+        let check = format!(
+            "
 import safetensors
 [(name, y)] = safetensors.deserialize(open('y.safetensors', 'rb').read())
-assert (name, y['dtype'], y['shape'], y['data'].hex()) == ('y', 'BF16', [2], '803f00c0')",
-    );
+assert (name, y['dtype'], y['shape'], y['data'].hex()) == ('y', '{dtype}', [2], '{bytes}'), y"
+        );
+        python(folder.path(), &check);
+    }
 }

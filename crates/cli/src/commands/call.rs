@@ -1,18 +1,23 @@
 //! `opdock call`: one op, on tensors from files or literals.
 
+use std::io::Read;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use opdock::schema::{Element, Value, nearest};
-use opdock::{DType, DeviceId, Op, Runtime, Signature, Tensor};
+use clap_lex::OsStrExt;
+use opdock::fs::{FileSystems, Location};
+use opdock::schema::{AttrType, Element, TensorParam, Value, nearest};
+use opdock::{DType, Op, Runtime, Signature};
 use serde_json::json;
 
+use crate::invocation::{Arguments, Invocation, newest};
+use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::{Assignment, Shared};
 use crate::problem::Problem;
-use crate::runtime;
-use crate::tensors::{Declared, InputOptions, OutputOptions};
+use crate::tensors::{Declared, InputOptions, OutputOptions, item_name};
 use crate::wording::{did_you_mean, quoted_list};
+use crate::{location, runtime, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +25,7 @@ pub struct Args {
     op: String,
     #[command(flatten)]
     inputs: InputOptions,
-    /// An attribute, such as eps=1e-5 or axes=0,1
+    /// An attribute, such as eps=1e-5 or axes=0,1; one of bytes may be @FILE
     #[arg(
         short = 'a',
         long = "attr",
@@ -28,6 +33,15 @@ pub struct Args {
         value_parser = OsStringValueParser::new().try_map(Assignment::parse)
     )]
     attrs: Vec<Assignment>,
+    /// Make this optional output too; may be repeated
+    #[arg(long = "want", value_name = "OUTPUT")]
+    wanted: Vec<String>,
+    /// Call N more times after the first, and report how long those took
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
+    repeat: Option<u32>,
+    /// The most threads that opdock lends a kernel [default: one for each CPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     #[command(flatten)]
     outputs: OutputOptions,
     #[command(flatten)]
@@ -35,9 +49,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
-    args.inputs.check()?;
     Assignment::check_unique(&args.attrs, "attribute")?;
-    let runtime = runtime::open(shared)?;
+    let builder = Runtime::builder().threads(args.threads.map_or(0, usize::from));
+    let runtime = runtime::open_with(builder, shared)?;
     args.tvm_ffi.register(&runtime)?;
     let op = runtime.op(&args.op).map_err(|error| match &error {
         opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => {
@@ -46,36 +60,82 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         }
         _ => Problem::of(&error),
     })?;
-    check_flags(args, op.signature())?;
+    let (signature, files) = (newest(&op), runtime.filesystems());
+    check_flags(args, signature)?;
     let attrs = args
         .attrs
         .iter()
-        .map(|attr| attribute(op.signature(), attr))
+        .map(|attr| attribute(files, signature, attr))
         .collect::<Result<Vec<_>>>()?;
-    let inputs = args
-        .inputs
-        .read(runtime.filesystems(), op.name(), &declared_inputs(&op))?;
+    let declared = declared_inputs(&op, &attrs);
+    let inputs = args.inputs.read(files, op.name(), &declared)?;
 
     let dtypes: Vec<_> = inputs
         .iter()
-        .map(|input| input.as_ref().map(|tensor| tensor.dtype()))
+        .map(|input| input.first().map(|tensor| tensor.dtype()))
         .collect();
     let device = runtime::selector(&runtime, shared)?
         .for_op(&op, &dtypes)
         .select()?
         .id();
-    let outputs = call(&runtime, &op, device, inputs, &attrs)?;
-    args.outputs.deliver(
-        runtime.filesystems(),
-        &outputs,
-        json!({ "op": op.name(), "device": device.to_string() }),
-        shared,
-    )?;
+    let arguments = Arguments {
+        inputs,
+        attrs: &attrs,
+        wanted: &args.wanted,
+    };
+    let mut invocation = Invocation::new(&runtime, &op, device, arguments)?;
+    let plan = invocation.plan()?;
+    for planned in &plan {
+        let name = item_name(&planned.output, planned.item);
+        args.outputs
+            .check(&name, planned.dtype, planned.shape.as_deref())?;
+    }
+    let unchanged = invocation.inputs(TensorParam::is_mut)?;
+    for (name, tensor) in &unchanged {
+        args.outputs
+            .check(name, tensor.dtype(), Some(tensor.shape()))?;
+    }
+    // Only the repeats need this copy.
+    let repeats = args.repeat.zip(Some(unchanged));
+
+    // Otherwise the time of preparing would include that of loading the plugin.
+    op.load(device.kind())?;
+    let (prepared, preparing) = timed(|| invocation.prepare())?;
+    let outputs = invocation.run(&prepared)?;
+    let mut outputs = invocation.fetch(&plan, outputs)?;
+    outputs.extend(invocation.inputs(TensorParam::is_mut)?);
+
+    let mut report = json!({
+        "op": op.name(),
+        "device": device.to_string(),
+        "latency": null,
+        "prepare_ms": null,
+    });
+    if let Some((repeats, unchanged)) = repeats {
+        let latency = Latency::measure(repeats, || {
+            // An op that counts or accumulates would otherwise do different work each time.
+            invocation.restore(&unchanged)?;
+            timed(|| invocation.run(&prepared)).map(|(_, time)| time)
+        })?;
+        let preparing = preparing.as_secs_f64() * 1e3;
+        report["latency"] = latency.to_json();
+        report["prepare_ms"] = preparing.into();
+        terminal::note(format_args!(
+            "{} on {device}, prepared in {preparing:.3} ms, {latency}",
+            op.name()
+        ));
+    }
+    args.outputs.deliver(files, &outputs, report, shared)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Refuses an attribute that is given with `-i`, and an input that is given with `-a`.
+/// Refuses an attribute that is given with `-i`, an input that is given with `-a`, and an input
+/// that is given twice without being a list.
 fn check_flags(args: &Args, signature: &Signature) -> Result<()> {
+    args.inputs.check_unique(|name| {
+        let mut inputs = signature.inputs().iter();
+        inputs.any(|input| input.name() == name && input.list_len().is_some())
+    })?;
     let op = signature.name();
     for name in signature.attrs().iter().map(|attr| attr.name()) {
         ensure!(
@@ -92,7 +152,11 @@ fn check_flags(args: &Args, signature: &Signature) -> Result<()> {
     Ok(())
 }
 
-fn attribute<'a>(signature: &Signature, given: &'a Assignment) -> Result<(&'a str, Value)> {
+fn attribute<'a>(
+    files: &FileSystems,
+    signature: &Signature,
+    given: &'a Assignment,
+) -> Result<(&'a str, Value)> {
     let Assignment { name, value } = given;
     let Some(attr) = signature.attrs().iter().find(|attr| attr.name() == name) else {
         let names = signature.attrs().iter().map(|attr| attr.name());
@@ -104,6 +168,13 @@ fn attribute<'a>(signature: &Signature, given: &'a Assignment) -> Result<(&'a st
         );
     };
     let about = || format!("attribute `{name}`");
+    if let (AttrType::Bytes, Some(file)) = (attr.ty(), value.strip_prefix("@")) {
+        let (file, mut bytes) = (Location::new(file), Vec::new());
+        location::open(files, &file)
+            .and_then(|mut source| Ok(source.read_to_end(&mut bytes)?))
+            .map_err(|error| location::cannot_read(&file, error).context(about()))?;
+        return Ok((name, Value::Bytes(bytes)));
+    }
     let text = value
         .to_str()
         .context("it is not UTF-8")
@@ -111,74 +182,37 @@ fn attribute<'a>(signature: &Signature, given: &'a Assignment) -> Result<(&'a st
     Ok((name, Value::parse(attr.ty(), text).with_context(about)?))
 }
 
-/// The op's inputs, each with the types that any of its kernels takes.
-fn declared_inputs(op: &Op) -> Vec<Declared<'_>> {
-    let inputs = op.signature().inputs().iter();
-    inputs
-        .map(|input| {
-            let type_var = match input.element() {
-                Element::Var(index) => Some(index),
-                _ => None,
-            };
-            let is_taken = |dtype: &DType| match input.element() {
-                Element::Fixed(ty) => ty.name() == dtype.name(),
-                Element::Var(index) => op
-                    .kernels()
-                    .flat_map(|kernel| kernel.signature().type_vars()[index].choices())
-                    .any(|ty| ty.name() == dtype.name()),
-                _ => true,
-            };
-            Declared {
-                name: input.name(),
-                is_required: !input.is_optional(),
-                dtypes: DType::ALL.iter().copied().filter(is_taken).collect(),
-                type_var,
-            }
-        })
-        .collect()
-}
-
-/// Calls `op` on `device`, and gives back on the CPU its outputs and then its `mut` inputs.
-fn call(
-    runtime: &Runtime,
-    op: &Op,
-    device: DeviceId,
-    inputs: Vec<Option<Tensor>>,
-    attrs: &[(&str, Value)],
-) -> Result<Vec<(String, Tensor)>> {
-    let move_to = |device, tensor: Tensor| -> Result<Tensor> {
-        Ok(if tensor.device() == device {
-            tensor
-        } else {
-            runtime.devices().copy(&tensor, device)?
-        })
+/// The op's inputs, each with the types that any of its kernels takes, or with the one of those
+/// that an attribute chooses.
+fn declared_inputs<'a>(op: &'a Op, attrs: &[(&str, Value)]) -> Vec<Declared<'a>> {
+    let signature = newest(op);
+    let is_chosen = |index: usize, dtype: &DType| {
+        let mut choosers = (signature.attrs().iter()).filter(|attr| attr.type_var() == Some(index));
+        choosers.any(|attr| attrs.contains(&(attr.name(), Value::String(dtype.to_string()))))
     };
-    let mut inputs = inputs
-        .into_iter()
-        .map(|input| input.map(|tensor| move_to(device, tensor)).transpose())
-        .collect::<Result<Vec<_>>>()?;
-
-    let signature = op.signature();
-    let mut call = op.call();
-    for (declared, input) in signature.inputs().iter().zip(&mut inputs) {
-        match (input, declared.is_mut()) {
-            (Some(tensor), true) => call.input_mut(tensor),
-            (Some(tensor), false) => call.input(tensor),
-            (None, _) => call.optional_input(None),
+    let declare = |input: &'a TensorParam| {
+        let type_var = match input.element() {
+            Element::Var(index) => Some(index),
+            _ => None,
         };
-    }
-    for (name, value) in attrs {
-        call.attr(name, value);
-    }
-    let outputs = call.device(device).run()?;
-
-    let changed = signature
-        .inputs()
-        .iter()
-        .zip(inputs)
-        .filter(|(declared, _)| declared.is_mut());
-    let changed = changed.filter_map(|(declared, input)| Some((declared, input?)));
-    (signature.outputs().iter().zip(outputs).chain(changed))
-        .map(|(declared, tensor)| Ok((declared.name().to_owned(), move_to(DeviceId::CPU, tensor)?)))
-        .collect()
+        let is_taken = |dtype: &DType| match input.element() {
+            Element::Fixed(ty) => ty.name() == dtype.name(),
+            Element::Var(index) => op
+                .kernels()
+                .filter_map(|kernel| kernel.signature().type_vars().get(index))
+                .flat_map(|variable| variable.choices())
+                .any(|ty| ty.name() == dtype.name()),
+            _ => true,
+        };
+        let taken: Vec<_> = DType::ALL.iter().copied().filter(is_taken).collect();
+        let chosen = type_var.and_then(|index| taken.iter().find(|dtype| is_chosen(index, dtype)));
+        Declared {
+            name: input.name(),
+            is_required: !input.is_optional(),
+            is_list: input.list_len().is_some(),
+            dtypes: chosen.map(|&dtype| vec![dtype]).unwrap_or(taken),
+            type_var,
+        }
+    };
+    signature.inputs().iter().map(declare).collect()
 }

@@ -62,7 +62,9 @@ fn to_text(op: &Op) -> Result<String> {
     }
     for kernel in op.kernels() {
         write!(text, "    on {}", kernel.device())?;
-        if kernel.signature() != op.signature() {
+        let [own, first] = [kernel.signature(), op.signature()].map(ToString::to_string);
+        let [own_rest, first_rest] = [&own, &first].map(|text| text.split_once('(').unzip().1);
+        if own_rest == first_rest && own != first {
             let choices: Vec<_> = kernel
                 .signature()
                 .type_vars()
@@ -72,6 +74,9 @@ fn to_text(op: &Op) -> Result<String> {
             write!(text, " with {}", choices.join(", "))?;
         }
         writeln!(text, ", from {}", escape(kernel.owner()))?;
+        if own_rest != first_rest {
+            writeln!(text, "        as {own}")?;
+        }
     }
     Ok(text)
 }

@@ -8,7 +8,7 @@ use opdock::graph::{Refusal, TensorInfo};
 use opdock::{DeviceId, ModelSpec};
 use serde_json::{Value, json};
 
-use crate::latency::{Latency, MAX_REPEATS};
+use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::Shared;
 use crate::problem::Problem;
 use crate::runtime;
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
-    args.inputs.check()?;
+    args.inputs.check_unique(|_| false)?;
     let mut spec = ModelSpec::file(&args.model);
     if let Some(backend) = &args.backend {
         spec = spec.backend(backend);
@@ -56,13 +56,16 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         spec = spec.option(key, value);
     }
     let model = crate::slow_load::load(&runtime, spec)?;
+    for output in model.outputs() {
+        args.outputs.check(output.name(), output.dtype(), None)?;
+    }
 
     let declared: Vec<_> = model.inputs().iter().map(declare).collect();
     let inputs = args
         .inputs
         .read(runtime.filesystems(), "the model", &declared)?;
     let named: Vec<_> = (declared.iter().zip(&inputs))
-        .filter_map(|(declared, input)| Some((declared.name, input.as_deref()?)))
+        .filter_map(|(declared, input)| Some((declared.name, &**input.first()?)))
         .collect();
     let outputs = model.run(&named)?;
     let names: Vec<_> = outputs.iter().map(|(name, _)| name.to_owned()).collect();
@@ -80,7 +83,9 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         "latency": null,
     });
     if let Some(repeats) = args.repeat {
-        let latency = Latency::measure(repeats, || model.run(&named))?;
+        let latency = Latency::measure(repeats, || {
+            timed(|| model.run(&named)).map(|(_, time)| time)
+        })?;
         report["latency"] = latency.to_json();
         let (backend, device) = (model.backend().name(), model.device());
         crate::terminal::note(format_args!("{backend} on {device}, {latency}"));
@@ -107,6 +112,7 @@ fn declare(input: &TensorInfo) -> Declared<'_> {
     Declared {
         name: input.name(),
         is_required: true,
+        is_list: false,
         dtypes: vec![input.dtype()],
         type_var: None,
     }

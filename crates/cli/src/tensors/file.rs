@@ -9,6 +9,7 @@ use clap_lex::OsStrExt;
 use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 
+use super::scalar::part;
 use super::{npy, safetensors};
 use crate::location::{self, Source};
 
@@ -92,10 +93,15 @@ pub fn read_elements(
     let mut tensor = Tensor::zeros(dtype, shape)?;
     let bytes = tensor.as_bytes_mut()?;
     source.read_exact(bytes)?;
+    swap_order(bytes, dtype, big_endian);
+    Ok(tensor)
+}
+
+/// Changes elements from the machine's byte order to the given one, or back.
+pub fn swap_order(bytes: &mut [u8], dtype: DType, big_endian: bool) {
     if big_endian != cfg!(target_endian = "big") {
         bytes
-            .chunks_exact_mut(dtype.size())
+            .chunks_exact_mut(part(dtype).size())
             .for_each(<[u8]>::reverse);
     }
-    Ok(tensor)
 }

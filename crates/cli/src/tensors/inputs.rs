@@ -6,23 +6,24 @@ use opdock::fs::{FileSystems, Location};
 use opdock::schema::nearest;
 use opdock::tensor::{DType, Tensor};
 
-use super::file;
 use super::literal::Literal;
+use super::{file, item_name};
 use crate::options::Assignment;
 use crate::terminal::escape;
 use crate::wording::{did_you_mean, quoted_list};
 
 /// Where a literal may have several types, it takes the first of these that holds its values.
-const PREFERENCE: [DType; 13] = {
+const PREFERENCE: [DType; DType::ALL.len()] = {
     use DType::*;
     [
-        I64, I32, I16, I8, U64, U32, U16, U8, F32, F64, F16, Bf16, Bool,
+        I64, I32, I16, I8, U64, U32, U16, U8, F32, F64, F16, Bf16, Bool, I4, U4, C64, C128,
+        F8E4M3Fn, F8E5M2, F4E2M1, F8E8M0, Str,
     ]
 };
 
 #[derive(clap::Args)]
 pub struct InputOptions {
-    /// An input: a .npy file, FILE.safetensors[:TENSOR], or a literal such as [[1,2],[3,4]]; a file may be a URI
+    /// An input: a .npy file, FILE.safetensors[:TENSOR], or a literal such as [[1,2],[3,4]]; a file may be a URI; repeat the name for each tensor of a list
     #[arg(
         short = 'i',
         long = "input",
@@ -36,10 +37,18 @@ pub struct InputOptions {
 pub struct Declared<'a> {
     pub name: &'a str,
     pub is_required: bool,
+    /// Whether it may be given several times, for the tensors of a list.
+    pub is_list: bool,
     /// The element types that it may have.
     pub dtypes: Vec<DType>,
     /// Inputs with the same type variable have the same type.
     pub type_var: Option<usize>,
+}
+
+impl Declared<'_> {
+    fn item_name(&self, item: usize) -> String {
+        item_name(self.name, self.is_list.then_some(item))
+    }
 }
 
 enum Given<'a> {
@@ -57,36 +66,43 @@ impl Given<'_> {
 }
 
 impl InputOptions {
-    /// Refuses what is wrong whatever the op or the model, before anything is loaded.
-    pub fn check(&self) -> Result<()> {
-        Assignment::check_unique(&self.inputs, "input")
+    /// Refuses a name that is given twice, unless it is that of a list.
+    pub fn check_unique(&self, is_list: impl Fn(&str) -> bool) -> Result<()> {
+        let single = self.inputs.iter().filter(|input| !is_list(&input.name));
+        Assignment::check_unique(single, "input")
     }
 
-    /// One entry for each of `declared`: `None` for an optional input that was left out.
-    /// `owner` names the op or the model in messages.
+    /// The tensors of each of `declared`: none for an optional input that was left out, and
+    /// several for a list. `owner` names the op or the model in messages.
     pub fn read(
         &self,
         files: &FileSystems,
         owner: &str,
         declared: &[Declared<'_>],
-    ) -> Result<Vec<Option<Tensor>>> {
+    ) -> Result<Vec<Vec<Tensor>>> {
         self.check_names(owner, declared)?;
-        let about = |input: &Declared<'_>| format!("input `{}`", escape(input.name));
-        let given = declared
-            .iter()
-            .map(|input| self.get(files, input).with_context(|| about(input)))
-            .collect::<Result<Vec<_>>>()?;
+        let about = |name: &str| format!("input `{}`", escape(name));
+        let read_each = |input: &Declared<'_>| {
+            let values = self.inputs.iter().filter(|given| given.name == input.name);
+            let read = |(item, given): (usize, _)| {
+                get(files, given, input, &input.item_name(item))
+                    .with_context(|| about(&input.item_name(item)))
+            };
+            values.enumerate().map(read).collect()
+        };
+        let given: Vec<Vec<_>> = declared.iter().map(read_each).collect::<Result<_>>()?;
         let dtypes: Vec<_> = (0..declared.len())
             .map(|index| literal_type(index, declared, &given))
             .collect();
         (given.into_iter().zip(dtypes).zip(declared))
-            .map(|((given, dtype), input)| match given {
-                None => Ok(None),
-                Some(Given::File(tensor)) => Ok(Some(tensor)),
-                Some(Given::Literal(literal)) => literal
-                    .to_tensor(dtype)
-                    .map(Some)
-                    .with_context(|| about(input)),
+            .map(|((given, dtype), input)| {
+                let to_tensor = |(item, given)| match given {
+                    Given::File(tensor) => Ok(tensor),
+                    Given::Literal(literal) => literal
+                        .to_tensor(literal.dtype.unwrap_or(dtype))
+                        .with_context(|| about(&input.item_name(item))),
+                };
+                given.into_iter().enumerate().map(to_tensor).collect()
             })
             .collect()
     }
@@ -120,39 +136,45 @@ impl InputOptions {
         }
         Ok(())
     }
-
-    fn get(&self, files: &FileSystems, input: &Declared<'_>) -> Result<Option<Given<'_>>> {
-        let Some(Assignment { value, .. }) = self.find(input.name) else {
-            return Ok(None);
-        };
-        ensure!(!value.is_empty(), "there is no file or literal after `=`");
-        let given = match value.to_str().map(Literal::parse).transpose()?.flatten() {
-            Some(literal) => Given::Literal(literal),
-            None => Given::File(file::read(files, value, input.name).map_err(|error| {
-                let is_numbers = |text: &&str| {
-                    text.split(',')
-                        .all(|word| word.trim().parse::<f64>().is_ok())
-                };
-                match value.to_str().filter(is_numbers) {
-                    Some(text) => error.context(format!("{text} is not a literal, as [{text}] is")),
-                    None => error,
-                }
-            })?),
-        };
-        if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
-            let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();
-            bail!(
-                "it must be {}, but {} holds {found}\nhelp: convert it first; opdock never changes an element type",
-                allowed.join(" or "),
-                Location::new(value)
-            );
-        }
-        Ok(Some(given))
-    }
 }
 
-/// The type for the input at `index`, should it be a literal.
-fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Option<Given<'_>>]) -> DType {
+/// Reads one tensor of `input`, which a file may know as `name`.
+fn get<'a>(
+    files: &FileSystems,
+    Assignment { value, .. }: &'a Assignment,
+    input: &Declared<'_>,
+    name: &str,
+) -> Result<Given<'a>> {
+    ensure!(!value.is_empty(), "there is no file or literal after `=`");
+    let with_hint = |error: anyhow::Error| {
+        let is_number = |word: &str| word.trim().parse::<f64>().is_ok();
+        match value.to_str() {
+            Some(text) if text.split(',').all(is_number) => {
+                error.context(format!("{text} is not a literal, as [{text}] is"))
+            }
+            Some(text) if input.dtypes == [DType::Str] && !text.contains(['.', '/']) => {
+                error.context(format!("{text} is not a literal, as '\"{text}\"' is"))
+            }
+            _ => error,
+        }
+    };
+    let given = match value.to_str().map(Literal::parse).transpose()?.flatten() {
+        Some(literal) => Given::Literal(literal),
+        None => Given::File(file::read(files, value, name).map_err(with_hint)?),
+    };
+    if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
+        let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();
+        bail!(
+            "it must be {}, but {} holds {found}\nhelp: convert it first; opdock never changes an element type",
+            allowed.join(" or "),
+            Location::new(value)
+        );
+    }
+    Ok(given)
+}
+
+/// The type for the literals of the input at `index` that state none.
+fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Vec<Given<'_>>]) -> DType {
     let input = &declared[index];
     let shares_type = |(other, _): &(usize, _)| {
         *other == index || input.type_var.is_some() && declared[*other].type_var == input.type_var
@@ -161,7 +183,7 @@ fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Option<Given<'
         .iter()
         .enumerate()
         .filter(shares_type)
-        .filter_map(|(_, given)| given.as_ref())
+        .flat_map(|(_, given)| given)
         .collect();
     let stated = given[index]
         .iter()

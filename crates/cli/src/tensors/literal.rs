@@ -1,17 +1,22 @@
-//! Tensors that are written out on the command line, such as `[[1, 2], [3, 4]]` or `f64:0.5`.
+//! Tensors that are written out on the command line, such as `[[1, 2], [3, 4]]`, `f64:0.5`, `1+2j`
+//! or `["a", "b"]`.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use opdock::schema::{AttrType, Value};
 use opdock::tensor::{DType, MAX_RANK, Tensor};
 
-use super::scalar::Scalar;
+use super::scalar::{self, Scalar};
+
+const QUOTES: [char; 2] = ['"', '\''];
 
 /// Values and a shape that wait for an element type.
 pub struct Literal<'a> {
     /// The type written before it, if any.
     pub dtype: Option<DType>,
     shape: Vec<usize>,
-    elements: Vec<(Scalar, &'a str)>,
+    values: Vec<Scalar>,
+    /// How each value is written.
+    words: Vec<&'a str>,
 }
 
 impl<'a> Literal<'a> {
@@ -22,9 +27,13 @@ impl<'a> Literal<'a> {
             .and_then(|(name, body)| Some((name.trim().parse().ok()?, body)));
         let dtype = typed.map(|(dtype, _)| dtype);
         let body = typed.map_or(text, |(_, body)| body).trim();
-        let is_list =
-            body.starts_with('[') && !body.ends_with(".npy") && !body.contains(".safetensors");
-        if !is_list && body.parse::<f64>().is_err() && boolean(body).is_none() {
+        let is_like_file = body.ends_with(".npy") || body.contains(".safetensors");
+        let is_list = body.starts_with('[') && (!is_like_file || body.contains(QUOTES));
+        let is_scalar = body.starts_with(QUOTES)
+            || body.parse::<f64>().is_ok()
+            || boolean(body).is_some()
+            || complex(body).is_some();
+        if !is_list && !is_scalar {
             return Ok(None);
         }
         let mut parser = Parser {
@@ -34,25 +43,21 @@ impl<'a> Literal<'a> {
         let shape = parser.value(0)?;
         ensure!(
             parser.rest.is_empty(),
-            "`{}` follows the literal's last `]`",
+            "`{}` follows the end of the literal",
             parser.next_word()
         );
+        let (values, words) = parser.elements.into_iter().unzip();
         Ok(Some(Self {
             dtype,
             shape,
-            elements: parser.elements,
+            values,
+            words,
         }))
     }
 
     /// The tensor of type `dtype`, if each value fits that.
     pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
-        let mut bytes = Vec::new();
-        for (value, word) in &self.elements {
-            value
-                .encode(dtype, &mut bytes)
-                .map_err(|fault| anyhow!("{word} {fault} {dtype}"))?;
-        }
-        Ok(Tensor::from_bytes(&bytes, dtype, &self.shape)?)
+        scalar::collect(&self.values, dtype, &self.shape, |index| self.words[index])
     }
 }
 
@@ -105,6 +110,17 @@ impl<'a> Parser<'a> {
 
     /// The next value, or failing that the next mark.
     fn next_word(&self) -> &'a str {
+        let mut chars = self.rest.char_indices();
+        if let Some((_, quote)) = chars.next().filter(|(_, first)| QUOTES.contains(first)) {
+            while let Some((at, c)) = chars.next() {
+                if c == quote {
+                    return &self.rest[..=at];
+                } else if c == '\\' {
+                    chars.next();
+                }
+            }
+            return self.rest;
+        }
         match self
             .rest
             .find(|c: char| matches!(c, '[' | ']' | ',') || c.is_whitespace())
@@ -123,16 +139,41 @@ fn boolean(word: &str) -> Option<bool> {
     }
 }
 
+/// The texts of the two parts of a number such as `1-2.5j` or `2j`.
+fn complex(word: &str) -> Option<[&str; 2]> {
+    let body = word.strip_suffix('j')?;
+    let signs = body.match_indices(['+', '-']);
+    let splits = signs.map(|(at, _)| [&body[..at], &body[at..]]);
+    let mut readings = splits.chain([["0", body]]);
+    readings.find(|parts| parts.iter().all(|part| part.parse::<f64>().is_ok()))
+}
+
 fn scalar(word: &str) -> Result<Scalar> {
+    if word.starts_with(QUOTES) {
+        return match Value::parse(AttrType::Strings, word) {
+            Ok(Value::Strings(texts)) => Ok(Scalar::Text(texts.concat())),
+            Ok(other) => unreachable!("{other} was read as strings"),
+            Err(error) => Err(anyhow!(error).context(format!("the string {word}"))),
+        };
+    }
     if let Some(value) = boolean(word) {
         return Ok(Scalar::Bool(value));
     }
     if let Ok(value) = word.parse() {
         return Ok(Scalar::Int(value));
     }
+    Ok(match complex(word) {
+        Some([real, imaginary]) => Scalar::Complex([float(real)?, float(imaginary)?]),
+        None => Scalar::Float(float(word)?),
+    })
+}
+
+fn float(word: &str) -> Result<f64> {
     match Value::parse(AttrType::Float, word) {
-        Ok(Value::Float(value)) => Ok(Scalar::Float(value)),
+        Ok(Value::Float(value)) => Ok(value),
         _ if word.parse::<f64>().is_ok() => bail!("{word} is out of range for every type"),
-        _ => bail!("the literal has `{word}` where a number, `true` or `false` belongs"),
+        _ => bail!(
+            "the literal has `{word}` where a number, `true`, `false` or a string in quotes belongs"
+        ),
     }
 }

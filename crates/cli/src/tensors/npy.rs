@@ -3,7 +3,8 @@
 //! The header is taken apart here and not by `npyz::NpyHeader`, which allocates whatever length a
 //! file claims and multiplies its sizes unchecked.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
+use std::iter;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
@@ -34,11 +35,14 @@ const TYPES: &[(DType, TypeChar)] = &[
     (DType::F16, TypeChar::Float),
     (DType::F32, TypeChar::Float),
     (DType::F64, TypeChar::Float),
+    (DType::C64, TypeChar::Complex),
+    (DType::C128, TypeChar::Complex),
+    (DType::Str, TypeChar::UnicodeStr),
 ];
 
 struct Header {
     dtype: DType,
-    big_endian: bool,
+    ty: TypeStr,
     fortran_order: bool,
     shape: Vec<usize>,
 }
@@ -48,27 +52,53 @@ pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
     let text = read_header(source, size)?;
     let Header {
         dtype,
-        big_endian,
+        ty,
         fortran_order,
         mut shape,
     } = parse_header(&text)?;
     let what = describe(dtype, &shape);
-    let declared = shape
-        .iter()
-        .try_fold(dtype.size() as u64, |bytes, &size| {
-            bytes.checked_mul(size as u64)
-        })
+    // The size of a string counts its characters, each of which takes 4 bytes.
+    let unit = if dtype == DType::Str { 4 } else { 1 };
+    let sizes = shape.iter().map(|&size| size as u64);
+    let declared = iter::once(ty.size_field())
+        .chain(sizes)
+        .try_fold(unit, u64::checked_mul)
         .with_context(|| format!("its header declares {what}, which is too large to exist"))?;
     check_data_size(
         size.saturating_sub(source.stream_position()?),
         declared,
         &what,
     )?;
-    if !fortran_order {
-        return read_elements(source, dtype, &shape, big_endian);
+    if fortran_order {
+        shape.reverse();
     }
-    shape.reverse();
-    transpose(&read_elements(source, dtype, &shape, big_endian)?)
+    let big_endian = ty.endianness() == Endianness::Big;
+    let stored = if dtype == DType::Str {
+        let count = usize::try_from(declared / unit)?;
+        let codes = read_elements(source, DType::U32, &[count], big_endian)?;
+        let strings = codes.as_slice()?.chunks(ty.size_field().try_into()?);
+        Tensor::from_strings(strings.map(decode).collect::<Result<Vec<_>>>()?, &shape)?
+    } else {
+        read_elements(source, dtype, &shape, big_endian)?
+    };
+    if fortran_order {
+        transpose(&stored)
+    } else {
+        Ok(stored)
+    }
+}
+
+/// Reads a string from its code points, which are padded with zeros.
+fn decode(codes: &[u32]) -> Result<String> {
+    let len = codes.iter().rposition(|&code| code != 0);
+    let character = |&code: &u32| {
+        char::from_u32(code)
+            .with_context(|| format!("a string in it has U+{code:04X}, which is no character"))
+    };
+    codes[..len.map_or(0, |last| last + 1)]
+        .iter()
+        .map(character)
+        .collect()
 }
 
 fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
@@ -140,7 +170,7 @@ fn parse_header(text: &str) -> Result<Header> {
     else {
         return Err(damaged());
     };
-    let (dtype, big_endian) = parse_descr(descr)?;
+    let (dtype, ty) = parse_descr(descr)?;
     let size = |value: &Value| {
         let size = value
             .as_integer()
@@ -150,13 +180,13 @@ fn parse_header(text: &str) -> Result<Header> {
     let shape = shape.iter().map(size).collect::<Result<_>>()?;
     Ok(Header {
         dtype,
-        big_endian,
+        ty,
         fortran_order,
         shape,
     })
 }
 
-fn parse_descr(descr: &str) -> Result<(DType, bool)> {
+fn parse_descr(descr: &str) -> Result<(DType, TypeStr)> {
     // For NumPy, `=`, `|` and no mark at all each mean this machine's byte order.
     let ty: TypeStr = descr
         .parse()
@@ -166,56 +196,90 @@ fn parse_descr(descr: &str) -> Result<(DType, bool)> {
         })
         .map_err(|_| anyhow!("its element type `{descr}` is unknown"))?;
     let is_it = |&&(dtype, kind): &&(DType, _)| {
-        kind == ty.type_char() && dtype.size() as u64 == ty.size_field()
+        kind == ty.type_char()
+            && match dtype {
+                // With strings of no width, the file's size would not bound their number.
+                DType::Str => ty.size_field() > 0,
+                _ => ty.size_field() == dtype.size() as u64,
+            }
     };
     if let Some(&(dtype, _)) = TYPES.iter().find(is_it) {
-        return Ok((dtype, ty.endianness() == Endianness::Big));
+        return Ok((dtype, ty));
     }
     let held = match ty.type_char() {
         TypeChar::Object => "pickled Python objects",
-        TypeChar::Complex => "complex numbers",
-        TypeChar::Float => "long doubles",
-        TypeChar::ByteStr | TypeChar::UnicodeStr => "strings",
+        TypeChar::Float | TypeChar::Complex => "long doubles",
+        TypeChar::ByteStr => "byte strings",
+        TypeChar::UnicodeStr => "strings of no width",
         TypeChar::DateTime | TypeChar::TimeDelta => "dates or durations",
         _ => "raw bytes",
     };
     bail!(
         "it holds {held} (`{descr}`), which a tensor cannot\n\
-         help: convert the array to bool, integers or floats before saving it; for bf16, use .safetensors"
+         help: convert the array to bool, numbers or str before saving it; for bf16 and smaller floats, use .safetensors"
     )
 }
 
 /// A row-major copy with the axes in reverse order.
 fn transpose(tensor: &Tensor) -> Result<Tensor> {
     let shape: Vec<_> = tensor.shape().iter().rev().copied().collect();
-    let mut result = Tensor::zeros(tensor.dtype(), &shape)?;
-    let size = tensor.dtype().size();
-    let source = tensor.as_bytes()?;
     let mut index = vec![0; shape.len()];
-    for element in result.as_bytes_mut()?.chunks_exact_mut(size) {
+    let sources = (0..tensor.len()).map(|_| {
         let at = index
             .iter()
             .zip(&shape)
             .rev()
             .fold(0, |at, (index, size)| at * size + index);
-        element.copy_from_slice(&source[at * size..][..size]);
         for (index, &size) in index.iter_mut().zip(&shape).rev() {
             *index = (*index + 1) % size;
             if *index != 0 {
                 break;
             }
         }
+        at
+    });
+    if tensor.dtype() == DType::Str {
+        let strings = tensor.strings()?;
+        return Ok(Tensor::from_strings(sources.map(|at| strings[at]), &shape)?);
+    }
+    let mut result = Tensor::zeros(tensor.dtype(), &shape)?;
+    let (size, bytes) = (tensor.dtype().size(), tensor.as_bytes()?);
+    for (element, at) in result.as_bytes_mut()?.chunks_exact_mut(size).zip(sources) {
+        element.copy_from_slice(&bytes[at * size..][..size]);
     }
     Ok(result)
 }
 
-/// Whether the format has a name for this type. It has none for `bf16`.
+/// Whether the format has a name for this type. It has none for `bf16`, the 8-bit floats and the
+/// 4-bit types.
 pub fn can_hold(dtype: DType) -> bool {
     TYPES.iter().any(|&(known, _)| known == dtype)
 }
 
 /// Writes a contiguous CPU tensor.
 pub fn write(writer: &mut dyn Write, tensor: &TensorRef) -> Result<()> {
+    if tensor.dtype() != DType::Str {
+        write_header(writer, tensor, tensor.dtype().size())?;
+        return Ok(writer.write_all(tensor.as_bytes()?)?);
+    }
+    let strings = tensor.strings()?;
+    if let Some(index) = strings.iter().position(|text| text.ends_with('\0')) {
+        bail!("string {index} ends in a NUL, which a .npy file would lose");
+    }
+    let lengths = strings.iter().map(|text| text.chars().count());
+    let width = lengths.fold(1, usize::max);
+    write_header(writer, tensor, width)?;
+    let mut writer = BufWriter::new(writer);
+    for text in strings {
+        for character in text.chars().chain(iter::repeat('\0')).take(width) {
+            writer.write_all(&u32::from(character).to_ne_bytes())?;
+        }
+    }
+    Ok(writer.flush()?)
+}
+
+/// `size` counts the bytes of a number, or the characters of a string.
+fn write_header(writer: &mut dyn Write, tensor: &TensorRef, size: usize) -> Result<()> {
     let dtype = tensor.dtype();
     let (_, kind) = TYPES
         .iter()
@@ -227,12 +291,10 @@ pub fn write(writer: &mut dyn Write, tensor: &TensorRef) -> Result<()> {
         Endianness::of_machine()
     };
     let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
-    let writer = WriteOptions::new_header_only()
-        .dtype(npyz::DType::Plain(
-            format!("{order}{kind}{}", dtype.size()).parse()?,
-        ))
+    WriteOptions::new_header_only()
+        .dtype(npyz::DType::Plain(format!("{order}{kind}{size}").parse()?))
         .shape(&shape)
         .writer(writer)
         .write_header_only()?;
-    Ok(writer.write_all(tensor.as_bytes()?)?)
+    Ok(())
 }

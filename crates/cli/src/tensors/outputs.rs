@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 use serde_json::{Value, json};
 
-use super::scalar::{Scalar, shortest};
+use super::scalar::{self, Scalar, shortest};
 use super::summary::summarise;
-use super::{describe, out_dir};
+use super::{describe, npy, out_dir, safetensors};
 use crate::options::Shared;
 use crate::terminal::{self, escape};
 
@@ -21,6 +21,17 @@ pub struct OutputOptions {
 }
 
 impl OutputOptions {
+    /// Refuses an output that could not be written, before the work of making it.
+    pub fn check(&self, name: &str, dtype: DType, shape: Option<&[usize]>) -> Result<()> {
+        if self.out.is_some() && !npy::can_hold(dtype) {
+            safetensors::stored_type(dtype, shape).with_context(|| {
+                let name = escape(name);
+                format!("`{name}` can be printed, but not written with --out: NumPy has no {dtype}")
+            })?;
+        }
+        Ok(())
+    }
+
     /// Writes or prints contiguous CPU tensors. With `--json`, they are added to the object `report`.
     pub fn deliver(
         &self,
@@ -70,21 +81,22 @@ impl OutputOptions {
 
 /// Every element, in row-major order.
 fn elements(tensor: &Tensor) -> Result<Value> {
-    let dtype = tensor.dtype();
-    Ok(tensor
-        .as_bytes()?
-        .chunks_exact(dtype.size())
-        .map(|bytes| element(dtype, bytes))
-        .collect())
-}
-
-fn element(dtype: DType, bytes: &[u8]) -> Value {
-    match Scalar::decode(dtype, bytes) {
+    let (dtype, element) = (tensor.dtype(), scalar::elements(tensor)?);
+    let to_json = |index| match element(index) {
         Scalar::Bool(value) => value.into(),
         Scalar::Int(value) => json!(value),
-        Scalar::Float(value) if value.is_finite() => shortest(value, dtype).into(),
+        Scalar::Float(value) => float(value, dtype),
+        Scalar::Complex(parts) => parts.iter().map(|&part| float(part, dtype)).collect(),
+        Scalar::Text(text) => text.into(),
+    };
+    Ok((0..tensor.len()).map(to_json).collect())
+}
+
+fn float(value: f64, dtype: DType) -> Value {
+    match value {
+        _ if value.is_finite() => shortest(value, dtype).into(),
         // JSON has no such numbers. Python's `float` and JavaScript's `Number` read these strings.
-        Scalar::Float(value) if value.is_nan() => "NaN".into(),
-        Scalar::Float(value) => (if value > 0.0 { "Infinity" } else { "-Infinity" }).into(),
+        _ if value.is_nan() => "NaN".into(),
+        _ => (if value > 0.0 { "Infinity" } else { "-Infinity" }).into(),
     }
 }

@@ -8,7 +8,7 @@ use opdock::tensor::{DType, Tensor, TensorRef};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 
-use super::file::{check_data_size, read_elements};
+use super::file::{check_data_size, read_elements, swap_order};
 use crate::location::Source;
 use crate::wording::{did_you_mean, quoted_list};
 
@@ -29,6 +29,11 @@ const TYPES: &[(DType, Dtype)] = &[
     (DType::Bf16, Dtype::BF16),
     (DType::F32, Dtype::F32),
     (DType::F64, Dtype::F64),
+    (DType::F4E2M1, Dtype::F4),
+    (DType::F8E4M3Fn, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
+    (DType::F8E8M0, Dtype::F8_E8M0),
+    (DType::C64, Dtype::C64),
 ];
 
 /// Reads the `chosen` tensor; without a choice, the file's only one or the one called `input`.
@@ -79,19 +84,24 @@ pub fn read(
     read_elements(source, dtype, &info.shape, false)
 }
 
-/// Writes a file that holds one contiguous CPU tensor.
-pub fn write(writer: &mut dyn Write, name: &str, tensor: &TensorRef) -> Result<()> {
-    let dtype = tensor.dtype();
+/// The format's name for `dtype`, if it can hold such a tensor. A shape that is not known may fit.
+pub fn stored_type(dtype: DType, shape: Option<&[usize]>) -> Result<Dtype> {
     let &(_, stored) = TYPES
         .iter()
         .find(|&&(known, _)| known == dtype)
         .with_context(|| format!("a .safetensors file cannot hold {dtype}"))?;
+    ensure!(
+        dtype.bits() != 4 || shape.is_none_or(|shape| shape.iter().any(|size| size % 2 == 0)),
+        "a .safetensors file cannot hold an odd number of {dtype}"
+    );
+    Ok(stored)
+}
+
+/// Writes a file that holds one contiguous CPU tensor.
+pub fn write(writer: &mut dyn Write, name: &str, tensor: &TensorRef) -> Result<()> {
+    let stored = stored_type(tensor.dtype(), Some(tensor.shape()))?;
     let mut bytes = tensor.as_bytes()?.to_vec();
-    if cfg!(target_endian = "big") {
-        bytes
-            .chunks_exact_mut(dtype.size())
-            .for_each(<[u8]>::reverse);
-    }
+    swap_order(&mut bytes, tensor.dtype(), false);
     // The format keeps this one key for itself.
     let name = if name == "__metadata__" {
         "metadata"

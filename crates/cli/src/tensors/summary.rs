@@ -3,7 +3,7 @@
 use anyhow::Result;
 use opdock::tensor::{DType, TensorRef};
 
-use super::scalar::{Scalar, round, shortest};
+use super::scalar::{self, Scalar, printed_as, round, shortest};
 
 // NumPy's default print options.
 const THRESHOLD: usize = 1000;
@@ -16,11 +16,12 @@ pub fn summarise(tensor: &TensorRef) -> Result<String> {
     if tensor.is_empty() {
         return Ok("[]".to_owned());
     }
-    let (dtype, bytes) = (tensor.dtype(), tensor.as_bytes()?);
-    let element = |at: usize| Scalar::decode(dtype, &bytes[at * dtype.size()..][..dtype.size()]);
+    let (dtype, element) = (tensor.dtype(), scalar::elements(tensor)?);
     if tensor.shape().is_empty() {
         return Ok(match element(0) {
             Scalar::Float(value) if !value.is_nan() => format!("{:?}", shortest(value, dtype)),
+            Scalar::Complex(parts) => lone_complex(parts, dtype),
+            Scalar::Text(text) => text,
             other => words(&[other], dtype).concat().trim().to_owned(),
         });
     }
@@ -73,8 +74,9 @@ fn lay_out(
             let word = index
                 .and_then(|_| words.next())
                 .unwrap_or_else(|| "...".to_owned());
+            let width = word.chars().count();
             // Room is kept for every closing bracket.
-            if position > 0 && column + word.len() + depth > LINE_WIDTH {
+            if position > 0 && column + width + depth > LINE_WIDTH {
                 text.truncate(text.trim_end().len());
                 text.extend(["\n", &indent]);
                 column = depth;
@@ -82,7 +84,7 @@ fn lay_out(
                 text.push(' ');
             }
             text.push_str(&word);
-            column += word.len() + 1;
+            column += width + 1;
         } else {
             if position > 0 {
                 text.extend(["\n".repeat(inner.len()).as_str(), &indent]);
@@ -96,22 +98,81 @@ fn lay_out(
     text.push(']');
 }
 
-/// The elements' texts, all of one width.
+/// The elements' texts. Those of numbers all have one width.
 fn words(elements: &[Scalar], dtype: DType) -> Vec<String> {
-    let finite = elements.iter().filter_map(|element| match *element {
-        Scalar::Float(value) if value.is_finite() => Some(value),
-        _ => None,
-    });
-    let style = FloatStyle::fitting(&finite.collect::<Vec<_>>(), dtype);
-    let word = |element: &Scalar| match *element {
-        Scalar::Bool(value) => (if value { " True" } else { "False" }).to_owned(),
-        Scalar::Int(value) => value.to_string(),
-        Scalar::Float(value) if value.is_finite() => style.format(value),
-        Scalar::Float(value) => value.to_string().to_lowercase(),
-    };
-    let words: Vec<_> = elements.iter().map(word).collect();
+    let (mut words, mut reals, mut imaginaries) = (Vec::new(), Vec::new(), Vec::new());
+    for element in elements {
+        match *element {
+            Scalar::Bool(value) => words.push((if value { " True" } else { "False" }).to_owned()),
+            Scalar::Int(value) => words.push(value.to_string()),
+            Scalar::Text(ref text) => words.push(quoted(text)),
+            Scalar::Float(value) => reals.push(value),
+            Scalar::Complex([real, imaginary]) => {
+                reals.push(real);
+                imaginaries.push(imaginary);
+            }
+        }
+    }
+    if dtype == DType::Str {
+        return words;
+    }
+    let mut words = aligned(words.into_iter().chain(floats(&reals, dtype)));
+    let imaginaries = aligned(floats(&imaginaries, dtype).map(signed));
+    for (word, imaginary) in words.iter_mut().zip(imaginaries) {
+        let (number, padding) = imaginary.split_at(imaginary.trim_end().len());
+        word.extend([number, "j", padding]);
+    }
+    words
+}
+
+fn aligned(words: impl Iterator<Item = String>) -> Vec<String> {
+    let words: Vec<_> = words.collect();
     let width = words.iter().map(String::len).max().unwrap_or(0);
     words.iter().map(|word| format!("{word:>width$}")).collect()
+}
+
+fn floats(values: &[f64], dtype: DType) -> impl Iterator<Item = String> {
+    let finite = values.iter().copied().filter(|value| value.is_finite());
+    let style = FloatStyle::fitting(&finite.collect::<Vec<_>>(), printed_as(dtype));
+    values.iter().map(move |&value| match value.is_finite() {
+        true => style.format(value),
+        false => value.to_string().to_lowercase(),
+    })
+}
+
+fn signed(number: String) -> String {
+    if number.starts_with('-') {
+        number
+    } else {
+        format!("+{number}")
+    }
+}
+
+/// A complex number that is in no array: `(1+2.5j)`, or `2j`.
+fn lone_complex(parts: [f64; 2], dtype: DType) -> String {
+    let [real, imaginary] = parts.map(|part| {
+        let text = format!("{:?}", shortest(part, dtype)).to_lowercase();
+        text.trim_end_matches(".0").to_owned()
+    });
+    match &real[..] {
+        "0" => format!("{imaginary}j"),
+        _ => format!("({real}{}j)", signed(imaginary)),
+    }
+}
+
+/// A string as Python's `repr` writes it.
+fn quoted(text: &str) -> String {
+    let quote = match text.contains('\'') && !text.contains('"') {
+        true => '"',
+        false => '\'',
+    };
+    let escape = |c: char| match c {
+        _ if c == quote || "\\\n\r\t".contains(c) => c.escape_default().to_string(),
+        _ if c.is_control() => format!("\\x{:02x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    let inner: String = text.chars().map(escape).collect();
+    format!("{quote}{inner}{quote}")
 }
 
 /// How the finite floats of one tensor are written, so that their points line up.

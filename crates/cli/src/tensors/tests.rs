@@ -8,6 +8,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::literal::Literal;
+use super::scalar::{Scalar, collect, elements};
 use super::summary::summarise;
 use super::{file, npy, safetensors};
 
@@ -67,29 +68,99 @@ fn a_safetensors_header_may_start_with_white_space() {
     }
 }
 
+fn values(tensor: &Tensor) -> Vec<Scalar> {
+    (0..tensor.len()).map(elements(tensor).unwrap()).collect()
+}
+
 #[test]
-fn every_element_type_survives_a_literal_both_formats_and_printing() {
+fn every_element_type_survives_a_literal_each_format_that_holds_it_and_printing() {
+    use DType::*;
     for &dtype in DType::ALL {
-        for text in ["1", "[[],[]]", "[[0,1,1]]"] {
-            let tensor = literal(text, dtype).unwrap();
-            let mut files = vec![Vec::new()];
-            safetensors::write(&mut files[0], "y", &tensor).unwrap();
-            if dtype != DType::Bf16 {
-                files.push(Vec::new());
-                npy::write(&mut files[1], &tensor).unwrap();
-            }
-            for file in files {
-                let back = read(&file).unwrap();
+        let other = if dtype == Bool { "0" } else { "2" };
+        let literal = |text: &str| {
+            let text = match dtype {
+                Str => text.replace('1', "'é'").replace('2', "'two'"),
+                _ => text.replace('2', other),
+            };
+            literal(&text, dtype).unwrap()
+        };
+        for text in ["1", "[[],[]]", "[[2,1,1],[1,1,2]]"] {
+            let (tensor, mut files) = (literal(text), [Vec::new(), Vec::new()]);
+            let is_odd_f4 = dtype == F4E2M1 && text == "1";
+            assert_eq!(
+                safetensors::write(&mut files[0], "y", &tensor).is_err(),
+                [I4, U4, C128, Str].contains(&dtype) || is_odd_f4
+            );
+            assert_eq!(
+                npy::write(&mut files[1], &tensor).is_err(),
+                [Bf16, I4, U4, F4E2M1, F8E4M3Fn, F8E5M2, F8E8M0].contains(&dtype)
+            );
+            for file in files.iter().filter(|file| !file.is_empty()) {
+                let back = read(file).unwrap();
                 assert_eq!((back.dtype(), back.shape()), (dtype, tensor.shape()));
-                assert_eq!(back.as_bytes(), tensor.as_bytes());
+                assert_eq!(values(&back), values(&tensor));
             }
         }
-        let printed = summarise(&literal("[0,1]", dtype).unwrap()).unwrap();
-        assert!(
-            ["[False  True]", "[0 1]", "[0. 1.]"].contains(&&printed[..]),
-            "{printed}"
-        );
+        let expected = match dtype {
+            Bool => "[False  True False]",
+            Str => "['two' 'é' 'two']",
+            C64 | C128 => "[2.+0.j 1.+0.j 2.+0.j]",
+            _ if dtype.name().contains('f') => "[2. 1. 2.]",
+            _ => "[2 1 2]",
+        };
+        assert_eq!(summarise(&literal("[2,1,2]")).unwrap(), expected);
     }
+}
+
+#[test]
+fn four_bit_literals_are_packed_with_the_first_element_in_the_low_bits() {
+    let bytes = |text, dtype| literal(text, dtype).unwrap().as_bytes().unwrap().to_vec();
+    assert_eq!(bytes("[-1,2,-8]", DType::I4), [0x2f, 0x08]);
+    assert_eq!(bytes("[0.5,-6]", DType::F4E2M1), [0xf1]);
+}
+
+#[test]
+fn a_narrow_float_keeps_each_of_its_values_and_rounds_a_tie_to_the_even_one() {
+    for (dtype, finite) in [
+        (DType::F4E2M1, 8),
+        (DType::F8E4M3Fn, 0x7f),
+        (DType::F8E5M2, 0x7c),
+        (DType::F8E8M0, 0xff),
+    ] {
+        let value = |code: u8| match values(&Tensor::from_bytes(&[code], dtype, &[]).unwrap())[..] {
+            [Scalar::Float(value)] => value,
+            _ => panic!("{dtype} is no float"),
+        };
+        let code = |value| {
+            let tensor = collect(&[Scalar::Float(value)], dtype, &[], |_| "it").unwrap();
+            tensor.as_bytes().unwrap()[0]
+        };
+        for high in 2..finite {
+            let (low, middle) = (high - 1, value(high - 1).midpoint(value(high)));
+            assert_eq!([value(low), middle.next_down()].map(code), [low; 2]);
+            assert_eq!([value(high), middle.next_up()].map(code), [high; 2]);
+            // A type without a fraction rounds a tie upwards.
+            let even = if dtype == DType::F8E8M0 {
+                high
+            } else {
+                high & !1
+            };
+            assert_eq!(code(middle), even, "{middle} as {dtype}");
+        }
+    }
+}
+
+#[test]
+fn strings_and_complex_numbers_are_read_in_either_order_of_bytes_and_axes() {
+    let data: Vec<_> = "a\0cé\0b\0\0"
+        .chars()
+        .flat_map(|c| u32::from(c).to_be_bytes())
+        .collect();
+    let tensor = read(&npy_file(1, "'>U2'", "True", "(2, 2)", &data)).unwrap();
+    assert_eq!(tensor.strings().unwrap(), ["a", "\0b", "cé", ""]);
+    let data = [1f32, -2.0].map(f32::to_be_bytes).concat();
+    let tensor = read(&npy_file(1, "'>c8'", "False", "()", &data)).unwrap();
+    assert_eq!(values(&tensor), [Scalar::Complex([1.0, -2.0])]);
 }
 
 #[test]
@@ -121,8 +192,12 @@ fn a_file_that_is_no_tensor_is_refused_by_name() {
             plain("[('a', '<f4'), ('b', '|O')]", "(1,)", &[]),
             "structured array with pickled",
         ),
-        (plain("'<c8'", "()", &[0; 8]), "complex"),
-        (plain("'<U2'", "()", &[0; 8]), "strings"),
+        (plain("'<c32'", "()", &[0; 32]), "long doubles"),
+        (plain("'|S2'", "()", &[0; 2]), "byte strings"),
+        (plain("'<U0'", "(1000000000000,)", &[]), "no width"),
+        (plain("'<U2'", "(2,)", &[0; 12]), "str[2] needs 16 bytes"),
+        (plain("'<U4611686018427387904'", "()", &[]), "too large"),
+        (plain("'<U1'", "()", &[0, 0xd8, 0, 0]), "U+D800"),
         (plain("'<M8[ns]'", "()", &[0; 8]), "dates"),
         (b"PK\x03\x04....".to_vec(), ".npz"),
         (b"\x80\x04\x95".to_vec(), "pickle"),
@@ -133,10 +208,17 @@ fn a_file_that_is_no_tensor_is_refused_by_name() {
         (safetensors_file("{]", &[]), "damaged"),
         (
             safetensors_file(
-                r#"{"x":{"dtype":"F8_E5M2","shape":[],"data_offsets":[0,1]}}"#,
+                r#"{"x":{"dtype":"F8_E5M2FNUZ","shape":[],"data_offsets":[0,1]}}"#,
                 &[0],
             ),
-            "F8_E5M2",
+            "F8_E5M2FNUZ",
+        ),
+        (
+            safetensors_file(
+                r#"{"x":{"dtype":"F4","shape":[3],"data_offsets":[0,1]}}"#,
+                &[0],
+            ),
+            "damaged",
         ),
     ] {
         let error = read(&bytes).expect_err(message);
@@ -157,6 +239,22 @@ fn a_literal_that_does_not_fit_is_refused_and_not_converted() {
         ("1e39", DType::F32, "out of range for f32"),
         ("1e-60", DType::F32, "out of range for f32"),
         ("1e999", DType::F64, "out of range"),
+        ("8", DType::I4, "8 is out of range for i4"),
+        ("-1", DType::U4, "-1 is out of range for u4"),
+        ("5", DType::F4E2M1, "5 has no exact value in f4e2m1"),
+        ("7.0", DType::F4E2M1, "out of range for f4e2m1"),
+        ("nan", DType::F4E2M1, "out of range for f4e2m1"),
+        ("470.0", DType::F8E4M3Fn, "out of range for f8e4m3fn"),
+        ("inf", DType::F8E4M3Fn, "out of range for f8e4m3fn"),
+        ("1e9", DType::F8E5M2, "out of range for f8e5m2"),
+        ("0", DType::F8E8M0, "out of range for f8e8m0"),
+        ("-2", DType::F8E8M0, "out of range for f8e8m0"),
+        ("1e-3+1e39j", DType::C64, "out of range for c64"),
+        ("1j", DType::F64, "1j is a complex number, not f64"),
+        ("'1'", DType::I64, "'1' is a string, not i64"),
+        ("[1]", DType::Str, "1 needs quotes"),
+        ("['a]", DType::Str, "the string 'a]"),
+        ("'a','b'", DType::Str, "follows"),
         ("[[1,2],[3]]", DType::F32, "ragged"),
         ("[1,[2]]", DType::F32, "ragged"),
         ("[1 2]", DType::F32, "needs `,` or `]` before `2`"),
@@ -176,6 +274,8 @@ fn a_path_is_not_taken_for_a_literal() {
     for path in [
         "x.npy",
         "./3",
+        "obj",
+        "j",
         "[1].npy",
         "f32:x.npy",
         "C:\\x",

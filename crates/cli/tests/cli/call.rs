@@ -28,7 +28,7 @@ fn a_plugins_op_takes_attributes_and_reports_as_json() {
     let outputs = json!([{ "name": "y", "dtype": "f32", "shape": [2, 1], "data": [-0.1, "-Infinity"], "location": null }]);
     assert_eq!(
         command.arg("--plugin").arg(rust_sample()).succeeds().json(),
-        json!({ "op": "demo::scale_rows", "device": "cpu", "outputs": outputs, "error": null })
+        json!({ "op": "demo::scale_rows", "device": "cpu", "outputs": outputs, "latency": null, "prepare_ms": null, "error": null })
     );
 }
 
@@ -68,6 +68,7 @@ fn a_literal_with_a_choice_takes_the_first_type_that_holds_it() {
         ("1.0", "f32"),
         ("1e300", "f64"),
         ("true", "bool"),
+        (r#""a""#, "str"),
     ] {
         let mut command = call(&format!("echo::copy -i x={literal} --json"));
         let report = command.arg("--plugin").arg(echo()).succeeds().json();

@@ -231,7 +231,13 @@ fn ops_keeps_its_shape() {
 fn call_keeps_its_shape() {
     let mut shape = Shape::of("call");
     shape.folder.copy(echo(), "echo.so");
-    for input in ["[0.5,nan]", "[1]", "[true]", "[1] --out out"] {
+    for input in [
+        "[0.5,nan]",
+        "[1]",
+        "[true]",
+        "[1j,nan]",
+        "[1] --out out --repeat 1",
+    ] {
         shape.run(0, &format!("echo::copy --plugin echo.so -i x={input}"));
     }
     shape.assert_as_pinned();

@@ -2,6 +2,7 @@
 
 mod bindgen;
 mod call;
+mod call_forms;
 mod check;
 mod doctor;
 mod driver;

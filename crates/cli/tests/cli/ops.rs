@@ -1,4 +1,4 @@
-use opdock_fixtures::{Folder, c_sample, c_variant};
+use opdock_fixtures::{Folder, c_sample, c_variant, rust_probe};
 
 use crate::driver::{Run, echo, opdock};
 
@@ -10,6 +10,18 @@ fn a_filter_lists_signatures_with_their_devices() {
         stdout.contains("    on cpu, from ") && !stdout.contains("base::add"),
         "{stdout}"
     );
+}
+
+#[test]
+fn a_kernel_that_differs_in_more_than_its_types_shows_its_own_signature() {
+    let mut command = opdock();
+    command
+        .args(["ops", "measure", "--plugin"])
+        .arg(rust_probe());
+    let stdout = command.succeeds().stdout;
+    let last = stdout.lines().last().unwrap();
+    assert!(last.starts_with("        as probe::measure("), "{stdout}");
+    assert!(last.ends_with("where n % 2 == 0") && stdout.contains("    on npu, from "));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use opdock_fixtures::c_device;
+use opdock_fixtures::{c_device, rust_probe};
 
-use crate::driver::{Run, opdock};
+use crate::driver::{Run, echo, opdock};
 
 fn selftest(macros: &[&str]) -> std::process::Command {
     let mut command = opdock();
@@ -17,6 +17,21 @@ fn a_sound_device_passes_every_check() {
     assert_eq!(checks.len(), 5);
     assert!(checks.iter().all(|check| check["status"] == "passed"));
     assert_eq!(checks[4]["detail"], "13 cases match the CPU");
+}
+
+#[test]
+fn a_kernel_with_lists_and_host_tensors_gets_the_cases_that_its_constraint_allows() {
+    let printed = selftest(&[]).arg("--plugin").arg(rust_probe()).succeeds();
+    let expected = "passed  probe::measure: 4 cases match the CPU";
+    assert!(printed.stdout.contains(expected), "{}", printed.stdout);
+}
+
+#[test]
+fn every_element_type_gets_made_up_values() {
+    let mut command = opdock();
+    command.args(["selftest", "--device", "cpu", "--plugin"]);
+    let stdout = command.arg(echo()).succeeds().stdout;
+    assert!(stdout.contains("passed  echo::copy: 220 cases"), "{stdout}");
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn wrong_usage_exits_with_2_and_prints_no_result() {
         ("ops --device cuda:x", "KIND:N"),
         ("call", "<OP>"),
         ("call base::silu -i x.npy", "NAME=VALUE"),
+        ("call base::silu --threads 0", "--threads"),
         ("call base::silu -i x=1 -i x=2", "input `x` is given twice"),
         (
             "call base::rms_norm -a eps=1 -a eps=2",

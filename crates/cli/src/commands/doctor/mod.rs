@@ -26,8 +26,9 @@ struct Section {
 /// Fails only when something that the user asked for by name cannot be had.
 pub fn run(shared: &Shared) -> Result<ExitCode> {
     // The report lists each broken file, so a warning would say it twice.
-    let (runtime, refused) =
-        subscriber::with_default(NoSubscriber::new(), || runtime::open_despite_errors(shared))?;
+    let (runtime, refused) = subscriber::with_default(NoSubscriber::new(), || {
+        runtime::open_despite_errors(opdock::Runtime::builder(), shared)
+    })?;
     let selector = runtime::selector(&runtime, shared)?.quiet(true);
 
     let plugins = plugins::load_each(&runtime);

@@ -1,12 +1,17 @@
 //! Inputs made from a signature alone.
 
-use half::{bf16, f16};
-use opdock::schema::{Dim, Element};
+use opdock::schema::{Dim, Element, TensorParam};
 use opdock::{DType, Signature, Tensor};
 
-/// The most combinations of element types that are tried for one op.
-const MAX_TYPINGS: usize = 16;
+use crate::tensors::scalar::{self, Scalar, part, round};
+
+/// The most combinations of element types that are tried for one op. One variable can have
+/// all its choices.
+const MAX_TYPINGS: usize = DType::ALL.len();
 const MAX_ELEMENTS: usize = 1 << 22;
+/// The most tensors in a list, and how many it has unless the signature gives a number.
+const MAX_LIST_LEN: usize = 64;
+const LIST_LEN: usize = 3;
 
 /// What `..s` and the innermost letter stand for: empty tensors, and sizes on both sides of a work
 /// group's.
@@ -77,8 +82,9 @@ pub fn typings(signature: &Signature) -> Vec<Vec<DType>> {
 }
 
 impl Case {
-    /// A tensor for each input, unless one would be too large. The same on every call.
-    pub fn inputs(&self, signature: &Signature, types: &[DType]) -> Option<Vec<Tensor>> {
+    /// The tensors of each input that has one of `types`, unless one would be too large or could
+    /// not hold its values. They are the same on every call.
+    pub fn inputs(&self, signature: &Signature, types: &[DType]) -> Option<Vec<Vec<Tensor>>> {
         let last_dims = signature
             .inputs()
             .iter()
@@ -86,22 +92,37 @@ impl Case {
         let innermost = last_dims
             .into_iter()
             .find(|dim| !matches!(dim, Dim::Fixed(_)));
+        // The dimensions that broadcast to a group are given the whole of it.
+        let is_innermost = |dim: &Dim| match (dim, innermost) {
+            (Dim::Group(a) | Dim::Broadcast(a), Some(Dim::Group(b) | Dim::Broadcast(b))) => a == b,
+            _ => Some(dim) == innermost,
+        };
         let sizes = |dim: &Dim| match dim {
             Dim::Fixed(size) => vec![*size],
-            Dim::Group(_) if Some(dim) == innermost => [self.group, &[self.innermost]].concat(),
-            Dim::Group(_) => self.group.to_vec(),
-            _ if Some(dim) == innermost => vec![self.innermost],
+            _ if dim.is_group() && is_innermost(dim) => [self.group, &[self.innermost]].concat(),
+            _ if dim.is_group() => self.group.to_vec(),
+            _ if is_innermost(dim) => vec![self.innermost],
             _ => vec![self.group.iter().product()],
         };
-        let inputs = signature.inputs().iter().zip(types).zip(1..);
-        let tensor = |((input, &dtype), seed): ((&opdock::schema::TensorParam, _), u64)| {
+        let mut seed = 0;
+        let tensors = |(input, &dtype): (&TensorParam, _)| {
             let shape: Vec<_> = input.dims().iter().flat_map(sizes).collect();
             let len = shape.iter().try_fold(1usize, |len, &n| len.checked_mul(n));
-            let values = (0..len.filter(|&len| len <= MAX_ELEMENTS)?).map(|i| self.value(seed, i));
-            let bytes: Vec<_> = values.flat_map(|value| encode(dtype, value)).collect();
-            Tensor::from_bytes(&bytes, dtype, &shape).ok()
+            let len = len.filter(|&len| len <= MAX_ELEMENTS)?;
+            let count = match input.list_len() {
+                None => 1,
+                Some(&Dim::Fixed(count)) => count.min(MAX_LIST_LEN),
+                Some(_) => LIST_LEN,
+            };
+            let tensor = |_| {
+                seed += 1;
+                let element = |index| element(dtype, self.value(seed, index));
+                let values: Vec<_> = (0..len).map(element).collect();
+                scalar::collect(&values, dtype, &shape, |_| "a value").ok()
+            };
+            (0..count).map(tensor).collect()
         };
-        inputs.map(tensor).collect()
+        signature.inputs().iter().zip(types).map(tensors).collect()
     }
 
     fn value(&self, seed: u64, index: usize) -> f64 {
@@ -121,17 +142,13 @@ impl Case {
     }
 }
 
-/// Other types than the floats get 0 or 1, which suits a flag, a count and most indices.
-fn encode(dtype: DType, value: f64) -> impl Iterator<Item = u8> {
-    let mut bytes = [0; 16];
-    let size = dtype.size();
-    match dtype {
-        DType::F64 => bytes[..size].copy_from_slice(&value.to_ne_bytes()),
-        DType::F32 => bytes[..size].copy_from_slice(&(value as f32).to_ne_bytes()),
-        DType::F16 => bytes[..size].copy_from_slice(&f16::from_f64(value).to_ne_bytes()),
-        DType::Bf16 => bytes[..size].copy_from_slice(&bf16::from_f64(value).to_ne_bytes()),
-        _ if cfg!(target_endian = "little") => bytes[0] = u8::from(value > 0.0),
-        _ => bytes[size - 1] = u8::from(value > 0.0),
+/// Integers and bools get 0 or 1, which suits a flag, a count and most indices.
+fn element(dtype: DType, value: f64) -> Scalar {
+    match (dtype, round(value, part(dtype))) {
+        (DType::Str, _) => Scalar::Text(format!("{value:.2}")),
+        (DType::C64 | DType::C128, Some(real)) => Scalar::Complex([real, real.fract()]),
+        (DType::F8E8M0, Some(value)) => Scalar::Float(value.abs().max(f32::EPSILON.into())),
+        (_, Some(value)) => Scalar::Float(value),
+        (_, None) => Scalar::Int((value > 0.0).into()),
     }
-    bytes.into_iter().take(size)
 }

@@ -1,18 +1,23 @@
 //! Running one op on a device and on the CPU.
 
 use anyhow::{Context, Result};
+use opdock::registry::{self, Mismatch};
+use opdock::schema::AttrParam;
 use opdock::{DeviceId, DeviceKind, Op, Runtime, Tensor};
 
 use super::Verdict;
 use super::cases::{cases, typings};
 use super::compare::compare;
+use crate::invocation::{Arguments, Invocation};
 
 pub fn check(runtime: &Runtime, op: &Op, device: DeviceId) -> Verdict {
     if op.kernel(DeviceKind::CPU).is_err() {
         return Verdict::Skipped("the CPU has no kernel to compare with".to_owned());
     }
-    let mut attrs = op.signature().attrs().iter();
-    if let Some(attr) = attrs.find(|attr| attr.default().is_none()) {
+    let is_required = |attr: &&AttrParam| {
+        attr.default().is_none() && !attr.is_optional() && attr.type_var().is_none()
+    };
+    if let Some(attr) = op.signature().attrs().iter().find(is_required) {
         return Verdict::Skipped(format!("its attribute `{}` has no default", attr.name()));
     }
     match compare_cases(runtime, op, device) {
@@ -29,14 +34,19 @@ pub fn check(runtime: &Runtime, op: &Op, device: DeviceId) -> Verdict {
 fn compare_cases(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(usize, String)> {
     op.load(DeviceKind::CPU)?;
     let signature = op.kernel(device.kind())?.signature();
+    // One of the two kernels may be of a later version, so they get only what both have.
+    let cpu = op.signature();
+    let outputs = signature.results().iter().take(cpu.results().len());
+    let wanted: Vec<_> = outputs.map(|output| output.name().to_owned()).collect();
     let (mut count, mut refusal) = (0, "its inputs are too large".to_owned());
-    for types in typings(signature) {
+    for mut types in typings(signature) {
+        types.truncate(cpu.inputs().len());
         for case in cases(signature) {
             let Some(inputs) = case.inputs(signature, &types) else {
                 continue;
             };
             // Made-up values need not be valid for the op.
-            let expected = match run(runtime, op, DeviceId::CPU, &inputs) {
+            let expected = match run(runtime, op, DeviceId::CPU, &inputs, &wanted) {
                 Ok(expected) => expected,
                 Err(error) => {
                     refusal = format!("the CPU refuses made-up inputs: {error}");
@@ -46,10 +56,17 @@ fn compare_cases(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(usize,
             let about = || {
                 let inputs = inputs
                     .iter()
+                    .flatten()
                     .map(|x| format!("{}{:?}", x.dtype(), x.shape()));
                 format!("with inputs ({})", inputs.collect::<Vec<_>>().join(", "))
             };
-            let found = run(runtime, op, device, &inputs).with_context(about)?;
+            let found = match run(runtime, op, device, &inputs, &wanted) {
+                Err(error) if is_declined(&error) => {
+                    refusal = format!("{device} refuses made-up inputs: {error}");
+                    continue;
+                }
+                found => found.with_context(about)?,
+            };
             for ((name, found), (_, expected)) in found.iter().zip(&expected) {
                 compare(found, expected).with_context(|| format!("{}, {name}", about()))?;
             }
@@ -59,28 +76,35 @@ fn compare_cases(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(usize,
     Ok((count, refusal))
 }
 
+/// Whether the kernel's own constraints or its `check` ruled the call out, as they may.
+fn is_declined(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(registry::Error::Argument {
+            mismatch: Mismatch::Constraint,
+            ..
+        })
+    )
+}
+
 /// The outputs and then the inputs, which only a `mut` one may have changed, back on the CPU.
-fn run<'a>(
+fn run(
     runtime: &Runtime,
-    op: &'a Op,
+    op: &Op,
     device: DeviceId,
-    inputs: &[Tensor],
-) -> Result<Vec<(&'a str, Tensor)>> {
-    let (devices, signature) = (runtime.devices(), op.signature());
-    let inputs = inputs.iter().map(|input| devices.copy(input, device));
-    let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
-    let mut call = op.call();
-    for (declared, input) in signature.inputs().iter().zip(&mut inputs) {
-        if declared.is_mut() {
-            call.input_mut(input);
-        } else {
-            call.input(input);
-        }
-    }
-    let outputs = call.device(device).run()?;
-    let declared = signature.outputs().iter().chain(signature.inputs());
-    let tensors = declared.zip(outputs.iter().chain(&inputs));
-    tensors
-        .map(|(declared, tensor)| Ok((declared.name(), devices.copy(tensor, DeviceId::CPU)?)))
-        .collect()
+    inputs: &[Vec<Tensor>],
+    wanted: &[String],
+) -> Result<Vec<(String, Tensor)>> {
+    let copy = |tensors: &Vec<Tensor>| tensors.iter().map(|x| x.to_contiguous()).collect();
+    let arguments = Arguments {
+        inputs: inputs.iter().map(copy).collect::<Result<_, _>>()?,
+        attrs: &[],
+        wanted,
+    };
+    let mut invocation = Invocation::new(runtime, op, device, arguments)?;
+    let (plan, prepared) = (invocation.plan()?, invocation.prepare()?);
+    let outputs = invocation.run(&prepared)?;
+    let mut tensors = invocation.fetch(&plan, outputs)?;
+    tensors.extend(invocation.inputs(|_| true)?);
+    Ok(tensors)
 }

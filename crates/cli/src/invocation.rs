@@ -1,0 +1,158 @@
+//! Calling an op of any signature on any device, with tensors that start and end on the CPU.
+
+use anyhow::Result;
+use opdock::device::Devices;
+use opdock::registry::{self, Planned};
+use opdock::schema::{Memory, TensorParam, Value};
+use opdock::{Call, DType, DeviceId, Op, PreparedOp, Runtime, Signature, Tensor};
+
+use crate::tensors::item_name;
+
+/// What a call is given.
+pub struct Arguments<'a> {
+    /// The tensors of each input of the op's [`newest`] signature: none if it is absent, and
+    /// several for a list. Absent inputs at the end may be left out.
+    pub inputs: Vec<Vec<Tensor>>,
+    pub attrs: &'a [(&'a str, Value)],
+    /// The optional outputs to make.
+    pub wanted: &'a [String],
+}
+
+/// An op with its arguments, each of which is where the kernel needs it.
+pub struct Invocation<'a> {
+    devices: &'a Devices,
+    op: &'a Op,
+    device: DeviceId,
+    arguments: Arguments<'a>,
+}
+
+/// The signature of `op` that has the most arguments, since a later version may add some.
+pub fn newest(op: &Op) -> &Signature {
+    let signatures = op.kernels().map(|kernel| kernel.signature());
+    signatures.fold(op.signature(), |newest, other| {
+        if newest.extends(other) { newest } else { other }
+    })
+}
+
+impl<'a> Invocation<'a> {
+    /// Copies the inputs to `device`, except those that its kernel takes on the CPU.
+    pub fn new(
+        runtime: &'a Runtime,
+        op: &'a Op,
+        device: DeviceId,
+        mut arguments: Arguments<'a>,
+    ) -> Result<Self> {
+        // The kernel may be too old to have the last ones.
+        while arguments.inputs.pop_if(|input| input.is_empty()).is_some() {}
+        let devices = runtime.devices();
+        let params = op.kernel(device.kind())?.signature().inputs();
+        for (param, tensors) in params.iter().zip(&mut arguments.inputs) {
+            for tensor in tensors {
+                let stays = param.memory() == Memory::Host || tensor.dtype() == DType::Str;
+                if !stays && tensor.device() != device {
+                    *tensor = devices.copy(tensor, device)?;
+                }
+            }
+        }
+        Ok(Self {
+            devices,
+            op,
+            device,
+            arguments,
+        })
+    }
+
+    /// Checks the arguments against the signature, and describes what [`Self::run`] returns.
+    pub fn plan(&mut self) -> Result<Vec<Planned>, registry::Error> {
+        let mut call = self.op.call();
+        self.give(&mut call, |_| true).planned()
+    }
+
+    /// Gives the kernel the `const` arguments, and waits for the device.
+    pub fn prepare(&mut self) -> Result<PreparedOp> {
+        let mut call = self.op.call();
+        let prepared = self.give(&mut call, |is_const| is_const).prepare()?;
+        self.wait()?;
+        Ok(prepared)
+    }
+
+    /// Makes one call, and waits for the device. The outputs stay there.
+    pub fn run(&mut self, prepared: &PreparedOp) -> Result<Vec<Tensor>> {
+        let mut call = prepared.call();
+        let outputs = self.give(&mut call, |is_const| !is_const).run()?;
+        self.wait()?;
+        Ok(outputs)
+    }
+
+    /// Names the `outputs` of a call, and brings them to the CPU.
+    pub fn fetch(&self, plan: &[Planned], outputs: Vec<Tensor>) -> Result<Vec<(String, Tensor)>> {
+        let fetch = |(planned, mut tensor): (&Planned, Tensor)| {
+            if tensor.device() != DeviceId::CPU {
+                tensor = self.devices.copy(&tensor, DeviceId::CPU)?;
+            }
+            Ok((item_name(&planned.output, planned.item), tensor))
+        };
+        plan.iter().zip(outputs).map(fetch).collect()
+    }
+
+    /// A copy on the CPU of each tensor of the chosen inputs, with its name.
+    pub fn inputs(&self, is_chosen: fn(&TensorParam) -> bool) -> Result<Vec<(String, Tensor)>> {
+        let mut copies = Vec::new();
+        let inputs = newest(self.op).inputs().iter().zip(&self.arguments.inputs);
+        for (param, tensors) in inputs.filter(|(param, _)| is_chosen(param)) {
+            for (item, tensor) in tensors.iter().enumerate() {
+                let name = item_name(param.name(), param.list_len().map(|_| item));
+                copies.push((name, self.devices.copy(tensor, DeviceId::CPU)?));
+            }
+        }
+        Ok(copies)
+    }
+
+    /// Sets the `mut` inputs to the values that [`Self::inputs`] gave for them.
+    pub fn restore(&mut self, saved: &[(String, Tensor)]) -> Result<()> {
+        let params = newest(self.op).inputs().iter();
+        let changed = (params.zip(&mut self.arguments.inputs))
+            .filter(|(param, _)| param.is_mut())
+            .flat_map(|(_, tensors)| tensors);
+        for (tensor, (_, saved)) in changed.zip(saved) {
+            *tensor = self.devices.copy(saved, tensor.device())?;
+        }
+        self.wait()
+    }
+
+    /// Gives `call` the arguments that `takes` chooses by whether they are `const`.
+    fn give<'c, 'r>(
+        &'c mut self,
+        call: &'r mut Call<'c>,
+        takes: fn(bool) -> bool,
+    ) -> &'r mut Call<'c> {
+        let signature = newest(self.op);
+        let inputs = signature.inputs().iter().zip(&mut self.arguments.inputs);
+        for (param, tensors) in inputs.filter(|(param, _)| takes(param.is_const())) {
+            match (&mut tensors[..], param.list_len(), param.is_mut()) {
+                ([], ..) => call.optional_input(None),
+                ([tensor], None, true) => call.input_mut(tensor),
+                ([tensor], None, false) => call.input(tensor),
+                (tensors, _, true) => call.input_list_mut(tensors),
+                (tensors, _, false) => call.input_list(tensors.iter().map(|tensor| &**tensor)),
+            };
+        }
+        for (name, value) in self.arguments.attrs {
+            let mut params = signature.attrs().iter();
+            if takes(params.any(|param| param.is_const() && param.name() == *name)) {
+                call.attr(name, value);
+            }
+        }
+        for output in self.arguments.wanted.iter().filter(|_| takes(false)) {
+            call.want(output);
+        }
+        call.device(self.device)
+    }
+
+    fn wait(&self) -> Result<()> {
+        if self.device != DeviceId::CPU {
+            self.devices.device(self.device)?.synchronize()?;
+        }
+        Ok(())
+    }
+}
