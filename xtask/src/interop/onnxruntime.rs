@@ -12,6 +12,7 @@ pub(super) const ONNXRUNTIME: Group = Group {
         "interop_onnxruntime_new",
         "interop_onnxruntime_old",
         "interop_backends",
+        "interop_real_ops",
     ],
     install: |setup| {
         let new = python_peers::python(setup)?;
