@@ -8,7 +8,8 @@
   TEN(each, "0") TEN(each, "1") TEN(each, "2") TEN(each, "3") TEN(each, "4") \
   TEN(each, "5") TEN(each, "6") TEN(each, "7") TEN(each, "8") TEN(each, "9")
 #define LINE(number) "op[cpu]: cdemo::first_" number "(x: f32[n]) -> (y: f32[n])\n"
-#define KERNEL(number) {sizeof(OpdockKernel), "cdemo::first_" number, "cpu", first, NULL},
+#define KERNEL(number) \
+  {.size = sizeof(OpdockKernel), .op = "cdemo::first_" number, .device = "cpu", .run = first},
 
 OPDOCK_MANIFEST(manifest) = "name: wide\nversion: 1.0.0\nabi: 1.0\n" HUNDRED(LINE);
 

@@ -1,7 +1,7 @@
 //! The peers that are called from C++. Each loop is compiled with the peer's own headers, and runs
 //! in this process.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_int};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -47,20 +47,20 @@ impl TvmFfi {
         Ok(Self { library, path })
     }
 
-    /// Each way to hold a function.
-    pub(crate) fn held(&self) -> Result<[Side; 3]> {
-        type FromModule = unsafe extern "C" fn(u64, *const c_char) -> f32;
-        // SAFETY: this is its type in `tvm_ffi.cpp`.
-        let from_module = *unsafe { self.library.get::<FromModule>("peer_module") }?;
-        let path = self.path.clone();
-        Ok([
-            plain("TVM FFI, from a global", self.library, "peer_global")?,
-            plain("TVM FFI, FromExternC", self.library, "peer_extern_c")?,
-            // SAFETY: the path is a C string that outlives the call.
-            side("TVM FFI, from a module", move |count| unsafe {
-                from_module(count, path.as_ptr())
+    /// A loop of `tvm_ffi.cpp`, such as `peer_norm`, with each way to hold its function.
+    pub(crate) fn held(&self, symbol: &str) -> Result<[Side; 3]> {
+        type Repeat = unsafe extern "C" fn(u64, c_int, *const c_char) -> f32;
+        // SAFETY: callers name functions of this type.
+        let repeat = *unsafe { self.library.get::<Repeat>(symbol) }?;
+        Ok(
+            [(0, "FromTyped"), (1, "FromExternC"), (2, "from a module")].map(|(way, name)| {
+                let path = self.path.clone();
+                // SAFETY: the path is a C string that outlives the call.
+                side(&format!("TVM FFI, {name}"), move |count| unsafe {
+                    repeat(count, way, path.as_ptr())
+                })
             }),
-        ])
+        )
     }
 
     /// Calls each of `names` in turn.
@@ -82,7 +82,9 @@ pub(crate) fn torch() -> Result<Side> {
     // It needs a newer C++ library than the system may have, and the first one loaded is used.
     open(&root.join("lib/libstdc++.so.6"))?;
     let library = open(&compile("torch", &root, &["-ltorch_cpu", "-lc10"]))?;
-    plain("PyTorch, typed handle", library, "peer_typed")
+    // SAFETY: this is its type in `torch.cpp`.
+    let repeat = *unsafe { library.get::<extern "C" fn(u64) -> f32>("peer_typed") }?;
+    Ok(side("PyTorch, typed handle", move |count| repeat(count)))
 }
 
 fn compile(name: &str, root: &Path, libraries: &[&str]) -> PathBuf {
@@ -109,12 +111,6 @@ fn open(path: &Path) -> Result<&'static Library> {
     // SAFETY: it is a peer, or built from `peers/`. It is never unloaded.
     let library = unsafe { Library::new(path) }?;
     Ok(Box::leak(Box::new(library)))
-}
-
-fn plain(name: &str, library: &'static Library, symbol: &str) -> Result<Side> {
-    // SAFETY: callers name functions of this type.
-    let repeat = *unsafe { library.get::<extern "C" fn(u64) -> f32>(symbol) }?;
-    Ok(side(name, move |count| repeat(count)))
 }
 
 fn side(name: &str, repeat: impl Fn(u64) -> f32 + 'static) -> Side {

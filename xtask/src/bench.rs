@@ -22,7 +22,6 @@ const ROWS: &[(&str, Option<&str>, &[Peer])] = &[
     ("bound", None, &[]),
     ("by-name", None, &[TVM_FFI]),
     ("threads", None, &[]),
-    ("ready", None, &[]),
     ("map-hit", Some("caches"), &[]),
     ("map-build", None, &[]),
     ("discover", None, &[]),

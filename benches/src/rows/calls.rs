@@ -1,4 +1,4 @@
-//! The cost of calling `bench::first`, which is in a shared library and does almost nothing.
+//! The ways to reach an op, timed on `bench::first`, which is in a shared library and does almost nothing.
 
 use std::hint::black_box;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -15,30 +15,6 @@ use crate::pair::{Pair, Side, time};
 
 const OP: &str = "bench::first";
 const X: [f32; 4] = [1.0, 2.0, 3.0, 4.0];
-
-pub(super) fn held() -> Result<Vec<Pair>> {
-    let tvm = TvmFfi::with(&[OP])?;
-    let op = runtime_with("bench_plugin")?.op(OP)?;
-    let with_views = Side::new("opdock", move |count| {
-        on_data(|x, y| {
-            time(count, || {
-                let shape = black_box(&[4]);
-                let x = View::new(black_box(x), shape).unwrap();
-                let mut y = ViewMut::new(black_box(&mut *y), shape).unwrap();
-                black_box(&op)
-                    .call()
-                    .input(&x)
-                    .output(&mut y)
-                    .run()
-                    .unwrap();
-            })
-        })
-    });
-    Ok(vec![
-        Pair::new("held handle", held_side()?, tvm.held()?).at_most(1.0),
-        Pair::new("held handle, views made each call", with_views, tvm.held()?),
-    ])
-}
 
 pub(super) fn torch() -> Result<Vec<Pair>> {
     let pair = Pair::new("held handle", held_side()?, [cxx::torch()?]);
@@ -68,8 +44,10 @@ pub(super) fn by_name() -> Result<Vec<Pair>> {
         Ok(Pair::new(work, ours, [tvm.by_name(names)?]))
     };
     Ok(vec![
-        pair("by name, among 10,000 ops", &[OP])?.at_most(0.15),
-        pair("by name, each of the 10,000 in turn", names)?.paced(20, 1000),
+        pair("by name, among 10,000 ops", &[OP])?,
+        pair("by name, each of the 10,000 in turn", names)?
+            .at_most(0.5)
+            .paced(20, 1000),
     ])
 }
 

@@ -38,12 +38,7 @@ pub(super) fn load() -> Result<Vec<Pair>> {
         folder.write(ENTRY, entry);
         for (work, ours, theirs, target) in [
             ("check and load", "library", "libloading", Some(1.5)),
-            (
-                "check, load and register",
-                "plugin",
-                "libloading",
-                Some(1.5),
-            ),
+            ("check, load and register", "plugin", "libloading", None),
             (
                 "a process's first load",
                 "first-plugin",

@@ -9,7 +9,7 @@ mod map_hit;
 mod minilm;
 #[cfg(feature = "candle")]
 mod ops;
-mod ready;
+mod signatures;
 mod threads;
 
 use anyhow::{Result, bail};
@@ -19,12 +19,11 @@ use crate::Pair;
 /// The pairs of a row, ready to run. `xtask/src/bench.rs` says what each row needs.
 pub fn pairs(row: &str) -> Result<Vec<Pair>> {
     match row {
-        "held" => calls::held(),
+        "held" => signatures::pairs(),
         "torch" => calls::torch(),
         "bound" => calls::bound(),
         "by-name" => calls::by_name(),
         "threads" => calls::threads(),
-        "ready" => ready::pairs(),
         #[cfg(feature = "caches")]
         "map-hit" => Ok(map_hit::pairs()),
         "map-build" => Ok(map_build::pairs()),

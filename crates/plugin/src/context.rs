@@ -4,7 +4,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use opdock_abi::{DLTensor, OpdockCall, OpdockHost, OpdockValue, borrow_slice, read_sized};
+use opdock_abi::{
+    DLDataType, DLTensor, OpdockCall, OpdockHost, OpdockValue, borrow_slice, read_sized,
+};
 use opdock_tensor::{DType, DeviceId, DeviceKind, StreamRef};
 
 use crate::HostOps;
@@ -120,7 +122,11 @@ impl<'a> Context<'a> {
                 self.tensor(index)
             }
         };
-        tensor.is_some_and(|tensor| tensor.dtype == dtype.to_dlpack())
+        // One comparison, where `==` makes three.
+        let bits = |dtype: DLDataType| {
+            u32::from(dtype.code) | u32::from(dtype.bits) << 8 | u32::from(dtype.lanes) << 16
+        };
+        tensor.is_some_and(|tensor| bits(tensor.dtype) == bits(dtype.to_dlpack()))
     }
 
     /// # Safety

@@ -53,7 +53,7 @@ impl<'a> Args<'a> {
     ) -> Self {
         Self {
             frame,
-            tensors: frame.tensors(),
+            tensors: frame.tensors,
             attrs,
             outputs,
             state: &State::None,
@@ -189,7 +189,7 @@ impl<'a> Args<'a> {
     /// The registry that makes the call, for other ops and for [`Registry::parallel_for`].
     #[inline]
     pub fn registry(&self) -> &'a Registry {
-        self.frame.registry()
+        self.frame.registry
     }
 
     /// For foreign kernels: the inputs and then the outputs, as `OpdockCall.tensors` of the plugin

@@ -5,21 +5,26 @@
 )]
 
 use std::fmt;
+use std::mem::MaybeUninit;
 
+use opdock_abi::OpdockCall;
 use opdock_tensor::{DeviceKind, TensorRef, ViewMut};
 
 use crate::frame::{Frame, Room};
 use crate::plan::params;
 use crate::stages::{Goal, unsupplied};
-use crate::{Call, Error};
+use crate::{Call, Error, Foreign};
 
 /// A call whose arguments are checked, from [`Call::bind`](crate::Call::bind).
 ///
 /// It borrows its tensors. Between runs, reach them through [`tensor`](Self::tensor) and
 /// [`tensor_mut`](Self::tensor_mut); an input can be changed if it was given with `input_mut`.
 pub struct BoundCall<'a> {
-    /// It points into the heap block of `_kept`, which never changes.
-    frame: Frame<'a>,
+    /// The kernel and its call, if it needs nothing more than that in each run.
+    direct: Option<(&'a Foreign, OpdockCall)>,
+    /// It is initialised, and like `direct` it points into the heap block of `_kept`, which never
+    /// changes. As a plain field, its references would have to outlive the dropping of `self`.
+    frame: MaybeUninit<Frame<'a>>,
     _kept: Vec<(Call<'a>, Room<'a>)>,
 }
 
@@ -34,7 +39,7 @@ impl<'a> BoundCall<'a> {
         // SAFETY: the block stays where it is, and nothing else touches it while the frame exists.
         let (own, room) = unsafe { &mut *kept.as_mut_ptr() };
         let checked = own
-            .check(room, false)
+            .place_and_check(room, false)
             .map_err(|error| *error)
             .and_then(
                 |frame| match frame.roles.to_make & !frame.info.plan.places.scratch {
@@ -48,7 +53,18 @@ impl<'a> BoundCall<'a> {
                 },
             );
         match checked {
-            Ok(frame) => Ok(Self { frame, _kept: kept }),
+            Ok(frame) => {
+                let is_direct = frame.roles.to_make == 0 && frame.info.device == DeviceKind::CPU;
+                let direct = frame
+                    .plain_kernel()
+                    .filter(|_| is_direct)
+                    .map(|foreign| (foreign, frame.to_foreign(foreign)));
+                Ok(Self {
+                    direct,
+                    frame: MaybeUninit::new(frame),
+                    _kept: kept,
+                })
+            }
             Err(error) => {
                 std::mem::swap(call, &mut kept[0].0);
                 Err(error)
@@ -59,35 +75,48 @@ impl<'a> BoundCall<'a> {
     /// Runs the kernel.
     #[inline(always)]
     pub fn run(&mut self) -> Result<(), Error> {
-        let frame = &mut self.frame;
-        if frame.info.device != DeviceKind::CPU {
-            // The device may have become unusable since the call was bound, as it does in a forked child.
-            frame
-                .registry()
-                .default_stream(frame.device(), frame.info.signature())?;
-        }
+        let outcome = match &self.direct {
+            // SAFETY: it is the frame's call, which needs nothing more.
+            Some((foreign, call)) => {
+                unsafe { foreign.run_as_is(call) }.map_err(|cause| self.frame().info.failed(cause))
+            }
+            None => self.launch(),
+        };
+        outcome.map_err(|error| *error)
+    }
+
+    #[inline(never)]
+    fn launch(&mut self) -> Result<(), Box<Error>> {
+        let frame = self.frame();
+        // The device may have become unusable since the call was bound, as it does in a forked child.
         frame
-            .launch(Goal::All(&mut Vec::new()))
-            .map_err(|error| *error)
+            .registry
+            .default_stream(frame.device(), frame.info.signature())?;
+        frame.launch(Goal::All(&mut Vec::new()))
+    }
+
+    fn frame(&self) -> Frame<'_> {
+        // SAFETY: `new` initialised it.
+        unsafe { self.frame.assume_init() }
     }
 
     /// The input or output with this name, unless it is absent, `const` or a list.
     pub fn tensor(&self, name: &str) -> Option<&TensorRef> {
-        self.frame.tensors()[self.place(name)?]
+        self.frame().tensors[self.place(name)?]
     }
 
     /// The output with this name, or the input if it was given with `input_mut` and is not read-only.
     pub fn tensor_mut(&mut self, name: &str) -> Option<ViewMut<'_>> {
         let place = self
             .place(name)
-            .filter(|place| self.frame.roles.writable >> place & 1 != 0)?;
-        let tensor = self.frame.tensors()[place].filter(|tensor| !tensor.is_read_only())?;
+            .filter(|place| self.frame().roles.writable >> place & 1 != 0)?;
+        let tensor = self.frame().tensors[place].filter(|tensor| !tensor.is_read_only())?;
         // SAFETY: `self` borrows the tensor exclusively, and the view borrows `self` likewise.
         unsafe { ViewMut::from_raw(tensor.raw_parts()) }.ok()
     }
 
     fn place(&self, name: &str) -> Option<usize> {
-        params(self.frame.info.signature()).position(|param| {
+        params(self.frame().info.signature()).position(|param| {
             param.name() == name && !param.is_const() && param.list_len().is_none()
         })
     }
@@ -96,8 +125,8 @@ impl<'a> BoundCall<'a> {
 impl fmt::Debug for BoundCall<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BoundCall")
-            .field("kernel", self.frame.info)
-            .field("tensors", &self.frame.tensors())
+            .field("kernel", self.frame().info)
+            .field("tensors", &self.frame().tensors)
             .finish_non_exhaustive()
     }
 }

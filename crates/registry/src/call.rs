@@ -6,10 +6,9 @@ use opdock_schema::{AttrType, MAX_TENSORS};
 use opdock_tensor::{DeviceId, StreamRef, Tensor, TensorRef, Writable, class};
 
 use crate::attr::Attr;
-use crate::frame::Room;
 use crate::inline::Inline;
 use crate::op::Kernels;
-use crate::plan::Given;
+use crate::plan::{Given, Setting};
 use crate::stages::Goal;
 use crate::{BoundCall, Error, PreparedOp, Registry, lists};
 
@@ -153,13 +152,14 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn scratch(&mut self, tensor: &'a mut impl Writable) -> &mut Self {
         self.scratch |= self.next_bit();
+        self.seen |= UNPLACED;
         self.output(tensor)
     }
 
     /// Sets an attribute.
     #[inline(always)]
     pub fn attr(&mut self, name: &'a str, value: impl Into<Attr<'a>>) -> &mut Self {
-        self.attrs.push((name.into(), value.into().into()));
+        self.attrs.push(Setting::new(name, value.into()));
         self
     }
 
@@ -244,12 +244,6 @@ impl<'a> Call<'a> {
         PreparedOp::new(self)
     }
 
-    /// The error is boxed, so that the result fits a register.
-    #[inline(never)]
-    fn execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
-        self.check(&mut Room::new(), false)?.launch(goal)
-    }
-
     #[inline(always)]
     fn next_bit(&self) -> u32 {
         if self.tensors.pushed() < MAX_TENSORS {
@@ -266,9 +260,9 @@ impl fmt::Debug for Call<'_> {
             .attrs
             .as_slice()
             .iter()
-            .filter(|(_, value)| !value.is_absent());
+            .filter(|setting| !setting.value.is_absent());
         let attrs: Vec<_> = attrs
-            .map(|(name, value)| (name.text, value.lift(AttrType::Int)))
+            .map(|setting| (setting.name, setting.value.lift(AttrType::Int)))
             .collect();
         f.debug_struct("Call")
             .field("op", &self.kernels[0].signature().name())

@@ -1,14 +1,15 @@
 //! From a call's arguments to the frame that its kernel gets. Every call comes this way.
 
 use opdock_schema::TensorParam;
-use opdock_tensor::{DeviceId, StreamRef, TensorRef, class};
+use opdock_tensor::{DType, DeviceId, StreamRef, TensorRef, class};
 
 use crate::call::{ELSEWHERE, UNPLACED};
 use crate::error::{Refusal, join, refuse};
 use crate::frame::{Frame, Room, Tensors};
 use crate::op::kernel_for;
-use crate::plan::{Arguments, Facts, Plan, param, params};
-use crate::{Call, Error, KernelInfo, Mismatch, memory};
+use crate::plan::{Arguments, Facts, Placed, Plan, Storage, Values, param, params};
+use crate::stages::Goal;
+use crate::{Call, Error, KernelInfo, Mismatch, PreparedOp, memory};
 
 /// Sets of places in a call whose tensors are at their places.
 #[derive(Clone, Copy)]
@@ -21,48 +22,121 @@ pub(crate) struct Roles {
     pub(crate) unwanted: u32,
 }
 
+/// A call whose kernel is chosen, and whose tensors are at their places.
+#[derive(Clone, Copy)]
+struct Placement<'a> {
+    info: &'a KernelInfo,
+    /// `None` if it is the CPU, and so is that of every tensor.
+    device: Option<DeviceId>,
+    tensors: Placed<'a>,
+    roles: Roles,
+    prepared: Option<&'a PreparedOp>,
+    seen: u64,
+}
+
 impl Call<'_> {
-    /// Every mistake in the call is reported before a device is touched or memory is taken.
+    /// Checks the call and runs it. The error is boxed, so that the result fits a register.
+    #[inline(never)]
+    pub(crate) fn execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
+        let info = &*self.kernels.first;
+        let (places, seen) = (&info.plan.places, self.seen | info.marks);
+        let is_placed = seen & (ELSEWHERE | UNPLACED | memory::VALUED) == 0
+            && self.outputs == places.outputs
+            && places.written & !self.writable == 0;
+        let Some(tensors) = self
+            .tensors
+            .whole()
+            .filter(|tensors| is_placed && tensors.len() == info.plan.arity())
+        else {
+            return self.place_and_execute(goal);
+        };
+        // It gave every tensor in order, so there is nothing to place.
+        let roles = Roles {
+            writable: u32::MAX,
+            to_make: 0,
+            unwanted: 0,
+        };
+        let placement = Placement {
+            info,
+            device: None,
+            tensors,
+            roles,
+            prepared: None,
+            seen,
+        };
+        self.check(placement, &mut Values::new(), &mut Storage::new(), false)?
+            .launch(goal)
+    }
+
+    #[inline(never)]
+    fn place_and_execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
+        self.place_and_check(&mut Room::new(), false)?.launch(goal)
+    }
+
     #[inline(always)]
-    pub(crate) fn check<'r>(
+    pub(crate) fn place_and_check<'r>(
         &'r self,
         room: &'r mut Room<'r>,
         preparing: bool,
     ) -> Result<Frame<'r>, Box<Error>> {
-        let mut info = &*self.kernels.first;
-        let mut device = None;
+        let (mut info, mut device) = (&*self.kernels.first, None);
         if (self.seen | info.marks) & ELSEWHERE != 0 {
             info = self.locate(&mut device)?;
         }
-        let (plan, seen) = (&info.plan, self.seen | info.marks);
-        let refused = |refusal: Refusal| refusal.boxed(&plan.signature);
-
-        let mut tensors = self.tensors.as_slice();
-        let mut roles = Roles {
-            writable: self.writable,
-            to_make: 0,
-            unwanted: 0,
-        };
-        if preparing
-            || seen & UNPLACED != 0
-            || self.tensors.pushed() != plan.arity()
-            || (self.outputs, self.scratch) != (plan.places.outputs, plan.places.scratch)
+        let (plan, seen, placed) = (
+            &info.plan,
+            self.seen | info.marks,
+            room.tensors.write([None; _]),
+        );
+        let roles = match (seen & UNPLACED == 0 && !preparing)
+            .then(|| self.place_in_order(plan, placed))
+            .flatten()
         {
-            let placed = room.tensors.write([None; _]);
-            roles = self.arrange(plan, preparing, placed).map_err(refused)?;
-            tensors = &placed[..plan.arity()];
-        }
+            Some(roles) => roles,
+            None => self
+                .arrange(plan, preparing, placed)
+                .map_err(|refusal| refusal.boxed(&plan.signature))?,
+        };
+        let placement = Placement {
+            info,
+            device,
+            tensors: &placed[..plan.arity()],
+            roles,
+            prepared: self.prepared,
+            seen,
+        };
+        self.check(placement, &mut room.values, &mut room.registers, preparing)
+    }
+
+    /// Every mistake in the call is reported before a device is touched or memory is taken.
+    #[inline(always)]
+    fn check<'r>(
+        &'r self,
+        placement: Placement<'r>,
+        values: &'r mut Values<'r>,
+        storage: &'r mut Storage,
+        preparing: bool,
+    ) -> Result<Frame<'r>, Box<Error>> {
+        let Placement {
+            info,
+            device,
+            tensors,
+            roles,
+            prepared,
+            seen,
+        } = placement;
+        let plan = &info.plan;
+        let refused = |refusal: Refusal| refusal.boxed(&plan.signature);
         if let Some(device) = device {
             memory::check_devices(plan, tensors, device).map_err(refused)?;
         }
-
-        let registers = plan.registers(&mut room.registers);
+        let registers = plan.registers(storage);
         let arguments = Arguments {
             tensors,
             to_make: roles.to_make,
             preparing,
         };
-        if let Err(fault) = plan.check(arguments, &self.attrs, &mut room.values, registers) {
+        if let Err(fault) = plan.check(arguments, &self.attrs, values, registers) {
             return Err(refused(
                 Facts {
                     plan,
@@ -81,12 +155,40 @@ impl Call<'_> {
         if seen & class::RAW != 0 {
             memory::check_overlap(plan, tensors).map_err(refused)?;
         }
+        let stream = device
+            .map(|device| self.stream_on(device, info))
+            .transpose()?;
+        Ok(Frame {
+            registry: self.registry,
+            info,
+            tensors,
+            values,
+            registers,
+            roles,
+            state: prepared.map(PreparedOp::state),
+            ordinal: stream.map_or(0, |stream| stream.device().ordinal()),
+            stream: stream.map_or(std::ptr::null_mut(), |stream| stream.as_raw()),
+            has_bools: seen & class::of(DType::Bool) != 0,
+        })
+    }
 
-        let mut frame = Frame::new(self, info, tensors, &room.values, registers, roles);
-        if let Some(device) = device {
-            frame.set_stream(self.stream_on(device, info)?);
+    /// [`Self::arrange`] for a call that is in order, and only leaves out tensors at the end.
+    #[inline(always)]
+    fn place_in_order<'r>(&'r self, plan: &Plan, placed: &mut Tensors<'r>) -> Option<Roles> {
+        let (places, count) = (&plan.places, self.tensors.pushed());
+        let left_out = u32::MAX
+            .checked_shl(count as u32)
+            .filter(|_| count <= plan.arity())?;
+        if self.outputs != places.outputs & !left_out {
+            return None;
         }
-        Ok(frame)
+        placed[..count].copy_from_slice(self.tensors.as_slice());
+        let missing = places.outputs & left_out;
+        Some(Roles {
+            writable: self.writable | left_out,
+            to_make: missing & !places.optional,
+            unwanted: missing & places.optional,
+        })
     }
 
     /// Finds the device, and returns the kernel for it.

@@ -23,14 +23,16 @@ type Function = unsafe extern "C" fn(*const OpdockCall, OpdockSink) -> OpdockSta
 
 /// A kernel's C functions. Shared with opdock-host only.
 #[derive(Debug, Clone, Copy)]
+#[repr(C)]
 pub struct Foreign {
     run: Function,
-    host: &'static OpdockHost,
+    pub(crate) data: *const c_void,
+    pub(crate) host: &'static OpdockHost,
     /// The [`work`] that it may need around `run`.
     pub(crate) work: u8,
     /// Whether some attribute is a `string[]`, whose items a call does not keep in their C form.
     has_texts: bool,
-    pub(crate) table: OpdockKernel,
+    table: OpdockKernel,
     fail: fn(OpdockStatus, &[u8]) -> BoxError,
 }
 
@@ -54,6 +56,7 @@ impl Foreign {
     ) -> Option<Self> {
         Some(Self {
             run: table.run?,
+            data: table.data,
             host,
             work: !0,
             has_texts: true,
@@ -75,9 +78,8 @@ impl Foreign {
             .iter()
             .any(|attr| attr.ty() == AttrType::Strings);
         let always = has_texts || plan.places.dynamic != 0 || self.table.check.is_some();
-        let work = work::OUTPUTS
-            | if always { work::ALWAYS } else { 0 }
-            | self.table.prepare.map_or(0, |_| work::PREPARE);
+        let work =
+            if always { work::ALWAYS } else { 0 } | self.table.prepare.map_or(0, |_| work::PREPARE);
         Ok(Self {
             work,
             has_texts,
@@ -87,12 +89,17 @@ impl Foreign {
 
     /// # Safety
     ///
-    /// `call` must be that of a frame for this kernel, and need none of its `work`.
+    /// `call` must be that of a frame for this kernel, need none of its `work`, and have every output.
     #[inline(always)]
-    pub(crate) unsafe fn run_as_is(&self, call: &mut OpdockCall) -> Result<(), BoxError> {
-        (call.data, call.host) = (self.table.data, self.host);
+    pub(crate) unsafe fn run_as_is(&self, call: &OpdockCall) -> Result<(), BoxError> {
         // SAFETY: the caller's promise, and `new`'s.
         self.conclude(|error| unsafe { (self.run)(call, error) })
+    }
+
+    /// Whether it promises to write every byte of an output.
+    #[inline(always)]
+    pub(crate) fn writes_all(&self, output: usize) -> bool {
+        self.table.writes_all >> output & 1 != 0
     }
 
     pub(crate) fn prepare(&self, args: &mut Args<'_>) -> Result<State, BoxError> {
@@ -133,10 +140,8 @@ impl Foreign {
     ) -> Result<(), BoxError> {
         let mut call = OpdockCall {
             tensors: args.raw_tensors().as_ptr(),
-            data: self.table.data,
-            host: self.host,
             state: args.state.raw(),
-            ..args.frame.raw
+            ..args.frame.to_foreign(self)
         };
         let (mut consts, mut values, mut texts): (Tensors<'_>, _, _);
         let preparing = args.stage == Stage::Prepare;
@@ -228,7 +233,11 @@ impl Drop for ForeignState {
 }
 
 /// What a kernel says. It starts as one word, where an empty vector is three.
-struct Message(Option<Vec<u8>>);
+#[expect(
+    clippy::box_collection,
+    reason = "a null pointer is the quickest to make and to test"
+)]
+struct Message(Option<Box<Vec<u8>>>);
 
 impl<'a> Extend<&'a u8> for Message {
     fn extend<I: IntoIterator<Item = &'a u8>>(&mut self, bytes: I) {
@@ -238,6 +247,6 @@ impl<'a> Extend<&'a u8> for Message {
 
 impl AsRef<[u8]> for Message {
     fn as_ref(&self) -> &[u8] {
-        self.0.as_deref().unwrap_or_default()
+        self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 }

@@ -33,6 +33,12 @@ impl<T: Copy, const N: usize> Inline<T, N> {
         self.pushed
     }
 
+    /// The items, unless some did not fit.
+    #[inline(always)]
+    pub(crate) fn whole(&self) -> Option<&[T]> {
+        (self.pushed <= N).then(|| self.as_slice())
+    }
+
     #[inline(always)]
     pub(crate) fn as_slice(&self) -> &[T] {
         // SAFETY: `push` wrote every slot below both `pushed` and `N`.

@@ -89,10 +89,11 @@ impl State {
 }
 
 /// A registered kernel.
+#[repr(C)]
 pub struct KernelInfo {
-    pub(crate) plan: Plan,
     /// What every call of it must add to [`Call::seen`](crate::Call).
     pub(crate) marks: u64,
+    pub(crate) plan: Plan,
     /// What `Source::Foreign` found.
     pub(crate) foreign: OnceLock<Foreign>,
     source: Source,
@@ -113,7 +114,11 @@ impl KernelInfo {
             0
         } else {
             ELSEWHERE
-        } | if plan.places.lists == 0 { 0 } else { UNPLACED };
+        } | if plan.places.lists | plan.places.scratch == 0 {
+            0
+        } else {
+            UNPLACED
+        };
         Self {
             plan,
             marks,
@@ -227,7 +232,7 @@ impl Body<'_> {
     /// Whether it promises to write every byte of an output.
     #[inline]
     pub(crate) fn writes_all(self, output: usize) -> bool {
-        matches!(self.code, Code::Foreign(foreign) if foreign.table.writes_all >> output & 1 != 0)
+        matches!(self.code, Code::Foreign(foreign) if foreign.writes_all(output))
     }
 
     #[inline]

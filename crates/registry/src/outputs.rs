@@ -3,14 +3,14 @@
 
 use std::cell::OnceCell;
 
-use opdock_schema::Memory;
-use opdock_tensor::{BoxError, DType, DeviceId, RawParts, Tensor, TensorRef, class};
+use opdock_schema::Signature;
+use opdock_tensor::{BoxError, DType, DeviceId, DeviceKind, RawParts, Tensor, TensorRef, class};
 use smallvec::SmallVec;
 
 use crate::error::Refusal;
 use crate::frame::Frame;
 use crate::plan::{Sizes, param};
-use crate::{Error, Mismatch, lists};
+use crate::{Error, Mismatch, Registry, lists};
 
 /// The most tensors in a list that a call allocates.
 const MAX_LIST_LEN: usize = 1 << 20;
@@ -34,7 +34,7 @@ pub(crate) type Outputs<'a> = SmallVec<[Output<'a>; 2]>;
 
 #[inline]
 pub(crate) fn gather<'a>(frame: &Frame<'a>, outputs: &mut Outputs<'a>) -> Result<(), Refusal> {
-    let (plan, tensors) = (&frame.info.plan, frame.tensors());
+    let (plan, tensors) = (&frame.info.plan, frame.tensors);
     let mut places = frame.roles.to_make | plan.places.dynamic & !frame.roles.unwanted;
     while places != 0 {
         let place = places.trailing_zeros() as usize;
@@ -104,30 +104,14 @@ impl Output<'_> {
         roomy: bool,
         zeroed: bool,
     ) -> Result<&TensorRef, Box<Error>> {
-        let signature = frame.info.signature();
-        let on_host = || {
-            frame.info.plan.places.on_host != 0
-                && param(signature, self.place).memory() == Memory::Host
-        };
         let tensor = match self.supplied {
-            Some(buffer) => Ok(self
+            Some(buffer) => self
                 .borrow(frame, buffer, shape, roomy)
-                .map_err(|refusal| refusal.boxed(signature))?),
-            None if frame.device() == DeviceId::CPU || on_host() => {
-                // SAFETY: the caller's promise. Each `bool` is looked at even after a failure.
-                unsafe { Tensor::allocate(self.dtype, shape, zeroed || self.dtype == DType::Bool) }
-                    .map_err(BoxError::from)
-            }
-            None => allocate_on_device(frame, self.dtype, shape),
+                .map_err(|refusal| refusal.boxed(frame.info.signature()))?,
+            // SAFETY: the caller's promise.
+            None => unsafe { allocate(frame, self.place, self.item, self.dtype, shape, zeroed) }?,
         };
-        match tensor {
-            Ok(tensor) => Ok(self.made.get_or_init(|| tensor)),
-            Err(cause) => Err(Box::new(Error::Allocation {
-                op: signature.name().to_owned(),
-                output: self.name(frame),
-                cause,
-            })),
-        }
+        Ok(self.made.get_or_init(|| tensor))
     }
 
     fn borrow(
@@ -166,13 +150,53 @@ impl Output<'_> {
     }
 }
 
-fn allocate_on_device(
+/// A new tensor for the output at `place`.
+///
+/// # Safety
+///
+/// As for [`Output::make`].
+#[inline(always)]
+pub(crate) unsafe fn allocate(
     frame: &Frame<'_>,
+    place: usize,
+    item: Option<usize>,
+    dtype: DType,
+    shape: &[usize],
+    zeroed: bool,
+) -> Result<Tensor, Box<Error>> {
+    let (info, registry) = (frame.info, frame.registry);
+    let failed = |cause| cannot_allocate(info.signature(), place, item, cause);
+    if info.device == DeviceKind::CPU || info.plan.places.on_host >> place & 1 != 0 {
+        // SAFETY: the caller's promise. Each `bool` is looked at even after a failure.
+        unsafe { Tensor::allocate(dtype, shape, zeroed || dtype == DType::Bool) }
+            .map_err(|error| failed(error.into()))
+    } else {
+        allocate_on_device(registry, frame.device(), dtype, shape).map_err(failed)
+    }
+}
+
+#[cold]
+fn cannot_allocate(
+    signature: &Signature,
+    place: usize,
+    item: Option<usize>,
+    cause: BoxError,
+) -> Box<Error> {
+    let (op, output) = (
+        signature.name().to_owned(),
+        lists::label(param(signature, place), item),
+    );
+    Box::new(Error::Allocation { op, output, cause })
+}
+
+#[inline(never)]
+fn allocate_on_device(
+    registry: &Registry,
+    device: DeviceId,
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor, BoxError> {
-    let device = frame.device();
-    let Some(allocator) = &frame.registry().0.allocator else {
+    let Some(allocator) = &registry.0.allocator else {
         return Err(
             format!("this registry has no allocator for {device}, so supply the output").into(),
         );

@@ -44,14 +44,16 @@ impl PreparedOp {
             );
         }
         let mut room = Room::new();
-        let frame = call.check(&mut room, true).map_err(|error| *error)?;
+        let frame = call
+            .place_and_check(&mut room, true)
+            .map_err(|error| *error)?;
         let (body, mut attrs) = (frame.info.body().map_err(|error| *error)?, Inline::new());
         body.lift_attrs(&frame, &mut attrs);
         let state = body
             .prepare(&mut Args::new(&frame, attrs.as_slice(), &[], false))
             .map_err(|error| *error)?;
         let given = frame
-            .tensors()
+            .tensors
             .iter()
             .enumerate()
             .filter_map(|(place, tensor)| Some((place, (*tensor)?)));

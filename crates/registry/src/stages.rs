@@ -4,6 +4,10 @@
     reason = "vouches for the kernel's promise, and for its having returned"
 )]
 
+use std::ptr;
+
+use opdock_abi::OpdockCall;
+use opdock_schema::MAX_TENSORS;
 use opdock_tensor::{DType, Tensor};
 
 use crate::args::Args;
@@ -13,7 +17,7 @@ use crate::inline::Inline;
 use crate::kernel::State;
 use crate::outputs::{self, Output, Outputs};
 use crate::plan::{Placed, Sizes, param};
-use crate::{Error, Mismatch, bools, lists};
+use crate::{Error, Foreign, Mismatch, bools, lists};
 
 /// What the caller wants back.
 pub(crate) enum Goal<'g> {
@@ -97,6 +101,54 @@ pub(crate) fn run(frame: &Frame<'_>, goal: Goal<'_>) -> Result<(), Box<Error>> {
     deliver(frame, &mut outputs, goal)
 }
 
+/// [`run`] for a kernel that needs nothing but its outputs made. Tensors that are returned whole
+/// go straight to the caller, since for a small op that is half the cost of the call.
+#[inline(always)]
+pub(crate) fn run_allocating(
+    frame: Frame<'_>,
+    foreign: &Foreign,
+    mut goal: Goal<'_>,
+) -> Result<(), Box<Error>> {
+    let (plan, to_make) = (&frame.info.plan, frame.roles.to_make);
+    match &mut goal {
+        _ if to_make & !frame.info.plan.places.plain != 0 => return run(&Frame { ..frame }, goal),
+        Goal::All(all) => all.reserve_exact(to_make.count_ones() as usize),
+        Goal::Indexed(all) => all.reserve_exact(to_make.count_ones() as usize),
+        Goal::One(_) if to_make.is_power_of_two() => {}
+        _ => return run(&Frame { ..frame }, goal),
+    }
+    let mut placed = Inline::<_, MAX_TENSORS>::new();
+    for (place, &tensor) in frame.tensors.iter().enumerate() {
+        if to_make >> place & 1 == 0 {
+            placed.push(tensor.map_or(ptr::null(), ptr::from_ref));
+            continue;
+        }
+        let mut shape = Sizes::new();
+        let dtype = plan
+            .shape(place, frame.registers, &mut shape)
+            .and(plan.dtype(place, frame.registers));
+        let dtype = dtype.ok_or_else(|| frame.facts().unmakeable(place).boxed(&plan.signature))?;
+        let index = place - plan.signature.inputs().len();
+        let zeroed = !foreign.writes_all(index);
+        // SAFETY: the kernel promises to write it, and the caller drops it unread after a failure.
+        let tensor =
+            unsafe { outputs::allocate(&frame, place, None, dtype, shape.as_slice(), zeroed) }?;
+        // The room is reserved, so no later tensor moves this one.
+        placed.push(ptr::from_ref(match &mut goal {
+            Goal::All(all) => &**all.push_mut(tensor),
+            Goal::Indexed(all) => &*all.push_mut((index, tensor)).1,
+            Goal::One(one) => &**one.insert(tensor),
+            _ => unreachable!("the other goals took the long way"),
+        }));
+    }
+    let call = OpdockCall {
+        tensors: placed.as_slice().as_ptr().cast(),
+        ..frame.to_foreign(foreign)
+    };
+    // SAFETY: it is the frame's call, with each output that was missing made as the plan says.
+    unsafe { foreign.run_as_is(&call) }.map_err(|cause| frame.info.failed(cause))
+}
+
 pub(crate) fn is_returned(frame: &Frame<'_>, output: &Output<'_>) -> bool {
     output.supplied.is_none() && frame.info.plan.places.scratch >> output.place & 1 == 0
 }
@@ -144,7 +196,7 @@ fn describe_lists(frame: &Frame<'_>, outputs: &[Output<'_>]) -> Vec<(usize, Tens
     };
     match lists {
         0 => Vec::new(),
-        _ => (0..frame.tensors().len())
+        _ => (0..frame.tensors.len())
             .filter(|place| lists >> place & 1 != 0)
             .map(describe)
             .collect(),
@@ -159,8 +211,8 @@ fn place<'a>(
     lists: &'a [(usize, Tensor)],
     placed: &'a mut Tensors<'a>,
 ) -> Placed<'a> {
-    let placed = &mut placed[..frame.tensors().len()];
-    placed.copy_from_slice(frame.tensors());
+    let placed = &mut placed[..frame.tensors.len()];
+    placed.copy_from_slice(frame.tensors);
     for output in outputs {
         placed[output.place] = output.made.get().map(|made| &**made);
     }
@@ -173,7 +225,7 @@ fn place<'a>(
 #[cold]
 fn repair(frame: &Frame<'_>, outputs: &[Output<'_>]) -> Result<(), Box<Error>> {
     let (plan, signature) = (&frame.info.plan, frame.info.signature());
-    let given = lists::each(&plan.places, frame.tensors())
+    let given = lists::each(&plan.places, frame.tensors)
         .filter(|(place, ..)| plan.places.written >> place & 1 != 0);
     let made = outputs.iter().filter(|output| output.supplied.is_none());
     let made = made.filter_map(|output| Some((output.place, output.item, &**output.made.get()?)));

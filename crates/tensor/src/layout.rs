@@ -14,12 +14,14 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
     if shape.len() > MAX_RANK {
         return Err(Error::TooManyDimensions { rank: shape.len() });
     }
-    let bytes = shape
-        .iter()
-        .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
+    let mut is_empty = false;
+    let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| {
+        is_empty |= size == 0;
+        bytes.checked_mul(size.max(1))
+    });
     match bytes {
         Some(bytes) if bytes <= isize::MAX as usize => Ok(match bytes {
-            _ if shape.iter().any(|&size| size == 0) => 0,
+            _ if is_empty => 0,
             elements if dtype.is_packed() => elements.div_ceil(2),
             _ => bytes,
         }),

@@ -67,7 +67,7 @@ impl Tensor {
     /// Unless `zeroed`, the caller must write every byte through the data pointer before anything
     /// reads the elements or borrows them as a slice. `str` is always zeroed.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn allocate(dtype: DType, shape: &[usize], zeroed: bool) -> Result<Self, Error> {
         /// What `malloc` gives at no extra cost.
         const ALIGNMENT: usize = 16;
@@ -75,9 +75,11 @@ impl Tensor {
         let header = size_of_val(shape).max(1).next_multiple_of(ALIGNMENT);
         let no_room = || Error::OutOfMemory { bytes };
         let layout = Layout::from_size_align(header + bytes, ALIGNMENT).map_err(|_| no_room())?;
-        // SAFETY: the layout's size is not zero. Zeros in a large block cost nothing until touched.
+        // Zeros in a large block cost nothing until touched, but `calloc` is slow for a small one.
+        let (zeroed, is_small) = (zeroed || dtype == DType::Str, bytes <= 1024);
+        // SAFETY: the layout's size is not zero.
         let start = unsafe {
-            match zeroed || dtype == DType::Str {
+            match zeroed && !is_small {
                 true => alloc::alloc_zeroed(layout),
                 false => alloc::alloc(layout),
             }
@@ -87,6 +89,9 @@ impl Tensor {
         // beside `inner`. A zeroed `OpdockStr` is an empty string.
         let inner = unsafe {
             let (kept, data) = (start.cast::<usize>(), start.add(header));
+            if zeroed && is_small {
+                data.write_bytes(0, bytes);
+            }
             kept.copy_from_nonoverlapping(shape.as_ptr(), shape.len());
             let shape = std::slice::from_raw_parts(kept, shape.len());
             match dtype {

@@ -78,6 +78,22 @@ impl<'a> Lowered<'a> {
         tag.0
     }
 
+    /// For an `int` or a `bool`, the number. For a text or a list, its address and its length.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [i64; 2] {
+        // SAFETY: `from` stored a number under the first three tags. A text has a list's layout.
+        unsafe {
+            match self.0.tag {
+                Tag::INT | Tag::FLOAT | Tag::BOOL => [self.0.value.integer, 0],
+                _ => [
+                    self.0.value.list.items.expose_provenance() as i64,
+                    self.0.value.list.count as i64,
+                ],
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn is_absent(&self) -> bool {
         self.0.tag == Tag::ABSENT
     }
@@ -136,6 +152,11 @@ impl<'a> Slots<'a> {
     #[inline(always)]
     pub(crate) fn set(&mut self, index: usize, value: Lowered<'a>) {
         self.0[index % MAX_ATTRS].write(value);
+    }
+
+    #[inline(always)]
+    pub(crate) fn slots(&mut self) -> impl Iterator<Item = &mut MaybeUninit<Lowered<'a>>> {
+        self.0.iter_mut()
     }
 
     /// The value of one of the signature's attributes, once they are resolved.

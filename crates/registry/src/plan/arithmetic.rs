@@ -179,7 +179,7 @@ impl<'a> Compiler<'a> {
         let reg = match expr {
             Expr::Number(number) => return self.constant(*number),
             Expr::Type(ty) => return self.constant(dtype(*ty) as i64),
-            Expr::Text(text) => return self.template.add_attr(Some(Attr::String(text))),
+            Expr::Text(text) => return self.template.add_attr(Attr::String(text).into()),
             Expr::Binary(operator, sides) => {
                 let (operator, a, b) = (
                     *operator,

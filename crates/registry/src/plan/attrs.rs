@@ -10,28 +10,40 @@ use crate::error::{Refusal, join, refuse};
 use crate::inline::Inline;
 
 /// The attributes that a call sets, in its own order.
-pub(crate) type Given<'a> = Inline<(Name<'a>, Lowered<'a>), MAX_ATTRS>;
+pub(crate) type Given<'a> = Inline<Setting<'a>, MAX_ATTRS>;
 
 /// A value for each attribute of a signature, in its order.
 pub(crate) type Values<'a> = Slots<'a>;
 
-/// A name, with its first 15 bytes and its length as numbers. For a literal they are constants.
+/// An attribute as a call sets it.
 #[derive(Clone, Copy)]
-pub(crate) struct Name<'a> {
-    key: [u64; 2],
-    pub(crate) text: &'a str,
+pub(crate) struct Setting<'a> {
+    key: Key,
+    pub(crate) name: &'a str,
+    pub(crate) value: Lowered<'a>,
 }
 
-impl<'a> From<&'a str> for Name<'a> {
+/// A name of up to 14 bytes, its length and a value's tag. For a literal they are constants.
+type Key = [u64; 2];
+
+/// A longer name has a key that matches no rule's.
+#[inline(always)]
+fn key(name: &str, tag: u32) -> Key {
+    let (mut bytes, kept) = ([0; 16], name.len().min(14));
+    bytes[..kept].copy_from_slice(&name.as_bytes()[..kept]);
+    (bytes[14], bytes[15]) = (name.len().min(15) as u8, tag as u8);
+    let key = u128::from_le_bytes(bytes);
+    [key as u64, (key >> 64) as u64]
+}
+
+impl<'a> Setting<'a> {
     #[inline(always)]
-    fn from(text: &'a str) -> Self {
-        let (mut bytes, kept) = ([0; 16], text.len().min(15));
-        bytes[..kept].copy_from_slice(&text.as_bytes()[..kept]);
-        bytes[15] = text.len().min(16) as u8;
-        let key = u128::from_le_bytes(bytes);
+    pub(crate) fn new(name: &'a str, value: Attr<'a>) -> Self {
+        let value = Lowered::from(value);
         Self {
-            key: [key as u64, (key >> 64) as u64],
-            text,
+            key: key(name, value.tag()),
+            name,
+            value,
         }
     }
 }
@@ -40,15 +52,15 @@ impl<'a> From<&'a str> for Name<'a> {
 pub(super) struct AttrRules {
     pub(super) rules: Vec<AttrRule>,
     /// Sets of attributes, with a bit for each.
-    all: u64,
     required: u64,
     pub(super) consts: u64,
 }
 
 pub(super) struct AttrRule {
-    key: [u64; 2],
-    /// A value of the declared type has this tag, unless the key is only a part of the name.
-    tag: Option<u32>,
+    key: Key,
+    is_required: bool,
+    /// Its value when a call gives none. One that chooses a type has none at first.
+    unset: Lowered<'static>,
     /// Its pair of registers, if a shape or a constraint uses it.
     reg: Option<Reg>,
     /// It borrows from the signature, which outlives the plan.
@@ -69,13 +81,20 @@ impl AttrRules {
     ) {
         let (bit, name, ty) = (1 << self.rules.len(), param.name(), param.ty());
         let may_lack = param.is_optional() || param.default().is_some() || choices != 0;
-        self.all |= bit;
         self.required |= if may_lack { 0 } else { bit };
         self.consts |= if param.is_const() { bit } else { 0 };
-        let tag = (name.len() < 16).then(|| Lowered::tag_of(ty));
         self.rules.push(AttrRule {
-            key: Name::from(name).key,
-            tag,
+            key: if name.len() < 15 {
+                key(name, Lowered::tag_of(ty))
+            } else {
+                [u64::MAX; 2]
+            },
+            is_required: !may_lack,
+            unset: if choices == 0 {
+                default
+            } else {
+                Lowered::ABSENT
+            },
             reg,
             default,
             name: name.into(),
@@ -93,97 +112,108 @@ impl AttrRules {
         preparing: bool,
         values: &mut Values<'a>,
         registers: Registers<'a>,
-    ) -> Result<(), Fault> {
-        let mut unset = self.all;
-        if given.pushed() > self.rules.len() {
-            return Err(Fault::Attrs);
-        }
-        for (name, value) in given.as_slice() {
-            let found = self
-                .rules
-                .iter()
-                .enumerate()
-                .find(|(_, rule)| rule.key == name.key);
-            let (index, rule, value) = match found {
-                Some((index, rule)) if rule.tag == Some(value.tag()) => (index, rule, *value),
-                _ => self.convert(name.text, *value).ok_or(Fault::Attrs)?,
-            };
-            if unset >> index & 1 == 0 {
-                return Err(Fault::Attrs);
-            }
-            unset ^= 1 << index;
-            values.set(index, value);
-            if let Some(reg) = rule.reg {
-                match value.lift(rule.ty) {
-                    Attr::Int(UNKNOWN) => return Err(Fault::HugeAttr { index }),
-                    value => registers.set_attr(reg, value),
-                }
-            }
-        }
+    ) -> bool {
         if preparing {
-            unset = self.leave_out_all_but_consts(unset, values, registers)?;
+            return self.resolve_consts(given, values, registers);
         }
-        if unset & self.required != 0 {
-            return Err(Fault::Attrs);
-        }
-        while unset != 0 {
-            let index = unset.trailing_zeros() as usize;
-            let rule = &self.rules[index];
-            values.set(
-                index,
-                if rule.choices == 0 {
-                    rule.default
-                } else {
-                    Lowered::ABSENT
-                },
-            );
-            unset &= unset - 1;
-        }
-        Ok(())
+        self.resolve_in_order(given, values, registers)
+            || self.resolve_in_any_order(given, self.required, values, registers)
     }
 
-    /// Finds an attribute whose name is long, or whose value has not quite its type.
-    #[inline(never)]
-    fn convert<'a>(
-        &self,
-        name: &str,
-        value: Lowered<'a>,
-    ) -> Option<(usize, &AttrRule, Lowered<'a>)> {
-        let (index, rule) = self
-            .rules
-            .iter()
-            .enumerate()
-            .find(|(_, rule)| *rule.name == *name)?;
-        let value = match value.lift(rule.ty) {
-            Attr::Absent(_) if self.required >> index & 1 != 0 => return None,
-            Attr::Absent(_) if rule.choices != 0 => value,
-            Attr::Absent(_) => rule.default,
-            other => fit(rule.ty, other)?.into(),
-        };
-        Some((index, rule, value))
-    }
-
-    #[cold]
-    fn leave_out_all_but_consts<'a>(
-        &self,
-        unset: u64,
+    /// Walks the settings and the rules together. It gives up on a call that does not fit, and on
+    /// one that only [`Self::resolve_in_any_order`] can sort out.
+    #[inline(always)]
+    fn resolve_in_order<'a>(
+        &'a self,
+        given: &Given<'a>,
         values: &mut Values<'a>,
         registers: Registers<'a>,
-    ) -> Result<u64, Fault> {
-        for (index, rule) in self
+    ) -> bool {
+        let Some(mut rest) = given.whole() else {
+            return false;
+        };
+        for (rule, slot) in self.rules.iter().zip(values.slots()) {
+            match rest {
+                [setting, later @ ..]
+                    if rule.key[0] == setting.key[0] && rule.key[1] == setting.key[1] =>
+                {
+                    slot.write(setting.value);
+                    rest = later;
+                    if rule
+                        .reg
+                        .is_some_and(|reg| !registers.set_attr(reg, setting.value))
+                    {
+                        return false;
+                    }
+                }
+                _ if rule.is_required => return false,
+                _ => _ = slot.write(rule.unset),
+            }
+        }
+        rest.is_empty()
+    }
+
+    /// It also finds a long name, and converts a value that has not quite the declared type.
+    #[inline(never)]
+    fn resolve_in_any_order<'a>(
+        &'a self,
+        given: &Given<'a>,
+        required: u64,
+        values: &mut Values<'a>,
+        registers: Registers<'a>,
+    ) -> bool {
+        for (rule, slot) in self.rules.iter().zip(values.slots()) {
+            slot.write(rule.unset);
+        }
+        let (mut set, mut valued) = (0u64, 0u64);
+        let mut store = |setting: &Setting<'a>| {
+            let is_it = |rule: &AttrRule| *rule.name == *setting.name;
+            let index = (self.rules.iter().position(|rule| rule.key == setting.key))
+                .or_else(|| self.rules.iter().position(is_it))?;
+            let (rule, bit) = (
+                &self.rules[index],
+                Some(1 << index).filter(|bit| set & bit == 0)?,
+            );
+            set |= bit;
+            let value = match setting.value {
+                value if value.is_absent() => return Some(()),
+                value if rule.key == setting.key => value,
+                value => fit(rule.ty, value.lift(rule.ty))?.into(),
+            };
+            valued |= bit;
+            values.set(index, value);
+            rule.reg
+                .is_none_or(|reg| registers.set_attr(reg, value))
+                .then_some(())
+        };
+        given
+            .whole()
+            .is_some_and(|given| given.iter().all(|setting| store(setting).is_some()))
+            && required & !valued == 0
+    }
+
+    /// For `prepare`, which gets no other attribute, not even as its default.
+    #[cold]
+    fn resolve_consts<'a>(
+        &'a self,
+        given: &Given<'a>,
+        values: &mut Values<'a>,
+        registers: Registers<'a>,
+    ) -> bool {
+        let mut others = self
             .rules
             .iter()
             .enumerate()
-            .filter(|(index, _)| self.consts >> index & 1 == 0)
-        {
-            if unset >> index & 1 == 0 {
-                return Err(Fault::Attrs);
-            }
-            values.set(index, Lowered::ABSENT);
-            rule.reg
-                .inspect(|&reg| registers.set_attr(reg, Attr::Absent(rule.ty)));
-        }
-        Ok(unset & self.consts)
+            .filter(|(index, _)| self.consts >> index & 1 == 0);
+        self.resolve_in_any_order(given, self.required & self.consts, values, registers)
+            && others.all(|(index, rule)| {
+                values.set(index, Lowered::ABSENT);
+                rule.reg.inspect(|&reg| registers.clear_attr(reg));
+                given
+                    .as_slice()
+                    .iter()
+                    .all(|setting| *setting.name != *rule.name)
+            })
     }
 
     /// Settles the type variable `reg` and the attribute that chooses it. The attribute's value
@@ -235,8 +265,8 @@ pub(super) fn explain(
     preparing: bool,
 ) -> Result<(), Refusal> {
     let names = || params.iter().map(AttrParam::name);
-    let mut set = Vec::new();
-    for (Name { text: name, .. }, value) in given.as_slice().iter().copied() {
+    let (mut set, mut huge) = (Vec::new(), None);
+    for Setting { name, value, .. } in given.as_slice().iter().copied() {
         let Some(param) = params.iter().find(|param| param.name() == name) else {
             let hint = match nearest(name, names()).first() {
                 Some(near) => format!("did you mean {near}?"),
@@ -269,6 +299,7 @@ pub(super) fn explain(
                 "attribute {name} is not `const`, so give it to each call and not to `prepare`"
             );
         }
+        huge = huge.or((value == Attr::Int(UNKNOWN)).then_some(name));
         set.push((name, !matches!(value, Attr::Absent(_))));
     }
     for param in params.iter().filter(|param| !preparing || param.is_const()) {
@@ -282,6 +313,13 @@ pub(super) fn explain(
                 "attribute {name} ({ty}) is missing, and has no default"
             );
         }
+    }
+    if let Some(name) = huge {
+        refuse!(
+            Shape,
+            name,
+            "attribute {name} is {UNKNOWN}, which overflows arithmetic on sizes"
+        );
     }
     refuse!(
         Count,

@@ -1,14 +1,17 @@
 //! Gives the tensors and attributes of a signature their rules and registers.
 
 use opdock_schema::{Dim, Element, Memory, Signature, TensorParam};
-use opdock_tensor::{DType, MAX_RANK, class};
+use opdock_tensor::class;
+use smallvec::SmallVec;
 
 use super::arithmetic::Note;
 use super::attrs::AttrRules;
 use super::registers::{Reg, Template};
+use super::rules::{Demands, TO_PREPARE, TO_RUN};
 use super::steps::Step;
-use super::{List, Places, Plan, Rule, UNKNOWN, choices, params};
+use super::{List, Places, Plan, UNKNOWN, choices, params};
 use crate::attr::{Attr, Lowered};
+use crate::memory;
 
 pub(super) struct Compiler<'a> {
     pub(super) signature: &'a Signature,
@@ -17,7 +20,6 @@ pub(super) struct Compiler<'a> {
     names: Vec<(&'a str, Reg)>,
     pub(super) type_vars: Vec<Reg>,
     constants: Vec<Reg>,
-    dims: Vec<Reg>,
     /// The registers of the sizes that only a step can check: each with its place and its index
     /// in [`TensorParam::sizes`].
     pub(super) pending: Vec<(usize, usize, &'a Dim, Reg)>,
@@ -27,7 +29,7 @@ pub(super) struct Compiler<'a> {
 
 impl Plan {
     pub(crate) fn compile(signature: &Signature) -> Self {
-        let (letters, mut template) = (signature.letters(), Template::default());
+        let (letters, mut template) = (signature.letters(), Template::new());
         let mut compiler = Compiler {
             signature,
             names: letters
@@ -41,23 +43,34 @@ impl Plan {
                 .collect(),
             template,
             constants: Vec::new(),
-            dims: Vec::new(),
             pending: Vec::new(),
             steps: Vec::new(),
             notes: Vec::new(),
         };
         let mut lists = Vec::new();
         let rules = params(signature).enumerate().map(|(place, param)| {
-            let (rule, own) = compiler.rule(place, param);
+            let (demands, own) = compiler.demands(place, param);
             let Some(len) = param.list_len() else {
-                return rule;
+                return demands;
             };
+            // The tensor that holds a list's items has one size, the list's length.
+            let len = compiler
+                .shared(place, param.dims().len(), len)
+                .unwrap_or_else(|| compiler.template.add(UNKNOWN));
+            let needed = demands.needed;
             lists.push(List {
                 place,
-                item: rule,
+                item: [demands].into_iter().collect(),
                 own,
             });
-            compiler.list_rule(place, param.dims().len(), len)
+            Demands {
+                forbidden: 0,
+                ty: None,
+                dims: vec![len],
+                front: 1,
+                group: None,
+                needed,
+            }
         });
         let rules = rules.collect();
         compiler
@@ -94,7 +107,6 @@ impl Plan {
             places: places(signature),
             template: compiler.template,
             rules,
-            dims: compiler.dims.into(),
             attrs,
             steps: compiler.steps.into(),
             lists: lists.into(),
@@ -105,7 +117,7 @@ impl Plan {
 }
 
 fn places(signature: &Signature) -> Places {
-    let those = |wanted: fn(&TensorParam) -> bool| {
+    let those = |wanted: &dyn Fn(&TensorParam) -> bool| {
         params(signature)
             .enumerate()
             .fold(0, |all, (place, param)| {
@@ -113,17 +125,23 @@ fn places(signature: &Signature) -> Places {
             })
     };
     let inputs = ((1u64 << signature.inputs().len()) - 1) as u32;
-    let outputs = those(|_| true) & !inputs;
+    let outputs = those(&|_| true) & !inputs;
+    let has_values = |param: &TensorParam| {
+        choices(signature, param.element()).any(|dtype| class::of(dtype) & memory::VALUED != 0)
+    };
     Places {
+        plain: those(&|param| {
+            !param.is_scratch() && param.list_len().is_none() && !has_values(param)
+        }),
         inputs,
         outputs,
-        scratch: those(TensorParam::is_scratch),
-        written: those(TensorParam::is_mut) | outputs,
-        optional: those(TensorParam::is_optional),
-        consts: those(TensorParam::is_const),
-        lists: those(|param| param.list_len().is_some()),
-        dynamic: those(TensorParam::is_dynamic),
-        on_host: those(|param| param.memory() != Memory::Device),
+        scratch: those(&TensorParam::is_scratch),
+        written: those(&TensorParam::is_mut) | outputs,
+        optional: those(&TensorParam::is_optional),
+        consts: those(&TensorParam::is_const),
+        lists: those(&|param| param.list_len().is_some()),
+        dynamic: those(&TensorParam::is_dynamic),
+        on_host: those(&|param| param.memory() != Memory::Device),
     }
 }
 
@@ -143,9 +161,10 @@ impl<'a> Compiler<'a> {
                 .attrs()
                 .iter()
                 .find(|attr| attr.name() == name);
+            let default = attr.and_then(|attr| attr.default()).map(Attr::from);
             let reg = self
                 .template
-                .add_attr(attr.and_then(|attr| attr.default()).map(Into::into));
+                .add_attr(default.map_or(Lowered::ABSENT, Into::into));
             self.names.push((name, reg));
             reg
         })
@@ -185,77 +204,49 @@ impl<'a> Compiler<'a> {
     }
 
     /// Also returns the indexes of the registers that no other tensor shares.
-    fn rule(&mut self, place: usize, param: &'a TensorParam) -> (Rule, std::ops::Range<u16>) {
-        let ty = match param.element() {
-            Element::Var(var) => self.type_vars[var],
-            fixed => self.constant(
-                choices(self.signature, fixed)
-                    .next()
-                    .map_or(UNKNOWN, |dtype| dtype as i64),
-            ),
-        };
-        let dims = param.dims().iter().enumerate();
-        let shared: Vec<_> = dims
+    fn demands(&mut self, place: usize, param: &'a TensorParam) -> (Demands, std::ops::Range<u16>) {
+        let shared = param.dims().iter().enumerate();
+        let shared: SmallVec<[_; 8]> = shared
             .map(|(index, dim)| self.shared(place, index, dim))
             .collect();
         let own = self.template.used();
-        let mut rule = Rule {
-            forbidden: 0,
-            ty,
-            group: None,
-            front: 0,
-            back: 0,
-            first: self.dims.len() as u16,
-        };
-        for (dim, reg) in param.dims().iter().zip(shared) {
-            let reg =
-                reg.unwrap_or_else(|| self.template.add_unknown(1 + usize::from(dim.is_group())));
-            if dim.is_group() {
-                rule.group = Some(reg);
-            } else {
-                self.dims.push(reg);
-                *if rule.group.is_some() {
-                    &mut rule.back
+        let regs = param.dims().iter().zip(shared);
+        let regs = regs.map(|(dim, reg)| {
+            reg.unwrap_or_else(|| self.template.add_unknown(1 + usize::from(dim.is_group())))
+        });
+        let (mut dims, front): (Vec<_>, _) =
+            (regs.collect(), param.dims().iter().position(Dim::is_group));
+        let group = front.map(|front| dims.remove(front));
+        let types =
+            choices(self.signature, param.element()).fold(0, |all, dtype| all | class::of(dtype));
+        let is_output = place >= self.signature.inputs().len();
+        let demands = Demands {
+            forbidden: class::DTYPES & !types
+                | class::MISALIGNED
+                | if param.is_strided() {
+                    0
                 } else {
-                    &mut rule.front
-                } += 1;
-            }
-        }
-        let least = usize::from(rule.front + rule.back);
-        let ranks = (least..=rule.group.map_or(least, |_| MAX_RANK)).map(class::of_rank);
-        let types = choices(self.signature, param.element()).map(class::of);
-        let is_written = param.is_mut() || place >= self.signature.inputs().len();
-        rule.forbidden = (class::DTYPES | class::RANKS)
-            & !types.chain(ranks).fold(0, |all, bit| all | bit)
-            | class::MISALIGNED
-            | if param.is_strided() {
-                0
-            } else {
-                class::STRIDED
-            }
-            | if is_written {
-                class::READ_ONLY | class::REPEATS
-            } else {
-                0
-            };
-        (rule, own..self.template.used())
-    }
-
-    /// The rule for the tensor that holds a list's items, whose one size is the list's length.
-    fn list_rule(&mut self, place: usize, index: usize, len: &'a Dim) -> Rule {
-        let (ty, first) = (self.constant(DType::U64 as i64), self.dims.len() as u16);
-        let reg = self
-            .shared(place, index, len)
-            .unwrap_or_else(|| self.template.add(UNKNOWN));
-        self.dims.push(reg);
-        Rule {
-            forbidden: class::RANKS & !class::of_rank(1),
-            ty,
-            group: None,
-            front: 1,
-            back: 0,
-            first,
-        }
+                    class::STRIDED
+                }
+                | if is_output || param.is_mut() {
+                    class::READ_ONLY | class::REPEATS
+                } else {
+                    0
+                },
+            ty: match param.element() {
+                Element::Var(var) => Some(self.type_vars[var]),
+                _ => None,
+            },
+            front: front.unwrap_or(dims.len()),
+            dims,
+            group,
+            needed: match (is_output || param.is_optional(), param.is_const()) {
+                (true, _) => 0,
+                (false, true) => TO_RUN | TO_PREPARE,
+                (false, false) => TO_RUN,
+            },
+        };
+        (demands, own..self.template.used())
     }
 
     pub(super) fn type_var(&self, name: &str) -> Reg {

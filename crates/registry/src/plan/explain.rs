@@ -69,23 +69,6 @@ impl<'a> Facts<'a> {
             Fault::Tensor { place, item } => self.tensor(place, item),
             Fault::Step { index, cause } => self.step(index, cause),
             Fault::TypeAttr { index, reg } => self.type_attr(index, reg, given),
-            Fault::HugeAttr { index } => {
-                let name = attrs[index].name();
-                Err(Refusal::new(
-                    Mismatch::Shape,
-                    name,
-                    format!("attribute {name} is {UNKNOWN}, which overflows arithmetic on sizes"),
-                ))
-            }
-            Fault::Missing { place } => {
-                let param = param(&self.plan.signature, place);
-                let or_empty = param.list_len().map_or("", |_| ", or is an empty list");
-                Err(Refusal::new(
-                    Mismatch::Missing,
-                    param.name(),
-                    format!("input {} is missing{or_empty}", param.name()),
-                ))
-            }
         };
         verdict.expect_err("each fault has its words")
     }
@@ -98,7 +81,7 @@ impl<'a> Facts<'a> {
             if let Some((dim, list)) = param.list_len().zip(*tensor) {
                 let (index, reg, shape) = (
                     param.dims().len(),
-                    plan.dims(&plan.rules[place]).0[0],
+                    plan.rules.get(place).dims().0[0],
                     list.shape(),
                 );
                 uses.push(Use {
@@ -147,7 +130,7 @@ impl<'a> Facts<'a> {
     /// Each dimension of the parameter at `place`, with its register.
     fn dims(self, place: usize) -> impl Iterator<Item = (&'a Dim, Reg)> {
         let rule = self.plan.rule(place);
-        let (front, back) = self.plan.dims(rule);
+        let (front, back) = rule.dims();
         let regs = front
             .iter()
             .copied()
@@ -171,6 +154,10 @@ impl<'a> Facts<'a> {
             .find(|found| (found.0, found.1) == (place, item))
             .map(|found| found.2);
         let (argument, name) = (param.name(), lists::label(param, item));
+        if self.tensors[place].is_none() {
+            let or_empty = param.list_len().map_or("", |_| ", or is an empty list");
+            refuse!(Missing, argument, "input {name} is missing{or_empty}");
+        }
         if let Some(tensor) = tensor {
             self.check_type(place, &name, tensor)?;
             self.check_rank(param, &name, tensor.shape())?;
@@ -322,12 +309,9 @@ impl<'a> Facts<'a> {
         let choices: Vec<_> = choices(&self.plan.signature, Element::Var(var))
             .map(DType::name)
             .collect();
-        let value = given
-            .as_slice()
-            .iter()
-            .find(|(given, _)| given.text == name);
+        let value = given.as_slice().iter().find(|setting| setting.name == name);
         match (
-            value.map(|(_, value)| value.lift(param.ty())),
+            value.map(|setting| setting.value.lift(param.ty())),
             dtype_in(self.registers.get(reg)),
         ) {
             (Some(Attr::String(text)), Some(bound)) if choices.contains(&text) => {
@@ -514,7 +498,7 @@ impl<'a> Facts<'a> {
         let (param, plan) = (param(&self.plan.signature, place), self.plan);
         let len = param
             .list_len()
-            .map(|dim| (dim, plan.dims(&plan.rules[place]).0[0]));
+            .map(|dim| (dim, plan.rules.get(place).dims().0[0]));
         let mut sizes = self
             .dims(place)
             .chain(len)

@@ -10,6 +10,7 @@ mod attrs;
 mod compile;
 mod explain;
 mod registers;
+mod rules;
 mod steps;
 
 use std::ops::Range;
@@ -17,13 +18,14 @@ use std::ops::Range;
 use opdock_schema::{Element, ElementType, Signature, TensorParam};
 use opdock_tensor::{DType, TensorRef};
 
-pub(crate) use attrs::{Given, Values};
+pub(crate) use attrs::{Given, Setting, Values};
 pub(crate) use explain::Facts;
 pub(crate) use registers::{Registers, Storage, UNKNOWN};
 
 use self::arithmetic::Note;
 use self::attrs::AttrRules;
 use self::registers::{Reg, Template};
+use self::rules::{Rule, Rules, TO_PREPARE, TO_RUN};
 use self::steps::{Cause, Step};
 use crate::inline::Inline;
 use crate::lists;
@@ -34,15 +36,15 @@ pub(crate) type Placed<'a> = &'a [Option<&'a TensorRef>];
 /// The sizes of an output. A group may make them more than any tensor has.
 pub(crate) type Sizes = Inline<usize, { 2 * opdock_tensor::MAX_RANK }>;
 
+/// What every call reads comes first, so that an op which is not in the cache misses few lines.
+#[repr(C)]
 pub(crate) struct Plan {
+    /// One for each place. That of a list is for the tensor that holds its items.
+    rules: Rules,
+    steps: Box<[Step]>,
+    attrs: AttrRules,
     pub(crate) places: Places,
     template: Template,
-    /// One for each place. That of a list is for the tensor that holds its items.
-    rules: Box<[Rule]>,
-    /// The register of each single dimension of each rule.
-    dims: Box<[Reg]>,
-    attrs: AttrRules,
-    steps: Box<[Step]>,
     lists: Box<[List]>,
     notes: Box<[Note]>,
     letters: Box<[Box<str>]>,
@@ -63,24 +65,14 @@ pub(crate) struct Places {
     pub(crate) dynamic: u32,
     /// Those that are `host` or `host?`.
     pub(crate) on_host: u32,
-}
-
-/// What one tensor must satisfy.
-struct Rule {
-    /// The bits of its class that rule it out: other types and ranks, gaps and the like.
-    forbidden: u64,
-    ty: Reg,
-    group: Option<Reg>,
-    /// How many single dimensions stand before the group, or in all, and how many after it.
-    front: u8,
-    back: u8,
-    /// Where their registers start in [`Plan::dims`].
-    first: u16,
+    /// The single tensors that are not scratch, and hold neither `bool` nor `str`.
+    pub(crate) plain: u32,
 }
 
 struct List {
     place: usize,
-    item: Rule,
+    /// The one rule for each item.
+    item: Rules,
     /// The registers of `_`, `..` and `?`, which each item fills anew.
     own: Range<u16>,
 }
@@ -98,9 +90,7 @@ pub(crate) struct Arguments<'a> {
 /// Where the check stopped.
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
-    Missing {
-        place: usize,
-    },
+    /// The tensor does not fit its rule, or a required one is absent.
     Tensor {
         place: usize,
         item: Option<usize>,
@@ -108,10 +98,6 @@ pub(crate) enum Fault {
     Step {
         index: usize,
         cause: Cause,
-    },
-    /// The value of an attribute is the one number that stands for "unknown".
-    HugeAttr {
-        index: usize,
     },
     /// The value of an attribute that chooses a type is absent, or is no choice.
     TypeAttr {
@@ -148,41 +134,18 @@ impl Plan {
         values: &mut Values<'a>,
         registers: Registers<'a>,
     ) -> Result<(), Fault> {
-        self.attrs
-            .resolve(given, call.preparing, values, registers)?;
-        for (place, (rule, tensor)) in self.rules.iter().zip(call.tensors).enumerate() {
-            match tensor {
-                Some(tensor) if self.fits(rule, tensor, registers) => {}
-                Some(_) => return Err(Fault::Tensor { place, item: None }),
-                None if self.needed(call.preparing) >> place & 1 == 0 => {}
-                None => return Err(Fault::Missing { place }),
-            }
+        if !self.attrs.resolve(given, call.preparing, values, registers) {
+            return Err(Fault::Attrs);
+        }
+        let purpose = if call.preparing { TO_PREPARE } else { TO_RUN };
+        if let Some(place) = self.rules.first_misfit(call.tensors, registers, purpose) {
+            return Err(Fault::Tensor { place, item: None });
         }
         if self.steps.is_empty() {
             return Ok(());
         }
-        self.run_steps(call, values, registers)
-    }
-
-    #[inline(always)]
-    fn needed(&self, preparing: bool) -> u32 {
-        let Places {
-            inputs,
-            optional,
-            consts,
-            ..
-        } = self.places;
-        !optional & if preparing { consts } else { inputs }
-    }
-
-    #[inline(always)]
-    fn fits<'a>(&self, rule: &Rule, tensor: &'a TensorRef, registers: Registers<'a>) -> bool {
-        if tensor.class() & rule.forbidden != 0 || !registers.unify(rule.ty, tensor.dtype() as i64)
-        {
-            return false;
-        }
-        // The class has the rank, so the shape is long enough.
-        registers.unify_shape(rule, &self.dims, tensor.shape())
+        // A copy, or every call would have to keep it in memory.
+        self.run_steps(&Arguments { ..call }, values, registers)
     }
 
     fn check_lists<'a>(&self, tensors: Placed<'a>, registers: Registers<'a>) -> Result<(), Fault> {
@@ -190,7 +153,11 @@ impl Plan {
             let place = list.place;
             for (index, item) in lists::items(&self.places, tensors, place).enumerate() {
                 registers.forget(list.own.clone());
-                if !self.fits(&list.item, item, registers) {
+                if list
+                    .item
+                    .first_misfit(&[Some(item)], registers, TO_RUN)
+                    .is_some()
+                {
                     return Err(Fault::Tensor {
                         place,
                         item: Some(index),
@@ -204,25 +171,24 @@ impl Plan {
     /// The rule for the tensor at `place`, or for each item if that is a list.
     #[inline]
     fn rule(&self, place: usize) -> &Rule {
-        let list = self.lists.iter().find(|list| list.place == place);
-        list.map_or(&self.rules[place], |list| &list.item)
-    }
-
-    /// The registers of a rule's single dimensions: those before its group, and those after it.
-    #[inline]
-    fn dims(&self, rule: &Rule) -> (&[Reg], &[Reg]) {
-        let (front, rest) = self.dims[rule.first.into()..].split_at(rule.front.into());
-        (front, &rest[..rule.back.into()])
+        match self.lists.iter().find(|list| list.place == place) {
+            Some(list) => list.item.get(0),
+            None => self.rules.get(place),
+        }
     }
 
     /// The element type of an output after the check, unless only an absent input has it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dtype(&self, place: usize, registers: Registers<'_>) -> Option<DType> {
-        dtype_in(registers.get(self.rule(place).ty))
+        let rule = self.rule(place);
+        dtype_in(rule.ty.map_or_else(
+            || (!rule.forbidden).trailing_zeros().into(),
+            |ty| registers.get(ty),
+        ))
     }
 
     /// The shape of an output without a `?` after the check, unless a size is negative or unknown.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shape(
         &self,
         place: usize,
@@ -230,7 +196,7 @@ impl Plan {
         sizes: &mut Sizes,
     ) -> Option<()> {
         let rule = self.rule(place);
-        let (front, back) = self.dims(rule);
+        let (front, back) = rule.dims();
         let mut push = |size: i64| usize::try_from(size).ok().map(|size| sizes.push(size));
         front.iter().try_for_each(|&reg| push(registers.get(reg)))?;
         if let Some(group) = rule.group {
@@ -244,7 +210,7 @@ impl Plan {
 
     /// The length of the output list at `place` after the check.
     pub(crate) fn list_len(&self, place: usize, registers: Registers<'_>) -> i64 {
-        registers.get(self.dims(&self.rules[place]).0[0])
+        registers.get(self.rules.get(place).dims().0[0])
     }
 
     /// The value of a letter after the check, unless no argument gave it.

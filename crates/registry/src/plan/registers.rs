@@ -16,40 +16,50 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU16;
 use std::ops::Range;
-use std::sync::atomic::{Ordering, compiler_fence};
 use std::{ptr, slice};
 
 use opdock_tensor::MAX_RANK;
 
-use super::Rule;
-use crate::attr::Attr;
+use crate::attr::Lowered;
 
 /// What a register holds until an argument gives it a value.
 pub(crate) const UNKNOWN: i64 = i64::MIN;
 
-/// Registers are copied this many at a time.
-type Row = [i64; 8];
+/// How many registers every call copies, which is all that most signatures have.
+const FIRST: usize = 12;
 
 /// The index of a register, plus one.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Reg(NonZeroU16);
 
+impl Reg {
+    /// Fills a slot that is never read. Every call has this register.
+    pub(super) const UNUSED: Self = Self(NonZeroU16::MIN);
+}
+
 /// The registers of a plan as they are before a call.
-#[derive(Default)]
+#[repr(C)]
 pub(super) struct Template {
-    rows: Vec<Row>,
     used: u16,
+    first: [i64; FIRST],
+    rest: Vec<i64>,
 }
 
 impl Template {
+    pub(super) fn new() -> Self {
+        Self {
+            used: 0,
+            first: [UNKNOWN; _],
+            rest: Vec::new(),
+        }
+    }
+
     /// A new register. The limits on a signature keep their number far below `u16::MAX`.
     pub(super) fn add(&mut self, value: i64) -> Reg {
-        let index = usize::from(self.used);
-        if index == self.rows.as_flattened().len() {
-            self.rows.reserve_exact(1 + self.rows.len() / 4);
-            self.rows.push([UNKNOWN; _]);
+        match self.first.get_mut(usize::from(self.used)) {
+            Some(slot) => *slot = value,
+            None => self.rest.push(value),
         }
-        self.rows.as_flattened_mut()[index] = value;
         self.used += 1;
         Reg(NonZeroU16::new(self.used).expect("the count did not wrap"))
     }
@@ -62,8 +72,12 @@ impl Template {
     }
 
     /// A new pair for an attribute. What `value` borrows must outlive the plan.
-    pub(super) fn add_attr(&mut self, value: Option<Attr<'_>>) -> Reg {
-        let [first, second] = value.map_or([UNKNOWN; 2], words);
+    pub(super) fn add_attr(&mut self, value: Lowered<'_>) -> Reg {
+        let [first, second] = if value.is_absent() {
+            [UNKNOWN; 2]
+        } else {
+            value.words()
+        };
         (self.add(first), self.add(second)).0
     }
 
@@ -74,7 +88,10 @@ impl Template {
 
     /// The value before a call.
     pub(super) fn get(&self, reg: Reg) -> i64 {
-        self.rows.as_flattened()[usize::from(reg.0.get() - 1)]
+        let index = usize::from(reg.0.get() - 1);
+        index
+            .checked_sub(FIRST)
+            .map_or_else(|| self.first[index], |index| self.rest[index])
     }
 
     pub(super) fn letter(&self, index: usize) -> Reg {
@@ -84,38 +101,32 @@ impl Template {
 
     #[inline(always)]
     pub(super) fn load<'a>(&'a self, storage: &'a mut Storage) -> Registers<'a> {
-        let first = match storage.inline.get_mut(..self.rows.len()) {
-            Some(rows) => {
-                for (row, initial) in rows.iter_mut().zip(&self.rows) {
-                    row.write(*initial);
-                    // This keeps the loop from becoming a call of `memcpy`, for a row or two.
-                    compiler_fence(Ordering::SeqCst);
-                }
-                rows.as_mut_ptr().cast()
-            }
-            None => {
-                std::hint::cold_path();
-                storage.spilled.clone_from(&self.rows);
-                storage.spilled.as_mut_ptr().cast()
-            }
+        let first = if usize::from(self.used) <= FIRST {
+            storage.inline[..FIRST]
+                .write_copy_of_slice(&self.first)
+                .as_mut_ptr()
+        } else {
+            self.load_many(storage)
         };
         Registers {
             first,
-            template: self,
+            #[cfg(debug_assertions)]
+            len: self.used.into(),
             borrow: PhantomData,
         }
     }
-}
 
-/// What the pair of an attribute holds.
-#[inline(always)]
-fn words(value: Attr<'_>) -> [i64; 2] {
-    match value {
-        Attr::Int(number) => [number, 0],
-        Attr::Bool(flag) => [flag.into(), 0],
-        Attr::Ints(sizes) => pair(sizes),
-        Attr::String(text) => pair(text.as_bytes()),
-        _ => [UNKNOWN; 2],
+    #[inline(never)]
+    fn load_many(&self, storage: &mut Storage) -> *mut i64 {
+        let Some(room) = storage.inline.get_mut(..self.used.into()) else {
+            return storage
+                .spilled
+                .insert([&self.first[..], &self.rest].concat().into())
+                .as_mut_ptr();
+        };
+        room[..FIRST].write_copy_of_slice(&self.first);
+        room[FIRST..].write_copy_of_slice(&self.rest);
+        room.as_mut_ptr().cast()
     }
 }
 
@@ -129,8 +140,8 @@ fn pair<T>(items: &[T]) -> [i64; 2] {
 
 /// Room for one call's registers. Only a signature far larger than any real op's needs the heap.
 pub(crate) struct Storage {
-    inline: [MaybeUninit<Row>; 24],
-    spilled: Vec<Row>,
+    inline: [MaybeUninit<i64>; 192],
+    spilled: Option<Box<[i64]>>,
 }
 
 impl Storage {
@@ -138,7 +149,7 @@ impl Storage {
     pub(crate) fn new() -> Self {
         Self {
             inline: [const { MaybeUninit::uninit() }; _],
-            spilled: Vec::new(),
+            spilled: None,
         }
     }
 }
@@ -147,7 +158,8 @@ impl Storage {
 #[derive(Clone, Copy)]
 pub(crate) struct Registers<'a> {
     first: *mut i64,
-    template: &'a Template,
+    #[cfg(debug_assertions)]
+    len: usize,
     borrow: PhantomData<&'a ()>,
 }
 
@@ -161,7 +173,8 @@ impl<'a> Registers<'a> {
     #[inline(always)]
     fn at(self, reg: Reg, offset: usize) -> *mut i64 {
         let index = usize::from(reg.0.get()) - 1 + offset;
-        debug_assert!(index < self.template.used.into());
+        #[cfg(debug_assertions)]
+        assert!(index < self.len);
         self.first.wrapping_add(index)
     }
 
@@ -188,9 +201,10 @@ impl<'a> Registers<'a> {
 
     /// Makes the registers with these indexes unknown again.
     pub(super) fn forget(self, indexes: Range<u16>) {
-        assert!(indexes.end <= self.template.used);
-        // SAFETY: they are in bounds, and an unknown pair is never followed.
-        indexes.for_each(|index| unsafe { *self.first.add(index.into()) = UNKNOWN });
+        for reg in indexes.map(|index| Reg(NonZeroU16::MIN.saturating_add(index))) {
+            // SAFETY: the template counted them, and an unknown pair is never followed.
+            unsafe { *self.at(reg, 0) = UNKNOWN };
+        }
     }
 
     #[inline(always)]
@@ -199,10 +213,17 @@ impl<'a> Registers<'a> {
         unsafe { self.at(reg, 1).sub(1).cast::<[i64; 2]>().write(words) };
     }
 
-    /// Fills the pair of an attribute, with a value of its declared type or an absent one.
+    /// Fills the pair of an attribute with a value of its declared type, unless that is the one
+    /// number which stands for "unknown".
     #[inline(always)]
-    pub(super) fn set_attr(self, reg: Reg, value: Attr<'a>) {
-        self.set_pair(reg, words(value));
+    pub(super) fn set_attr(self, reg: Reg, value: Lowered<'a>) -> bool {
+        let words = value.words();
+        self.set_pair(reg, words);
+        words[0] != UNKNOWN
+    }
+
+    pub(super) fn clear_attr(self, reg: Reg) {
+        self.set_pair(reg, [UNKNOWN; 2]);
     }
 
     /// # Safety
@@ -211,6 +232,8 @@ impl<'a> Registers<'a> {
     #[inline(always)]
     unsafe fn slice<T>(self, reg: Reg) -> Option<&'a [T]> {
         let address = Some(self.get(reg)).filter(|&address| address != UNKNOWN)?;
+        // SAFETY: it is the address of a reference. Saying so saves testing the result for `None`.
+        unsafe { std::hint::assert_unchecked(address != 0) };
         // SAFETY: `pair` stored both words, of a slice that lives for `'a` or as long as the plan.
         Some(unsafe {
             slice::from_raw_parts(
@@ -241,33 +264,6 @@ impl<'a> Registers<'a> {
                 self.set_pair(reg, pair(sizes));
                 true
             }
-        }
-    }
-
-    /// Unifies each dimension of a tensor whose class `rule` allows. `dims` is that of its plan.
-    #[inline(always)]
-    pub(super) fn unify_shape(self, rule: &Rule, dims: &[Reg], shape: &'a [usize]) -> bool {
-        let (front, back) = (usize::from(rule.front), usize::from(rule.back));
-        debug_assert!(
-            front + back <= shape.len() && usize::from(rule.first) + front + back <= dims.len()
-        );
-        let (dims, sizes) = (
-            dims.as_ptr().wrapping_add(rule.first.into()),
-            shape.as_ptr().cast::<i64>(),
-        );
-        // SAFETY: the rule has `front + back` registers in `dims`, and forbids any lower rank. Each
-        // size of a tensor fits an `i64`.
-        unsafe {
-            if !(0..front).all(|axis| self.unify(*dims.add(axis), *sizes.add(axis))) {
-                return false;
-            }
-            let Some(group) = rule.group else {
-                return true;
-            };
-            let open = shape.len() - front - back;
-            self.unify_group(group, slice::from_raw_parts(sizes.add(front), open))
-                && (front..front + back)
-                    .all(|axis| self.unify(*dims.add(axis), *sizes.add(axis + open)))
         }
     }
 

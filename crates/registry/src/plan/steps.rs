@@ -85,7 +85,7 @@ impl Plan {
     #[inline(never)]
     pub(super) fn run_steps<'a>(
         &'a self,
-        call: Arguments<'a>,
+        call: &Arguments<'a>,
         values: &mut Values<'a>,
         registers: Registers<'a>,
     ) -> Result<(), Fault> {
@@ -119,12 +119,12 @@ impl Plan {
                     }
                     continue;
                 }
-                Step::Ask { question, to } => match self.ask(question, &call, values, registers) {
+                Step::Ask { question, to } => match self.ask(question, call, values, registers) {
                     Some(result) => (to, result),
                     None => continue,
                 },
                 _ => {
-                    self.run_large_step(index, &call, values, registers)?;
+                    self.run_large_step(index, call, values, registers)?;
                     continue;
                 }
             };
