@@ -61,7 +61,7 @@ fn a_call_with_its_outputs_supplied_allocates_nothing() {
         allocations(|| _ = add.call().input(&x).input(&x).output(&mut y).run().unwrap()),
         0
     );
-    // Out of order, which the compiled check leaves to the general one.
+    // Out of order, so that the tensors must first be put at their places.
     assert_eq!(
         allocations(|| _ = add.call().output(&mut y).input(&x).input(&x).run().unwrap()),
         0

@@ -27,7 +27,9 @@ impl Call<'_> {
     #[doc(hidden)]
     pub fn planned(&mut self) -> Result<Vec<Planned>, Error> {
         let mut room = Room::new();
-        let frame = self.place_and_check(&mut room, false).map_err(|error| *error)?;
+        let frame = self
+            .place_and_check(&mut room, false)
+            .map_err(|error| *error)?;
         let signature = frame.info.signature();
         let refused = |refusal: Refusal| refusal.of(signature);
         let mut all = Outputs::new();

@@ -34,7 +34,7 @@ fn a_newer_abi_is_refused_at_discovery_with_both_versions() {
         let error = add(&bare(), c_variant(macros)).unwrap_err().to_string();
         assert!(
             error.contains(&format!(
-                "it needs plugin ABI {version}, but this host has ABI 1.0\nhelp: upgrade"
+                "it needs plugin ABI {version}, but this host has ABI 1.1\nhelp: upgrade"
             )),
             "{error}"
         );

@@ -4,11 +4,7 @@
 use opdock_registry::tensor::RawParts;
 use opdock_registry::{DType, DeviceId, Mismatch, Tensor, View, ViewMut};
 
-use crate::{assert_refused, idle};
-
-fn zeros(shape: &[usize]) -> Tensor {
-    Tensor::zeros(DType::F32, shape).unwrap()
-}
+use crate::{assert_refused, idle, zeros};
 
 const SCALE_ROWS: &str =
     "demo::scale_rows(x: f32[n, m], scale: f32[n], *, alpha: float = 1.0) -> (y: f32[n, m])";

@@ -30,7 +30,7 @@ pub(crate) fn typed_on(device: DeviceId, dtype: DType, shape: &[usize]) -> Tenso
 }
 
 /// Ordinal 2 is broken, and ordinal 3 returns tensors that are too small.
-struct Gpus;
+pub(crate) struct Gpus;
 
 impl Allocator for Gpus {
     fn prepare(&self, device: DeviceId) -> Result<StreamRef<'_>, BoxError> {
@@ -41,8 +41,17 @@ impl Allocator for Gpus {
         }
     }
 
-    fn allocate(&self, device: DeviceId, _: DType, shape: &[usize]) -> Result<Tensor, BoxError> {
-        Ok(on(device, if device.ordinal() == 3 { &[1] } else { shape }))
+    fn allocate(
+        &self,
+        device: DeviceId,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, BoxError> {
+        Ok(typed_on(
+            device,
+            dtype,
+            if device.ordinal() == 3 { &[1] } else { shape },
+        ))
     }
 }
 

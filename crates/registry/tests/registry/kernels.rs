@@ -1,19 +1,8 @@
 //! What a closure can do with its arguments.
 
-use opdock_registry::{
-    Args, Batch, BoxError, DType, DeviceKind, Error, Mismatch, Op, Registry, Tensor, View,
-};
+use opdock_registry::{Batch, DType, DeviceKind, Error, Mismatch, Tensor, View};
 
-use crate::{assert_refused, only_op};
-
-fn op(
-    signature: &str,
-    run: impl Fn(&mut Args<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
-) -> Op {
-    let mut batch = Batch::new("test");
-    batch.kernel(signature, DeviceKind::CPU, run).unwrap();
-    only_op(Registry::new(), batch)
-}
+use crate::{assert_refused, op_with as op};
 
 #[test]
 fn supplied_allocated_and_kernel_sized_outputs_mix() {

@@ -1,23 +1,40 @@
 //! The registry, through its public API.
 
+mod arithmetic;
 mod bools;
 mod checks;
 mod devices;
+mod forms;
 mod kernels;
 mod model;
+mod plain_check;
+mod pool;
+mod prepared;
 mod registration;
 
-use opdock_registry::{Batch, DeviceKind, Error, Mismatch, Op, Registry};
+use opdock_registry::{
+    Args, Batch, BoxError, DType, DeviceKind, Error, Mismatch, Op, Registry, Tensor,
+};
 use proptest::prelude::ProptestConfig;
 use proptest::test_runner::RngSeed;
 
 /// An op on the CPU whose kernel does nothing.
 fn idle(signature: &str) -> Op {
+    op_with(signature, |_| Ok(()))
+}
+
+/// An op on the CPU with this kernel.
+fn op_with(
+    signature: &str,
+    run: impl Fn(&mut Args<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+) -> Op {
     let mut batch = Batch::new("test");
-    batch
-        .kernel(signature, DeviceKind::CPU, |_| Ok(()))
-        .unwrap();
+    batch.kernel(signature, DeviceKind::CPU, run).unwrap();
     only_op(Registry::new(), batch)
+}
+
+fn zeros(shape: &[usize]) -> Tensor {
+    Tensor::zeros(DType::F32, shape).unwrap()
 }
 
 fn only_op(registry: Registry, batch: Batch) -> Op {

@@ -1,13 +1,11 @@
-//! The registry against simple models.
+//! Registration against a simple model.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use opdock_registry::{Batch, DType, DeviceId, DeviceKind, Registry, Signature, Tensor};
+use opdock_registry::{Batch, DeviceKind, Registry};
 use proptest::prelude::*;
-use proptest::sample::select;
 
-use crate::devices::typed_on;
-use crate::{only_op, seeded};
+use crate::seeded;
 
 /// An op's number, a device's, and which of two incompatible signatures it has.
 type Entry = (u8, usize, bool);
@@ -27,54 +25,6 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (0usize..4).prop_map(Step::Commit),
         1 => (0usize..4).prop_map(Step::Abandon),
     ]
-}
-
-#[derive(Debug, Clone)]
-struct Param {
-    element: &'static str,
-    dims: Vec<&'static str>,
-    optional: bool,
-}
-
-fn param() -> impl Strategy<Value = Param> {
-    let dims = prop::collection::vec(select(vec!["n", "m", "2", "_", "..s"]), 0..3);
-    (
-        select(vec!["T", "T", "f32"]),
-        dims,
-        prop::bool::weighted(0.25),
-    )
-        .prop_map(|(element, dims, optional)| Param {
-            element,
-            dims,
-            optional,
-        })
-}
-
-/// Binds variables from left to right, with nothing compiled ahead.
-fn fits(params: &[Param], tensors: &[Option<Tensor>]) -> bool {
-    let mut sizes = HashMap::new();
-    let mut element = None;
-    params.iter().zip(tensors).all(|(param, tensor)| {
-        let Some(tensor) = tensor else {
-            return param.optional;
-        };
-        let wanted = if param.element == "T" {
-            *element.get_or_insert(tensor.dtype())
-        } else {
-            DType::F32
-        };
-        let mut rest = tensor.shape();
-        let spare = (rest.len() + 1).saturating_sub(param.dims.len());
-        let dims_fit = param.dims.iter().all(|&dim| {
-            rest.split_off(..if dim == "..s" { spare } else { 1 })
-                .is_some_and(|taken| match dim {
-                    "_" => true,
-                    "2" => taken == [2],
-                    _ => *sizes.entry(dim).or_insert(taken) == taken,
-                })
-        });
-        tensor.dtype() == wanted && dims_fit && rest.is_empty()
-    })
 }
 
 proptest! {
@@ -124,46 +74,4 @@ proptest! {
             prop_assert_eq!(listed, expected.collect::<Vec<_>>());
         }
     }
-}
-
-#[test]
-fn the_compiled_check_accepts_exactly_what_a_plain_one_does() {
-    let shape = prop::collection::vec(1usize..3, 0..4);
-    let tensor = prop::option::weighted(0.85, (prop::bool::weighted(0.15), shape));
-    let cases = (
-        prop::collection::vec(param(), 2..4),
-        prop::collection::vec(prop::collection::vec(tensor, 3), 60),
-        select(vec![DeviceKind::CPU, DeviceKind::CUDA, DeviceKind::OPENCL]),
-    );
-    let accepted = std::cell::Cell::new(0);
-    proptest!(seeded(500), |((mut params, calls, device) in cases)| {
-        let last = params.len() - 1;
-        params[last].optional = false;
-        let list: Vec<_> = params.iter().enumerate().map(|(index, Param { element, dims, optional })| {
-            format!("p{index}{}: {element}[{}]", if *optional { "?" } else { "" }, dims.join(", "))
-        }).collect();
-        let generic = if params.iter().any(|param| param.element == "T") { "<T: f32 | f64>" } else { "" };
-        // The last tensor is an output where the language allows that.
-        let as_output = format!("t::f{generic}({}) -> ({})", list[..last].join(", "), list[last]);
-        let as_input = format!("t::f{generic}({}) -> ()", list.join(", "));
-        let Some(text) = [as_output, as_input].into_iter().find(|text| Signature::parse(text).is_ok()) else { return Ok(()) };
-        let mut batch = Batch::new("test");
-        batch.kernel(&text, device, |_| Ok(())).unwrap();
-        let op = only_op(Registry::new(), batch);
-        for call in calls {
-            let make = |(wide, shape): (bool, Vec<usize>)| typed_on(DeviceId::from(device), if wide { DType::F64 } else { DType::F32 }, &shape);
-            let mut tensors: Vec<_> = call.into_iter().take(params.len()).map(|tensor| tensor.map(make)).collect();
-            let expected = fits(&params, &tensors);
-            let Some(mut end) = tensors.pop().flatten() else { continue };
-            let mut call = op.call();
-            tensors.iter().for_each(|tensor| _ = call.optional_input(tensor.as_deref()));
-            if device == DeviceKind::CPU && !op.signature().outputs().is_empty() {
-                prop_assert_eq!(call.run().is_ok(), fits(&params[..last], &tensors), "{} with {:?}", text, call);
-            }
-            if op.signature().outputs().is_empty() { call.input(&end) } else { call.output(&mut end) };
-            prop_assert_eq!(call.run().is_ok(), expected, "{} with {:?}", text, call);
-            accepted.set(accepted.get() + usize::from(expected));
-        }
-    });
-    assert!(accepted.get() > 200, "only {} calls fitted", accepted.get());
 }
