@@ -47,7 +47,7 @@ fn each_mistake_in_the_tables_is_named_and_registers_nothing() {
         ("NO_ENTRY", "does not export opdock_plugin_variant"),
         ("NULL_DESCRIPTOR", "its entry function returned null"),
         ("TINY_DESCRIPTOR", "its descriptor's `size` is 8"),
-        ("MAJOR=3", "it needs plugin ABI 3.0"),
+        ("MAJOR=3", "it needs plugin ABI 3.1"),
         ("OTHER_MANIFEST", "manifest is not the one that was read"),
         ("NULL_RUN", "the kernel variant::state for cpu has no `run`"),
         ("BAD_STRIDE", "a stride of 3"),
