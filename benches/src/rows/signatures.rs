@@ -94,14 +94,10 @@ fn from_raw(op: &Op, count: u64) -> (f64, f32) {
 #[inline(never)]
 fn repeat_norm(op: &Op, count: u64, [x, weight, bias, mut y]: [Tensor; 4]) -> (f64, f32) {
     let seconds = time(count, || {
-        let mut call = black_box(op).call();
-        call.input(black_box(&x))
-            .input(black_box(&weight))
-            .input(black_box(&bias));
-        call.attr("eps", black_box(0.0))
-            .output(black_box(&mut y))
-            .run()
-            .unwrap();
+        let (op, x, weight, bias, eps, y) = black_box((op, &x, &weight, &bias, 0.0, &mut y));
+        let mut call = op.call();
+        call.input(x).input(weight).input(bias);
+        call.attr("eps", eps).output(y).run().unwrap();
     });
     (seconds, first(&y))
 }
@@ -110,22 +106,21 @@ fn described(op: &Op, count: u64) -> (f64, f32) {
     let (x, mut y) = (([1.0f32; 48], [2, 3, 8]), ([1.0f32; 48], [2, 3, 8]));
     let (weight, bias) = (([1.0f32; 8], [8]), ([1.0f32; 8], [8]));
     let seconds = time(count, || {
-        let (x, weight, bias, y) = (
-            black_box(&x),
-            black_box(&weight),
-            black_box(&bias),
-            black_box(&mut y),
-        );
-        let x = View::new(black_box(&x.0[..]), &x.1).unwrap();
-        let weight = View::new(black_box(&weight.0[..]), &weight.1).unwrap();
-        let bias = View::new(black_box(&bias.0[..]), &bias.1).unwrap();
-        let mut y = ViewMut::new(black_box(&mut y.0[..]), &y.1).unwrap();
-        let mut call = black_box(op).call();
+        let (op, x, weight, bias, eps, y) = black_box((
+            op,
+            (&x.0[..], &x.1),
+            (&weight.0[..], &weight.1),
+            (&bias.0[..], &bias.1),
+            0.0,
+            (&mut y.0[..], &y.1),
+        ));
+        let x = View::new(x.0, x.1).unwrap();
+        let weight = View::new(weight.0, weight.1).unwrap();
+        let bias = View::new(bias.0, bias.1).unwrap();
+        let mut y = ViewMut::new(y.0, y.1).unwrap();
+        let mut call = op.call();
         call.input(&x).input(&weight).input(&bias);
-        call.attr("eps", black_box(0.0))
-            .output(&mut y)
-            .run()
-            .unwrap();
+        call.attr("eps", eps).output(&mut y).run().unwrap();
     });
     (seconds, y.0[0])
 }
@@ -133,11 +128,10 @@ fn described(op: &Op, count: u64) -> (f64, f32) {
 fn allocated(op: &Op, count: u64) -> (f64, f32) {
     let ([x, weight, bias, _], mut result) = (norm_tensors(), 0.0);
     let seconds = time(count, || {
-        let mut call = black_box(op).call();
-        call.input(black_box(&x))
-            .input(black_box(&weight))
-            .input(black_box(&bias));
-        result = first(&call.attr("eps", black_box(0.0)).run_one().unwrap());
+        let (op, x, weight, bias, eps) = black_box((op, &x, &weight, &bias, 0.0));
+        let mut call = op.call();
+        call.input(x).input(weight).input(bias);
+        result = first(&call.attr("eps", eps).run_one().unwrap());
     });
     (seconds, result)
 }
@@ -154,19 +148,14 @@ fn attention(op: &Op, count: u64) -> (f64, f32) {
     .map(ones::<f32>);
     let [q_lens, k_lens] = [&[2][..]; 2].map(ones::<i32>);
     let seconds = time(count, || {
-        let mut call = black_box(op).call();
-        call.input(black_box(&q))
-            .input(black_box(&k))
-            .input(black_box(&v));
-        call.input(black_box(&q_lens))
-            .input(black_box(&k_lens))
-            .input(black_box(&slopes));
-        call.attr("scale", black_box(1.0))
-            .attr("causal", black_box(true));
-        call.output(black_box(&mut out))
-            .output(black_box(&mut lse))
-            .run()
-            .unwrap();
+        let inputs = [&q, &k, &v, &q_lens, &k_lens, &slopes];
+        let (op, [q, k, v, q_lens, k_lens, slopes], scale, causal, out, lse) =
+            black_box((op, inputs, 1.0, true, &mut out, &mut lse));
+        let mut call = op.call();
+        call.input(q).input(k).input(v);
+        call.input(q_lens).input(k_lens).input(slopes);
+        call.attr("scale", scale).attr("causal", causal);
+        call.output(out).output(lse).run().unwrap();
     });
     (seconds, first(&out))
 }
@@ -174,12 +163,10 @@ fn attention(op: &Op, count: u64) -> (f64, f32) {
 fn gated(op: &Op, count: u64) -> (f64, f32) {
     let [x, scales, mut y] = [&[2, 3, 16][..], &[3], &[2, 3, 8]].map(ones::<f32>);
     let seconds = time(count, || {
-        let mut call = black_box(op).call();
-        call.input(black_box(&x)).input(black_box(&scales));
-        call.attr("group", black_box(3))
-            .output(black_box(&mut y))
-            .run()
-            .unwrap();
+        let (op, x, scales, group, y) = black_box((op, &x, &scales, 3, &mut y));
+        let mut call = op.call();
+        call.input(x).input(scales);
+        call.attr("group", group).output(y).run().unwrap();
     });
     (seconds, first(&y))
 }

@@ -8,7 +8,7 @@ use opdock_abi::DLTensor;
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DType, DeviceId, StreamRef, Tensor, TensorRef, ViewMut};
 
-use crate::frame::Frame;
+use crate::frame::{self, Frame};
 use crate::kernel::State;
 use crate::outputs::Output;
 use crate::plan::{Placed, param, params};
@@ -196,9 +196,7 @@ impl<'a> Args<'a> {
     /// ABI has them. Only outputs and `mut` inputs may be written.
     #[inline]
     pub fn raw_tensors(&self) -> &'a [*const DLTensor] {
-        // SAFETY: an `Option<&TensorRef>` is a nullable pointer, and a `TensorRef` is `repr(C)` and
-        // starts with its `DLTensor`.
-        unsafe { std::slice::from_raw_parts(self.tensors.as_ptr().cast(), self.tensors.len()) }
+        frame::raw(self.tensors)
     }
 
     /// For foreign kernels: [`Self::allocate`] by position among the outputs. The result is valid

@@ -7,6 +7,7 @@ use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DeviceKind};
 
 use crate::kernel::{Closure, Source};
+use crate::plan::Plans;
 use crate::{Args, Error, Foreign, Kernel, KernelInfo, Registry};
 
 /// Kernels to register together.
@@ -16,6 +17,7 @@ pub struct Batch {
     owner: Arc<str>,
     overriding: bool,
     kernels: Vec<KernelInfo>,
+    plans: Plans,
 }
 
 impl Batch {
@@ -25,6 +27,7 @@ impl Batch {
             owner: owner.as_ref().into(),
             overriding: false,
             kernels: Vec::new(),
+            plans: Plans::default(),
         }
     }
 
@@ -51,7 +54,7 @@ impl Batch {
         device: DeviceKind,
         kernel: impl Kernel,
     ) -> &mut Self {
-        self.push(&signature, device, Source::Rust(Box::new(kernel)))
+        self.push(signature, device, Source::Rust(Box::new(kernel)))
     }
 
     /// Adds a kernel with the plugin ABI's calling convention, which `find` gives on first use.
@@ -62,12 +65,14 @@ impl Batch {
         device: DeviceKind,
         find: impl Fn() -> Result<Foreign, BoxError> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.push(&signature, device, Source::Foreign(Box::new(find)))
+        self.push(signature, device, Source::Foreign(Box::new(find)))
     }
 
-    fn push(&mut self, signature: &Signature, device: DeviceKind, source: Source) -> &mut Self {
+    fn push(&mut self, signature: Signature, device: DeviceKind, source: Source) -> &mut Self {
+        let plan = self.plans.of(&signature);
         self.kernels.push(KernelInfo::new(
             signature,
+            plan,
             device,
             source,
             Arc::clone(&self.owner),

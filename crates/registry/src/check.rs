@@ -84,7 +84,7 @@ impl Call<'_> {
             info = self.locate(&mut device)?;
         }
         let (plan, seen, placed) = (
-            &info.plan,
+            &*info.plan,
             self.seen | info.marks,
             room.tensors.write([None; _]),
         );
@@ -95,7 +95,7 @@ impl Call<'_> {
             Some(roles) => roles,
             None => self
                 .arrange(plan, preparing, placed)
-                .map_err(|refusal| refusal.boxed(&plan.signature))?,
+                .map_err(|refusal| refusal.boxed(info.signature()))?,
         };
         let placement = Placement {
             info,
@@ -125,8 +125,8 @@ impl Call<'_> {
             prepared,
             seen,
         } = placement;
-        let plan = &info.plan;
-        let refused = |refusal: Refusal| refusal.boxed(&plan.signature);
+        let plan = &*info.plan;
+        let refused = |refusal: Refusal| refusal.boxed(info.signature());
         if let Some(device) = device {
             memory::check_devices(plan, tensors, device).map_err(refused)?;
         }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use opdock_abi::OpdockCall;
+use opdock_abi::{DLTensor, OpdockCall};
 use opdock_schema::MAX_TENSORS;
 use opdock_tensor::{DeviceId, StreamRef, TensorRef};
 
@@ -17,6 +17,14 @@ use crate::stages::{self, Goal};
 use crate::{Error, Foreign, KernelInfo, Registry};
 
 pub(crate) type Tensors<'a> = [Option<&'a TensorRef>; MAX_TENSORS];
+
+/// The tensors as the plugin ABI passes them.
+#[inline(always)]
+pub(crate) fn raw(tensors: Placed<'_>) -> &[*const DLTensor] {
+    // SAFETY: an `Option<&TensorRef>` is a nullable pointer, and a `TensorRef` is `repr(C)` and
+    // starts with its `DLTensor`.
+    unsafe { std::slice::from_raw_parts(tensors.as_ptr().cast(), tensors.len()) }
+}
 
 /// What a frame points at besides its call. It costs nothing to make.
 pub(crate) struct Room<'a> {
@@ -95,9 +103,8 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(crate) fn to_foreign(self, foreign: &Foreign) -> OpdockCall {
         OpdockCall {
-            // An `Option<&TensorRef>` is a nullable pointer, and a `TensorRef` starts with its `DLTensor`.
-            tensors: self.tensors.as_ptr().cast(),
-            tensor_count: self.info.plan.arity(),
+            tensors: raw(self.tensors).as_ptr(),
+            tensor_count: self.tensors.len(),
             attrs: self.values.as_ptr(),
             attr_count: self.info.plan.attr_count(),
             ordinal: self.ordinal,

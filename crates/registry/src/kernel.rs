@@ -89,13 +89,15 @@ impl State {
 }
 
 /// A registered kernel.
+// What every call reads comes first, so that an op which is not in the cache misses few lines.
 #[repr(C)]
 pub struct KernelInfo {
     /// What every call of it must add to [`Call::seen`](crate::Call).
     pub(crate) marks: u64,
-    pub(crate) plan: Plan,
+    pub(crate) plan: Arc<Plan>,
     /// What `Source::Foreign` found.
     pub(crate) foreign: OnceLock<Foreign>,
+    signature: Signature,
     source: Source,
     pub(crate) device: DeviceKind,
     pub(crate) owner: Arc<str>,
@@ -104,12 +106,12 @@ pub struct KernelInfo {
 
 impl KernelInfo {
     pub(crate) fn new(
-        signature: &Signature,
+        signature: Signature,
+        plan: Arc<Plan>,
         device: DeviceKind,
         source: Source,
         owner: Arc<str>,
     ) -> Self {
-        let plan = Plan::compile(signature);
         let marks = if device == DeviceKind::CPU {
             0
         } else {
@@ -123,6 +125,7 @@ impl KernelInfo {
             plan,
             marks,
             foreign: OnceLock::new(),
+            signature,
             source,
             device,
             owner,
@@ -134,7 +137,7 @@ impl KernelInfo {
     /// for itself, and in optional arguments at the end.
     #[inline]
     pub fn signature(&self) -> &Signature {
-        &self.plan.signature
+        &self.signature
     }
 
     /// The kind of device that it runs on.

@@ -4,7 +4,7 @@
     reason = "vouches for the kernel's promise, and for its having returned"
 )]
 
-use std::ptr;
+use std::mem::MaybeUninit;
 
 use opdock_abi::OpdockCall;
 use opdock_schema::MAX_TENSORS;
@@ -12,7 +12,7 @@ use opdock_tensor::{DType, Tensor};
 
 use crate::args::Args;
 use crate::error::Refusal;
-use crate::frame::{Frame, Tensors};
+use crate::frame::{Frame, Tensors, raw};
 use crate::inline::Inline;
 use crate::kernel::State;
 use crate::outputs::{self, Output, Outputs};
@@ -117,32 +117,38 @@ pub(crate) fn run_allocating(
         Goal::One(_) if to_make.is_power_of_two() => {}
         _ => return run(&Frame { ..frame }, goal),
     }
-    let mut placed = Inline::<_, MAX_TENSORS>::new();
-    for (place, &tensor) in frame.tensors.iter().enumerate() {
-        if to_make >> place & 1 == 0 {
-            placed.push(tensor.map_or(ptr::null(), ptr::from_ref));
-            continue;
-        }
+    let mut room = [MaybeUninit::uninit(); MAX_TENSORS];
+    let placed = room[..frame.tensors.len()].write_copy_of_slice(raw(frame.tensors));
+    let mut rest = to_make;
+    while rest != 0 {
+        let place = rest.trailing_zeros() as usize;
+        rest &= rest - 1;
         let mut shape = Sizes::new();
         let dtype = plan
             .shape(place, frame.registers, &mut shape)
             .and(plan.dtype(place, frame.registers));
-        let dtype = dtype.ok_or_else(|| frame.facts().unmakeable(place).boxed(&plan.signature))?;
+        let dtype = dtype.ok_or_else(|| {
+            frame
+                .facts()
+                .unmakeable(place)
+                .boxed(frame.info.signature())
+        })?;
         let index = place - plan.signature.inputs().len();
         let zeroed = !foreign.writes_all(index);
         // SAFETY: the kernel promises to write it, and the caller drops it unread after a failure.
         let tensor =
             unsafe { outputs::allocate(&frame, place, None, dtype, shape.as_slice(), zeroed) }?;
         // The room is reserved, so no later tensor moves this one.
-        placed.push(ptr::from_ref(match &mut goal {
+        placed[place] = match &mut goal {
             Goal::All(all) => &**all.push_mut(tensor),
             Goal::Indexed(all) => &*all.push_mut((index, tensor)).1,
             Goal::One(one) => &**one.insert(tensor),
             _ => unreachable!("the other goals took the long way"),
-        }));
+        }
+        .as_dlpack();
     }
     let call = OpdockCall {
-        tensors: placed.as_slice().as_ptr().cast(),
+        tensors: placed.as_ptr(),
         ..frame.to_foreign(foreign)
     };
     // SAFETY: it is the frame's call, with each output that was missing made as the plan says.

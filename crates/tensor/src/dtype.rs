@@ -44,8 +44,9 @@ macro_rules! dtypes {
             /// DLPack's description of this type.
             #[inline]
             pub const fn to_dlpack(self) -> DLDataType {
-                let code = match self { $(Self::$variant => abi::$code,)+ };
-                DLDataType { code, bits: self.bits() as u8, lanes: 1 }
+                const TYPES: &[DLDataType] =
+                    &[$(DLDataType { code: abi::$code, bits: $bits, lanes: 1 },)+];
+                TYPES[self as usize]
             }
         }
     };

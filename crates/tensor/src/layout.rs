@@ -9,27 +9,30 @@ pub const MAX_RANK: usize = 32;
 ///
 /// Zeros are skipped in the overflow check, so that in an empty tensor too every size fits an
 /// `i64` and no product of sizes overflows in a kernel.
-#[inline]
+#[inline(always)]
 pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
-    if shape.len() > MAX_RANK {
-        return Err(Error::TooManyDimensions { rank: shape.len() });
-    }
     let mut is_empty = false;
     let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| {
         is_empty |= size == 0;
         bytes.checked_mul(size.max(1))
     });
     match bytes {
-        Some(bytes) if bytes <= isize::MAX as usize => Ok(match bytes {
+        Some(bytes) if bytes <= isize::MAX as usize && shape.len() <= MAX_RANK => Ok(match bytes {
             _ if is_empty => 0,
             elements if dtype.is_packed() => elements.div_ceil(2),
             _ => bytes,
         }),
-        _ => Err(Error::TooLarge {
-            dtype,
-            shape: shape.to_vec(),
-        }),
+        _ => Err(too_large(dtype, shape)),
     }
+}
+
+#[cold]
+fn too_large(dtype: DType, shape: &[usize]) -> Error {
+    if shape.len() > MAX_RANK {
+        return Error::TooManyDimensions { rank: shape.len() };
+    }
+    let shape = shape.to_vec();
+    Error::TooLarge { dtype, shape }
 }
 
 /// Checks that `found` bytes are exactly a contiguous tensor, and counts the error in `unit_size`.

@@ -94,10 +94,7 @@ impl Tensor {
             }
             kept.copy_from_nonoverlapping(shape.as_ptr(), shape.len());
             let shape = std::slice::from_raw_parts(kept, shape.len());
-            match dtype {
-                DType::Str => TensorRef::new(on_cpu(data, dtype, shape), 0)?,
-                _ => TensorRef::plain(data.cast(), bytes, dtype, shape),
-            }
+            TensorRef::plain(data.cast(), bytes, dtype, shape)
         };
         Ok(Self {
             inner,

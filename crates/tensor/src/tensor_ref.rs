@@ -19,8 +19,8 @@ pub struct TensorRef {
     dl: DLTensor,
     bytes: usize,
     class: u64,
-    dtype: DType,
     device: DeviceId,
+    dtype: DType,
 }
 
 // SAFETY: it stands for a `&[T]` or `&mut [T]` of plain data, or for device memory that the raw
@@ -181,8 +181,8 @@ impl TensorRef {
     ///
     /// # Safety
     ///
-    /// As for [`Self::new`]. `bytes` must be `layout::byte_len` of the shape, `data` must be aligned
-    /// and not null, and `dtype` must not be `str`.
+    /// As for [`Self::new`]. `bytes` must be `layout::byte_len` of the shape, and `data` must be
+    /// aligned and not null.
     #[inline(always)]
     pub(crate) unsafe fn plain(
         data: *mut c_void,
@@ -204,7 +204,13 @@ impl TensorRef {
                 byte_offset: 0,
             },
             bytes,
-            class: class::of(dtype) | class::of_rank(shape.len()),
+            class: class::of(dtype)
+                | class::of_rank(shape.len())
+                | if dtype == DType::Str {
+                    class::READ_ONLY
+                } else {
+                    0
+                },
             dtype,
             device: DeviceId::CPU,
         }

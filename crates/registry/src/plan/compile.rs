@@ -1,5 +1,9 @@
 //! Gives the tensors and attributes of a signature their rules and registers.
 
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
 use opdock_schema::{Dim, Element, Memory, Signature, TensorParam};
 use opdock_tensor::class;
 use smallvec::SmallVec;
@@ -12,6 +16,25 @@ use super::steps::Step;
 use super::{List, Places, Plan, UNKNOWN, choices, params};
 use crate::attr::{Attr, Lowered};
 use crate::memory;
+
+/// The plans of one batch, by the text that follows the op's name. A library's ops often have the
+/// same arguments, and one plan for them all takes less memory and stays in the cache.
+#[derive(Default)]
+pub(crate) struct Plans(HashMap<String, Arc<Plan>>);
+
+impl Plans {
+    pub(crate) fn of(&mut self, signature: &Signature) -> Arc<Plan> {
+        let arguments = signature.to_string().split_off(signature.name().len());
+        let compile = || Arc::new(Plan::compile(signature));
+        Arc::clone(self.0.entry(arguments).or_insert_with(compile))
+    }
+}
+
+impl fmt::Debug for Plans {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.keys().fmt(f)
+    }
+}
 
 pub(super) struct Compiler<'a> {
     pub(super) signature: &'a Signature,
@@ -28,7 +51,7 @@ pub(super) struct Compiler<'a> {
 }
 
 impl Plan {
-    pub(crate) fn compile(signature: &Signature) -> Self {
+    fn compile(signature: &Signature) -> Self {
         let (letters, mut template) = (signature.letters(), Template::new());
         let mut compiler = Compiler {
             signature,

@@ -19,6 +19,7 @@ use opdock_schema::{Element, ElementType, Signature, TensorParam};
 use opdock_tensor::{DType, TensorRef};
 
 pub(crate) use attrs::{Given, Setting, Values};
+pub(crate) use compile::Plans;
 pub(crate) use explain::Facts;
 pub(crate) use registers::{Registers, Storage, UNKNOWN};
 
@@ -36,8 +37,6 @@ pub(crate) type Placed<'a> = &'a [Option<&'a TensorRef>];
 /// The sizes of an output. A group may make them more than any tensor has.
 pub(crate) type Sizes = Inline<usize, { 2 * opdock_tensor::MAX_RANK }>;
 
-/// What every call reads comes first, so that an op which is not in the cache misses few lines.
-#[repr(C)]
 pub(crate) struct Plan {
     /// One for each place. That of a list is for the tensor that holds its items.
     rules: Rules,
@@ -48,7 +47,8 @@ pub(crate) struct Plan {
     lists: Box<[List]>,
     notes: Box<[Note]>,
     letters: Box<[Box<str>]>,
-    /// The defaults and the texts in the template point into it.
+    /// The defaults and the texts in the template point into it. Ops that differ only in their names
+    /// share a plan, so the name here may be another op's.
     pub(crate) signature: Signature,
 }
 
@@ -169,7 +169,7 @@ impl Plan {
     }
 
     /// The rule for the tensor at `place`, or for each item if that is a list.
-    #[inline]
+    #[inline(always)]
     fn rule(&self, place: usize) -> &Rule {
         match self.lists.iter().find(|list| list.place == place) {
             Some(list) => list.item.get(0),

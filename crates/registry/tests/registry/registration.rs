@@ -161,3 +161,31 @@ fn of_threads_that_race_for_a_name_exactly_one_wins() {
     });
     assert_eq!((wins, registry.ops().len()), (1, 2));
 }
+
+#[test]
+fn ops_with_the_same_arguments_keep_their_own_names_and_defaults() {
+    let mut batch = Batch::new("test");
+    for (name, k) in [("a", 1), ("b", 1), ("c", 2)] {
+        let signature = format!("t::{name}(x: f32[k], *, k: int = {k}) -> (y: f32[k - 2])");
+        batch
+            .kernel(&signature, DeviceKind::CPU, |_| Ok(()))
+            .unwrap();
+    }
+    let registry = Registry::new();
+    registry.register(batch).unwrap();
+    let call = |name, len| {
+        registry
+            .call(name)
+            .unwrap()
+            .input(&crate::zeros(&[len]))
+            .run()
+    };
+    call("t::c", 2).unwrap();
+    for (name, len) in [("t::a", 2), ("t::b", 2), ("t::b", 1)] {
+        let error = call(name, len).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("cannot call {name}:")),
+            "{error}"
+        );
+    }
+}
