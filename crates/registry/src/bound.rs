@@ -76,8 +76,8 @@ impl<'a> BoundCall<'a> {
     #[inline(always)]
     pub fn run(&mut self) -> Result<(), Error> {
         let outcome = match &self.direct {
-            // SAFETY: it is the frame's call, which needs nothing more.
             Some((foreign, call)) => {
+                // SAFETY: it is the frame's call, which needs nothing more.
                 unsafe { foreign.run_as_is(call) }.map_err(|cause| self.frame().info.failed(cause))
             }
             None => self.launch(),

@@ -119,8 +119,8 @@ impl Foreign {
 
     #[inline]
     pub(crate) fn check(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
-        // SAFETY: as in `prepare`.
         self.table.check.map_or(Ok(()), |check| {
+            // SAFETY: as in `prepare`.
             self.enter(args, |call, error| unsafe { check(call, error) })
         })
     }

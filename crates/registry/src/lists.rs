@@ -21,9 +21,7 @@ pub(crate) fn describe<'a>(items: impl Iterator<Item = Option<&'a TensorRef>>) -
 /// # Safety
 ///
 /// The items must live for `'a`.
-pub(crate) unsafe fn follow<'a>(
-    list: &'a TensorRef,
-) -> impl Iterator<Item = &'a TensorRef> + Clone {
+pub(crate) unsafe fn follow(list: &TensorRef) -> impl Iterator<Item = &TensorRef> + Clone {
     let addresses = list.as_slice::<u64>().unwrap_or_default().iter();
     // SAFETY: `describe` exposed each address that is not 0, and the caller vouches for its life.
     addresses.filter_map(|&address| unsafe {

@@ -140,12 +140,11 @@ pub(crate) fn run_allocating(
             unsafe { outputs::allocate(&frame, place, None, dtype, shape.as_slice(), zeroed) }?;
         // The room is reserved, so no later tensor moves this one.
         placed[place] = match &mut goal {
-            Goal::All(all) => &**all.push_mut(tensor),
-            Goal::Indexed(all) => &*all.push_mut((index, tensor)).1,
-            Goal::One(one) => &**one.insert(tensor),
+            Goal::All(all) => all.push_mut(tensor).as_dlpack(),
+            Goal::Indexed(all) => all.push_mut((index, tensor)).1.as_dlpack(),
+            Goal::One(one) => one.insert(tensor).as_dlpack(),
             _ => unreachable!("the other goals took the long way"),
-        }
-        .as_dlpack();
+        };
     }
     let call = OpdockCall {
         tensors: placed.as_ptr(),

@@ -178,11 +178,10 @@ unsafe fn lend<R>(
     values: &[*const OrtValue],
     call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
 ) -> Result<R> {
-    // SAFETY: the caller's promise.
     let read = |value: &*const OrtValue| {
-        (!value.is_null())
-            .then(|| unsafe { Contents::of(*value) })
-            .transpose()
+        // SAFETY: the caller's promise.
+        let contents = || unsafe { Contents::of(*value) };
+        (!value.is_null()).then(contents).transpose()
     };
     let contents = values.iter().map(read).collect::<Result<Vec<_>>>()?;
     let views = contents

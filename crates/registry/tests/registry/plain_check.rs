@@ -328,7 +328,10 @@ fn both_kernels(signature: &Signature, device: DeviceKind) -> [Op; 2] {
     static HOST: OpdockHost = OpdockHost::EMPTY;
 
     let (mut closure, mut foreign) = (Batch::new("closure"), Batch::new("foreign"));
-    let count = |_: &mut opdock_registry::Args<'_>| Ok(RUNS.set(RUNS.get() + 1));
+    let count = |_: &mut opdock_registry::Args<'_>| {
+        RUNS.set(RUNS.get() + 1);
+        Ok(())
+    };
     closure
         .kernel(&signature.to_string(), device, count)
         .unwrap();

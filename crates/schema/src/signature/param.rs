@@ -118,7 +118,7 @@ pub enum Memory {
 pub enum Element {
     /// Always this type.
     Fixed(ElementType),
-    /// The type variable at this index of [`Signature::type_vars`].
+    /// The type variable at this index of [`Signature::type_vars`](crate::Signature::type_vars).
     Var(usize),
 }
 
