@@ -13,7 +13,8 @@ pub const MANIFEST: &str = "fixtures/fuzz/Cargo.toml";
 
 const TARGETS: [&str; 2] = ["signature", "manifest"];
 
-/// Coverage for libFuzzer, without a sanitizer: those need nightly, and the parsers have no `unsafe`.
+/// Coverage for libFuzzer, without a sanitizer: those need nightly. The parsers have no `unsafe`, and
+/// the compiled check tests its own bounds when debug assertions are on.
 const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
