@@ -1,7 +1,10 @@
 //! The pool on which a runtime's kernels run their `parallel_for`.
+#![allow(unsafe_code, reason = "lends a caller's closure to the pool's threads")]
 
+use std::any::Any;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use opdock_once::fork;
 use opdock_registry::Pool;
@@ -72,13 +75,61 @@ impl Pool for Threads {
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        match self.pool() {
-            Some(pool) => pool.in_place_scope(|scope| {
-                (0..helpers).for_each(|_| scope.spawn(|_| work()));
-                work();
-            }),
-            None => work(),
+        let Some(pool) = self.pool() else {
+            return work();
+        };
+        // SAFETY: only `offer.work` keeps the reference, and `_withdrawal` empties that before this
+        // function returns or unwinds. It waits for the helpers, which use it under the read lock.
+        let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(work) };
+        let offer = Arc::new(Offer {
+            work: RwLock::new(Some(lent)),
+            panics: Mutex::default(),
+        });
+        {
+            let _withdrawal = Withdrawal(&offer);
+            for _ in 0..helpers {
+                let offer = Arc::clone(&offer);
+                pool.spawn(move || offer.take_up());
+            }
+            work();
         }
+        let panics =
+            std::mem::take(&mut *offer.panics.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(panic) = panics.into_iter().next() {
+            resume_unwind(panic);
+        }
+    }
+}
+
+type Work = &'static (dyn Fn() + Sync);
+
+/// Work that idle threads may join. Its caller waits only for those that did. A scope would also
+/// wait for those that are busy with other calls, and a small op would take as long as the largest.
+struct Offer {
+    work: RwLock<Option<Work>>,
+    panics: Mutex<Vec<Box<dyn Any + Send>>>,
+}
+
+impl Offer {
+    fn take_up(&self) {
+        // The lock is refused only once the caller has finished the work.
+        if let Ok(work) = self.work.try_read()
+            && let Some(work) = *work
+            && let Err(panic) = catch_unwind(AssertUnwindSafe(work))
+        {
+            self.panics
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(panic);
+        }
+    }
+}
+
+struct Withdrawal<'a>(&'a Offer);
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        *self.0.work.write().unwrap_or_else(PoisonError::into_inner) = None;
     }
 }
 

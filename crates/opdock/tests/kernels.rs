@@ -112,3 +112,31 @@ fn strided_tensors_are_read_and_written_where_their_strides_lead() {
         [6, 3, 0, 5, 2, 0, 4, 1, 0]
     );
 }
+
+#[test]
+fn a_loop_does_not_wait_for_threads_that_are_busy_with_another() {
+    let (runtime, barrier) = (runtime(2), Barrier::new(3));
+    let registry = runtime.registry();
+    std::thread::scope(|scope| {
+        // It occupies every thread of the pool from the first meeting to the second.
+        scope.spawn(|| registry.parallel_for(2, 1, |_| (0..2).for_each(|_| _ = barrier.wait())));
+        barrier.wait();
+        let done = Mutex::new(0);
+        registry.parallel_for(8, 1, |range| *done.lock().unwrap() += range.len());
+        barrier.wait();
+        assert_eq!(done.into_inner().unwrap(), 8);
+    });
+}
+
+#[test]
+fn a_panic_on_one_of_the_pools_threads_continues_in_the_caller() {
+    let (runtime, barrier) = (runtime(2), Barrier::new(2));
+    let caller = std::thread::current().id();
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        runtime.registry().parallel_for(2, 1, |_| {
+            barrier.wait();
+            assert!(std::thread::current().id() == caller, "elsewhere");
+        });
+    }));
+    assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&"elsewhere"));
+}

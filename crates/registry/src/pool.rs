@@ -12,9 +12,9 @@ pub trait Pool: Send + Sync {
     /// How many threads may work at once, counting the caller's.
     fn threads(&self) -> usize;
 
-    /// Calls `work` on this thread and on up to `helpers` others, and returns when all have
-    /// returned. The calls share one queue, so any that starts late finds nothing to do. `work` may
-    /// call this again.
+    /// Calls `work` on this thread and on up to `helpers` others, and returns when those that
+    /// started have returned. The calls share one queue, so it should not wait for a thread that is
+    /// busy elsewhere. `work` may call this again.
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync));
 }
 
