@@ -5,7 +5,7 @@
 //     for (int64_t i = 0; i < x.size(); ++i) y[i] = x[i] * T(by);
 //   }
 //
-//   OPDOCK_PLUGIN(demo, "name: demo\nversion: 1.0.0\nabi: 1.0\n",
+//   OPDOCK_PLUGIN(demo, "name: demo\nversion: 1.0.0\nabi: 1.1\n",
 //                 opdock::op<scale<float>, scale<double>>(
 //                     "demo::scale<T: f32 | f64>(x: T[..s], *, by: float) -> (y: T[..s])"))
 //
@@ -720,7 +720,8 @@ struct Functions {
       const Call call(raw, K::kernel, S);
       const Param *refused = nullptr;
       if (!(Function<F>::template attempt<K, S>(call, state, refused, typename Function<F>::Indices{}) || ...)) {
-        misuse(refused->name, " has a type that the kernel's function does not take");
+        misuse(refused->name, " has a type that the kernel's function does not take; compare the "
+                              "function's parameters with the signature, and list one function for each choice");
       }
       return OpdockStatus_OK;
     } catch (...) {

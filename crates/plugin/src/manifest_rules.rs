@@ -220,7 +220,7 @@ mod tests {
                 .iter()
                 .map(|(key, value)| format!("{key}: {value}\n"))
                 .collect();
-            let parsed = format!("name: a\nversion: 1\nabi: 1\n{text}").parse::<Manifest>();
+            let parsed = format!("name: a\nversion: 1\nabi: 1.1\n{text}").parse::<Manifest>();
             assert_eq!(parsed.is_err(), problem.is_some(), "{text}");
         }
     }

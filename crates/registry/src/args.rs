@@ -98,9 +98,10 @@ impl<'a> Args<'a> {
             .is_ok_and(|place| self.tensors[place].is_some() || is_made(place))
     }
 
-    /// The value of a letter.
+    /// The value of a letter. `prepare` has only those of the `const` inputs.
     pub fn size(&self, letter: &str) -> Result<usize, BoxError> {
-        let size = self.frame.info.plan.letter(letter, self.frame.registers);
+        let preparing = self.stage == Stage::Prepare;
+        let size = (self.frame.info.plan).letter(letter, self.frame.registers, preparing);
         Ok(size.ok_or_else(|| format!("{letter} is not a letter that this call gives"))?)
     }
 

@@ -7,7 +7,9 @@ use crate::call::{ELSEWHERE, UNPLACED};
 use crate::error::{Refusal, join, refuse};
 use crate::frame::{Frame, Room, Tensors};
 use crate::op::kernel_for;
-use crate::plan::{Arguments, Facts, Placed, Plan, Storage, Values, param, params};
+use crate::plan::{
+    Arguments, Facts, Fault, Given, Placed, Plan, Registers, Storage, Values, param, params,
+};
 use crate::stages::Goal;
 use crate::{Call, Error, KernelInfo, Mismatch, PreparedOp, memory};
 
@@ -137,14 +139,8 @@ impl Call<'_> {
             preparing,
         };
         if let Err(fault) = plan.check(arguments, &self.attrs, values, registers) {
-            return Err(refused(
-                Facts {
-                    plan,
-                    tensors,
-                    registers,
-                }
-                .explain(fault, &self.attrs, preparing),
-            ));
+            self.reconsider(fault, info, Arguments { ..arguments }, values, registers)
+                .map_err(refused)?;
         }
         if plan.places.written & !roles.writable != 0 {
             return Err(refused(unwritable(plan, roles.writable)));
@@ -170,6 +166,53 @@ impl Call<'_> {
             stream: stream.map_or(std::ptr::null_mut(), |stream| stream.as_raw()),
             has_bools: seen & class::of(DType::Bool) != 0,
         })
+    }
+
+    /// Explains `fault`, unless the call only sets attributes that a later version of the op than
+    /// this kernel's has appended, and gives them the values that they would have anyway.
+    #[cold]
+    #[inline(never)]
+    fn reconsider<'r>(
+        &'r self,
+        mut fault: Fault,
+        info: &'r KernelInfo,
+        arguments: Arguments<'r>,
+        values: &mut Values<'r>,
+        registers: Registers<'r>,
+    ) -> Result<(), Refusal> {
+        let (plan, mut known, mut given) = (&*info.plan, Given::new(), &self.attrs);
+        if let (Fault::Attrs, Some(settings)) = (fault, self.attrs.whole()) {
+            let appended = self
+                .kernels
+                .iter()
+                .flat_map(|kernel| kernel.signature().attrs().iter().skip(plan.attr_count()));
+            for setting in settings {
+                let Some(param) = appended.clone().find(|param| param.name() == setting.name)
+                else {
+                    known.push(*setting);
+                    continue;
+                };
+                if !setting.is_default_of(param) {
+                    let (name, device) = (setting.name, info.device);
+                    refuse!(
+                        UnknownAttr,
+                        name,
+                        "its kernel for {device} is of an earlier version, which has no attribute {name}"
+                    );
+                }
+            }
+            given = &known;
+            match plan.check(arguments, given, values, registers) {
+                Ok(()) => return Ok(()),
+                Err(later) => fault = later,
+            }
+        }
+        let facts = Facts {
+            plan,
+            tensors: arguments.tensors,
+            registers,
+        };
+        Err(facts.explain(fault, given, arguments.preparing))
     }
 
     /// [`Self::arrange`] for a call that is in order, and only leaves out tensors at the end.
@@ -258,14 +301,15 @@ impl Call<'_> {
             let free = &mut free
                 [((self.outputs >> position & 1) + (self.scratch >> position & 1)) as usize];
             let bit = *free & free.wrapping_neg();
-            if bit == 0 {
-                return Err(self.surplus(plan, kinds));
-            }
             *free ^= bit;
             let list = lists
                 .next_if(|(at, _)| *at == position)
                 .map(|(_, list)| &**list);
+            // An absent tensor needs no place: it may be one that a later version of the op appends.
             if let Some(tensor) = tensor.or(list) {
+                if bit == 0 {
+                    return Err(self.surplus(plan, kinds));
+                }
                 placed[bit.trailing_zeros() as usize] = Some(tensor);
                 present |= bit;
                 listed |= if list.is_some() { bit } else { 0 };

@@ -143,7 +143,7 @@ impl Foreign {
             state: args.state.raw(),
             ..args.frame.to_foreign(self)
         };
-        let (mut consts, mut values, mut texts): (Tensors<'_>, _, _);
+        let (mut consts, sizes, mut values, mut texts): (Tensors<'_>, SmallVec<[_; 16]>, _, _);
         let preparing = args.stage == Stage::Prepare;
         if preparing {
             consts = [None; _];
@@ -151,6 +151,10 @@ impl Foreign {
                 consts[place] = args.tensors[place].filter(|_| param.is_const());
             }
             call.tensors = consts.as_ptr().cast();
+            sizes = (args.frame.info.plan)
+                .const_letters(args.frame.registers)
+                .collect();
+            call.sizes = sizes.as_ptr();
         }
         if preparing || self.has_texts {
             (values, texts) = (Inline::new(), SmallVec::new());

@@ -62,7 +62,7 @@ pub(crate) fn check_values(plan: &Plan, tensors: Placed<'_>) -> Result<(), Refus
                     label(param, item)
                 )
             }
-            DType::Bool => tensor.to_vec::<bool>().map(drop),
+            DType::Bool => tensor.check_strided_bools(),
             DType::Str if tensor.class() & class::RAW != 0 => tensor.strings().map(drop),
             _ => continue,
         };

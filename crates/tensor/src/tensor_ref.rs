@@ -434,6 +434,33 @@ impl TensorRef {
         Ok(copy)
     }
 
+    /// Checks that each element is 0 or 1, if this is a CPU tensor of `bool` that is not contiguous.
+    /// It reads what a stride of 0 repeats only once, as a broadcast mask may be huge.
+    #[doc(hidden)]
+    pub fn check_strided_bools(&self) -> Result<(), Error> {
+        self.require_cpu()?;
+        let Some(strides) = self
+            .strides()
+            .filter(|_| self.dtype == DType::Bool && !self.is_empty())
+        else {
+            return Ok(());
+        };
+        let mut shape = [1; crate::MAX_RANK];
+        for axis in (0..strides.len()).filter(|&axis| strides[axis] != 0) {
+            shape[axis] = self.shape()[axis];
+        }
+        let (mut index, mut invalid) = (0, None);
+        layout::for_each_offset(&shape[..strides.len()], strides, |offset| {
+            // SAFETY: every element that the shape and strides reach is an initialised byte.
+            let byte = unsafe { *self.dl.data.cast::<u8>().wrapping_offset(offset) };
+            invalid = invalid.or((byte > 1).then_some((index, byte)));
+            index += 1;
+        });
+        invalid.map_or(Ok(()), |(index, byte)| {
+            Err(Error::InvalidBool { index, byte })
+        })
+    }
+
     #[inline]
     fn require_cpu(&self) -> Result<(), Error> {
         match self.class & class::OFF_CPU {

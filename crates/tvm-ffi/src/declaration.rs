@@ -1,7 +1,7 @@
 //! A signature for a function, and the order in which the function takes its arguments.
 
 use opdock_dynlib::escape;
-use opdock_schema::{Dim, Element, ElementType, Expr, Signature, TensorParam, nearest};
+use opdock_schema::{Element, ElementType, Signature, TensorParam, nearest};
 use opdock_tensor::DeviceKind;
 
 use crate::Error;
@@ -196,18 +196,8 @@ impl Declaration {
 
     /// Whether every call gives `letter` a value.
     fn always_has(&self, letter: &str) -> bool {
-        let mut found = false;
         let required = (self.signature.inputs().iter()).filter(|input| !input.is_optional());
-        for dim in required.flat_map(TensorParam::sizes) {
-            match dim {
-                Dim::Named(name) => found |= name == letter,
-                Dim::Computed(expr) => expr.each_leaf(&mut |leaf| {
-                    found |= matches!(leaf, Expr::Name(name) if **name == *letter);
-                }),
-                _ => {}
-            }
-        }
-        found
+        (required.flat_map(TensorParam::sizes)).any(|dim| dim.has_letter(letter))
     }
 }
 

@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use opdock_registry::{Op, PreparedOp};
-use opdock_schema::AttrParam;
 use opdock_tensor::DeviceId;
 
 use super::TypedCall;
@@ -17,8 +16,7 @@ use crate::Runtime;
 /// Handles on ops that have the expected signatures.
 #[derive(Debug, Clone)]
 pub struct Bound {
-    /// Each op, with its attributes that some of its kernels are too old to have.
-    ops: Arc<[(Op, Arc<[AttrParam]>)]>,
+    ops: Arc<[Op]>,
     device: Option<DeviceId>,
 }
 
@@ -26,13 +24,9 @@ impl Bound {
     /// Each entry of `ops` has the signatures of one op's kernels.
     pub fn new(runtime: &Runtime, plugin: &str, ops: &[&[&str]]) -> Result<Self, BindError> {
         let mut found = Vec::new();
-        let ops = ops.iter().filter_map(|expected| {
-            let op = differences::find(runtime, expected, &mut found)?;
-            let attrs = || op.kernels().map(|kernel| kernel.signature().attrs());
-            let shared = attrs().map(<[_]>::len).min()?;
-            let recent = attrs().max_by_key(|attrs| attrs.len())?[shared..].into();
-            Some((op, recent))
-        });
+        let ops = ops
+            .iter()
+            .filter_map(|expected| differences::find(runtime, expected, &mut found));
         let ops = ops.collect();
         if found.is_empty() {
             Ok(Self { ops, device: None })
@@ -49,26 +43,24 @@ impl Bound {
 
     #[inline]
     pub fn call(&self, index: usize) -> TypedCall<'_> {
-        let (op, recent) = &self.ops[index];
-        let mut call = op.call();
+        let mut call = self.ops[index].call();
         if let Some(device) = self.device {
             call.device(device);
         }
-        TypedCall::new(call, recent)
+        TypedCall(call)
     }
 }
 
 /// A prepared op. `T` names the types that its `const` arguments have fixed.
 pub struct Prepared<T> {
     pub(super) op: PreparedOp,
-    pub(super) recent: Arc<[AttrParam]>,
     pub(super) types: PhantomData<fn() -> T>,
 }
 
 impl<T> Prepared<T> {
     #[inline]
     pub fn call(&self) -> TypedCall<'_> {
-        TypedCall::new(self.op.call(), &self.recent)
+        TypedCall(self.op.call())
     }
 }
 

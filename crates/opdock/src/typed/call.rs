@@ -4,39 +4,18 @@
 
 use std::iter::{self, Peekable};
 use std::marker::PhantomData;
-use std::sync::Arc;
-use std::{mem, vec};
+use std::vec;
 
 use opdock_registry::{Attr, Call};
-use opdock_schema::AttrParam;
 use opdock_tensor::Tensor;
 
 use super::{CallError, Prepared, RefOf, Scalar, TensorOf, ViewMutOf};
 
-/// A wrapper gives every argument, but a kernel of an earlier version of the op lacks the last ones.
-/// So those that the caller has not used are left out of the call.
 #[derive(Debug)]
 #[must_use]
-pub struct TypedCall<'a> {
-    call: Call<'a>,
-    /// The attributes that some kernels lack.
-    recent: &'a Arc<[AttrParam]>,
-    /// The absent tensors since the last that was given. They count only if another follows.
-    absent_inputs: usize,
-    absent_outputs: usize,
-}
+pub struct TypedCall<'a>(pub(super) Call<'a>);
 
 impl<'a> TypedCall<'a> {
-    #[inline]
-    pub(super) fn new(call: Call<'a>, recent: &'a Arc<[AttrParam]>) -> Self {
-        Self {
-            call,
-            recent,
-            absent_inputs: 0,
-            absent_outputs: 0,
-        }
-    }
-
     #[inline]
     pub fn input<T>(&mut self, tensor: &'a RefOf<T>) -> &mut Self {
         self.optional_input(Some(tensor))
@@ -44,7 +23,8 @@ impl<'a> TypedCall<'a> {
 
     #[inline]
     pub fn optional_input<T>(&mut self, tensor: Option<&'a RefOf<T>>) -> &mut Self {
-        self.next_input(tensor, |call, tensor| call.input(tensor))
+        self.0.optional_input(tensor.map(|tensor| &**tensor));
+        self
     }
 
     #[inline]
@@ -54,17 +34,22 @@ impl<'a> TypedCall<'a> {
 
     #[inline]
     pub fn optional_input_mut<T>(&mut self, tensor: Option<&'a mut ViewMutOf<'_, T>>) -> &mut Self {
-        self.next_input(tensor.map(ViewMutOf::untyped_mut), Call::input_mut)
+        match tensor {
+            Some(tensor) => self.0.input_mut(tensor.untyped_mut()),
+            None => self.0.optional_input(None),
+        };
+        self
     }
 
     pub fn input_list<T>(&mut self, list: &[&'a RefOf<T>]) -> &mut Self {
-        let items = (!list.is_empty()).then(|| list.iter().map(|&tensor| &**tensor));
-        self.next_input(items, Call::input_list)
+        self.0.input_list(list.iter().map(|&tensor| &**tensor));
+        self
     }
 
     pub fn input_mut_list<T>(&mut self, list: &'a mut [ViewMutOf<'_, T>]) -> &mut Self {
-        let items = (!list.is_empty()).then(|| list.iter_mut().map(ViewMutOf::untyped_mut));
-        self.next_input(items, Call::input_list_mut)
+        self.0
+            .input_list_mut(list.iter_mut().map(ViewMutOf::untyped_mut));
+        self
     }
 
     #[inline]
@@ -74,30 +59,30 @@ impl<'a> TypedCall<'a> {
 
     #[inline]
     pub fn optional_output<T>(&mut self, tensor: Option<&'a mut ViewMutOf<'_, T>>) -> &mut Self {
-        self.next_output(tensor.map(ViewMutOf::untyped_mut), Call::output)
+        match tensor {
+            Some(tensor) => self.0.output(tensor.untyped_mut()),
+            None => self.0.skip_output(),
+        };
+        self
     }
 
     pub fn output_list<T>(&mut self, list: &'a mut [ViewMutOf<'_, T>]) -> &mut Self {
-        let items = (!list.is_empty()).then(|| list.iter_mut().map(ViewMutOf::untyped_mut));
-        self.next_output(items, Call::output_list)
+        self.0
+            .output_list(list.iter_mut().map(ViewMutOf::untyped_mut));
+        self
     }
 
     #[inline]
     pub fn want(&mut self, output: &'a str, is_wanted: bool) -> &mut Self {
         if is_wanted {
-            self.call.want(output);
+            self.0.want(output);
         }
         self
     }
 
     #[inline]
     pub fn attr(&mut self, name: &'a str, value: impl Into<Attr<'a>>) -> &mut Self {
-        let value = value.into();
-        let is_unused =
-            |attr: &AttrParam| attr.name() == name && attr.default().map(Attr::from) == Some(value);
-        if !self.recent.iter().any(is_unused) {
-            self.call.attr(name, value);
-        }
+        self.0.attr(name, value);
         self
     }
 
@@ -115,57 +100,20 @@ impl<'a> TypedCall<'a> {
 
     #[inline]
     pub fn run(&mut self) -> Result<Outputs, CallError> {
-        let made = self.call.run_indexed()?.into_iter().peekable();
+        let made = self.0.run_indexed()?.into_iter().peekable();
         Ok(Outputs { made, taken: 0 })
     }
 
     #[inline]
     pub fn run_into(&mut self) -> Result<Vec<Vec<usize>>, CallError> {
-        self.call.run_into()
+        self.0.run_into()
     }
 
     pub fn prepare<T>(&mut self) -> Result<Prepared<T>, CallError> {
         Ok(Prepared {
-            op: self.call.prepare()?,
-            recent: Arc::clone(self.recent),
+            op: self.0.prepare()?,
             types: PhantomData,
         })
-    }
-
-    #[inline]
-    fn next_input<A>(
-        &mut self,
-        argument: Option<A>,
-        give: impl for<'c> FnOnce(&'c mut Call<'a>, A) -> &'c mut Call<'a>,
-    ) -> &mut Self {
-        match argument {
-            Some(argument) => {
-                for _ in 0..mem::take(&mut self.absent_inputs) {
-                    self.call.optional_input(None);
-                }
-                give(&mut self.call, argument);
-            }
-            None => self.absent_inputs += 1,
-        }
-        self
-    }
-
-    #[inline]
-    fn next_output<A>(
-        &mut self,
-        argument: Option<A>,
-        give: impl for<'c> FnOnce(&'c mut Call<'a>, A) -> &'c mut Call<'a>,
-    ) -> &mut Self {
-        match argument {
-            Some(argument) => {
-                for _ in 0..mem::take(&mut self.absent_outputs) {
-                    self.call.skip_output();
-                }
-                give(&mut self.call, argument);
-            }
-            None => self.absent_outputs += 1,
-        }
-        self
     }
 }
 

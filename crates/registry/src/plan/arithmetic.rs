@@ -1,6 +1,6 @@
 //! Compiles a signature's arithmetic, broadcasting and constraints into steps.
 
-use opdock_schema::{Dim, Expr, Function, Operator};
+use opdock_schema::{Dim, Expr, Function, Operator, Solved};
 use opdock_tensor::MAX_RANK;
 
 use super::compile::Compiler;
@@ -48,18 +48,33 @@ impl<'a> Compiler<'a> {
                 .position(|entry| (entry.0, entry.1) == (solved.input, solved.size));
             self.size(
                 pending.remove(position.expect("it is a computed size")),
-                Some(&solved.letter),
+                Some(solved),
             );
         }
         // Constraints come before the other sizes, so that a caller hears of a rule such as
-        // `step > 0`, and not of the division by zero that it prevents.
-        for (index, condition) in signature.constraints().iter().enumerate() {
-            self.note(Subject::Constraint(index));
-            let holds = self.jump_if(condition, true);
-            self.steps.push(Step::Fail);
-            self.land(holds);
-        }
+        // `step > 0`, and not of the division by zero that it prevents. But the strides of an
+        // output that the host makes follow from its sizes, so constraints on those come last.
+        let is_late = |condition: &Expr| {
+            let mut is_late = false;
+            condition.each_leaf(&mut |leaf| {
+                if let Expr::Call(Function::Stride(_), name) = leaf {
+                    is_late |= signature.outputs().iter().any(|own| *own.name() == **name);
+                }
+            });
+            is_late
+        };
+        let constraints = signature.constraints().iter().enumerate();
+        let (late, early): (Vec<_>, Vec<_>) = constraints.partition(|(_, rule)| is_late(rule));
+        early.into_iter().for_each(|entry| self.constraint(entry));
         pending.into_iter().for_each(|entry| self.size(entry, None));
+        late.into_iter().for_each(|entry| self.constraint(entry));
+    }
+
+    fn constraint(&mut self, (index, condition): (usize, &'a Expr)) {
+        self.note(Subject::Constraint(index));
+        let holds = self.jump_if(condition, true);
+        self.steps.push(Step::Fail);
+        self.land(holds);
     }
 
     fn note(&mut self, subject: Subject) {
@@ -91,20 +106,23 @@ impl<'a> Compiler<'a> {
         self.steps.push(Step::SameGroup {
             to: whole,
             from: to,
+            is_given,
+            is_const: (signature.inputs().iter())
+                .all(|input| input.is_const() || !input.dims().contains(dim)),
         });
     }
 
-    /// Works out or checks the size in `reg`, or solves it for `letter`.
+    /// Works out or checks the size in `reg`, or solves it for a letter.
     fn size(
         &mut self,
         (place, index, dim, reg): (usize, usize, &'a Dim, Reg),
-        letter: Option<&'a str>,
+        solved: Option<&'a Solved>,
     ) {
         let Dim::Computed(expr) = dim else { return };
         self.note(Subject::Size {
             place,
             index,
-            letter: letter.map(Into::into),
+            letter: solved.map(|solved| solved.letter.clone()),
         });
         let absent = param(self.signature, place).is_optional().then(|| {
             let (has, zero) = (
@@ -113,14 +131,16 @@ impl<'a> Compiler<'a> {
             );
             self.jump(EQUAL | UNSURE, has, zero)
         });
-        match letter {
-            Some(letter) => {
+        match solved {
+            Some(solved) => {
+                let letter = &*solved.letter;
                 let (factor, rest) = self.linear(expr, letter);
                 let (to, product) = (self.name(letter), self.combine(Operator::Sub, reg, rest));
                 self.steps.push(Step::Solve {
                     to,
                     product,
                     factor,
+                    has_successor: solved.has_successor,
                 });
             }
             None => _ = self.value(expr, Some(reg)),

@@ -46,6 +46,12 @@ impl<'a> Setting<'a> {
             value,
         }
     }
+
+    /// Whether `param` would have this value without it.
+    pub(crate) fn is_default_of(&self, param: &AttrParam) -> bool {
+        let value = fit(param.ty(), self.value.lift(param.ty()));
+        self.value.is_absent() || value.is_some() && value == param.default().map(Attr::from)
+    }
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use super::attrs::AttrRules;
 use super::registers::{Reg, Template};
 use super::rules::{Demands, TO_PREPARE, TO_RUN};
 use super::steps::Step;
-use super::{List, Places, Plan, UNKNOWN, choices, params};
+use super::{Letter, List, Places, Plan, UNKNOWN, choices, params};
 use crate::attr::{Attr, Lowered};
 use crate::memory;
 
@@ -134,8 +134,20 @@ impl Plan {
             steps: compiler.steps.into(),
             lists: lists.into(),
             notes: compiler.notes.into(),
-            letters: letters.into_iter().map(Into::into).collect(),
+            letters: letters
+                .into_iter()
+                .map(|name| letter(signature, name))
+                .collect(),
         }
+    }
+}
+
+fn letter(signature: &Signature, name: &str) -> Letter {
+    let consts = signature.inputs().iter().filter(|input| input.is_const());
+    let mut sizes = consts.flat_map(TensorParam::sizes);
+    Letter {
+        name: name.into(),
+        is_const: sizes.any(|dim| dim.has_letter(name)),
     }
 }
 

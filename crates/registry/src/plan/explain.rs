@@ -1,12 +1,12 @@
 //! The message for a call that does not fit, with the numbers that it had.
 
-use opdock_schema::{AttrType, Dim, Element, Expr, Function, TensorParam};
-use opdock_tensor::{DType, TensorRef, class};
+use opdock_schema::{AttrParam, AttrType, Dim, Element, Expr, Function, TensorParam};
+use opdock_tensor::{DType, MAX_RANK, TensorRef, class};
 
 use super::arithmetic::{Note, Subject};
 use super::attrs::{self, Given};
 use super::registers::{Reg, Registers};
-use super::steps::Cause;
+use super::steps::{Cause, Step};
 use super::{Fault, Placed, Plan, UNKNOWN, choices, dtype_in, param};
 use crate::attr::Attr;
 use crate::error::{Refusal, join, refuse};
@@ -388,7 +388,23 @@ impl<'a> Facts<'a> {
                 let parts = uses.iter().filter(|own| matches!(own.dim, Dim::Group(name) | Dim::Broadcast(name) if **name == **group));
                 let parts =
                     parts.map(|own| format!("{} has {} = {:?}", own.name, own.dim, own.sizes));
-                refuse!(Shape, "", "the shapes do not broadcast: {}", join(parts))
+                let parts = join(parts);
+                let is_attr = |attr: &AttrParam| *attr.name() == **group;
+                match self.plan.steps[step] {
+                    Step::SameGroup { to, .. } => refuse!(
+                        Shape,
+                        "",
+                        "the shapes do not broadcast to ..{group} = {:?}: {parts}",
+                        self.registers.group(to).unwrap_or_default()
+                    ),
+                    _ if self.plan.signature.attrs().iter().any(is_attr) => refuse!(
+                        Shape,
+                        "",
+                        "the shapes do not broadcast to attribute {group}, which may have at most \
+                         {MAX_RANK} sizes: {parts}"
+                    ),
+                    _ => refuse!(Shape, "", "the shapes do not broadcast: {parts}"),
+                }
             }
         };
         let param = param(&self.plan.signature, place);
@@ -411,7 +427,7 @@ impl<'a> Facts<'a> {
                     |other: &&Use<'_>| matches!(other.dim, Dim::Named(name) if name == letter);
                 let (source, held) = (
                     format!("{}, where {dim} = {}", own.origin(), own.sizes[0]),
-                    self.plan.letter(letter, self.registers),
+                    self.plan.letter(letter, self.registers, false),
                 );
                 match uses.iter().find(is_it) {
                     Some(other) => {

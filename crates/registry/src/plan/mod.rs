@@ -46,7 +46,7 @@ pub(crate) struct Plan {
     template: Template,
     lists: Box<[List]>,
     notes: Box<[Note]>,
-    letters: Box<[Box<str>]>,
+    letters: Box<[Letter]>,
     /// The defaults and the texts in the template point into it. Ops that differ only in their names
     /// share a plan, so the name here may be another op's.
     pub(crate) signature: Signature,
@@ -67,6 +67,12 @@ pub(crate) struct Places {
     pub(crate) on_host: u32,
     /// The single tensors that are not scratch, and hold neither `bool` nor `str`.
     pub(crate) plain: u32,
+}
+
+struct Letter {
+    name: Box<str>,
+    /// Whether a `const` input has it.
+    is_const: bool,
 }
 
 struct List {
@@ -213,9 +219,24 @@ impl Plan {
         registers.get(self.rules.get(place).dims().0[0])
     }
 
+    /// The value of each letter for `prepare`, which knows only those of the `const` inputs. A call
+    /// that prepares for itself has others too, and a kernel must not come to rely on them.
+    pub(crate) fn const_letters(&self, registers: Registers<'_>) -> impl Iterator<Item = i64> {
+        let values =
+            (0..self.letters.len()).map(move |index| registers.get(self.template.letter(index)));
+        (self.letters.iter().zip(values))
+            .map(|(letter, value)| if letter.is_const { value } else { UNKNOWN })
+    }
+
     /// The value of a letter after the check, unless no argument gave it.
-    pub(crate) fn letter(&self, name: &str, registers: Registers<'_>) -> Option<usize> {
-        let index = self.letters.iter().position(|letter| **letter == *name)?;
+    pub(crate) fn letter(
+        &self,
+        name: &str,
+        registers: Registers<'_>,
+        preparing: bool,
+    ) -> Option<usize> {
+        let is_it = |letter: &Letter| *letter.name == *name && (letter.is_const || !preparing);
+        let index = self.letters.iter().position(is_it)?;
         registers.get(self.template.letter(index)).try_into().ok()
     }
 }

@@ -22,6 +22,8 @@ pub(super) enum Step {
         to: Reg,
         product: Reg,
         factor: Reg,
+        /// Whether a later step can give `to` if the factor is 0.
+        has_successor: bool,
     },
     /// Goes on at `target` if `a` and `b` compare in one of the ways in `when`.
     Jump {
@@ -45,9 +47,14 @@ pub(super) enum Step {
         part: Reg,
         buffer: Reg,
     },
+    /// The group `to` is the broadcast `from` of its parts.
     SameGroup {
         to: Reg,
         from: Reg,
+        /// Whether an argument gives the whole group.
+        is_given: bool,
+        /// Whether every part is in a `const` input.
+        is_const: bool,
     },
 }
 
@@ -104,9 +111,10 @@ impl Plan {
                     to,
                     product,
                     factor,
+                    has_successor,
                 } => match (registers.get(product), registers.get(factor)) {
                     (UNKNOWN, _) | (_, UNKNOWN) => continue,
-                    (0, 0) if registers.get(to) != UNKNOWN => continue,
+                    (0, 0) if has_successor || registers.get(to) != UNKNOWN => continue,
                     (product, factor) => (to, solve(product, factor)),
                 },
                 Step::Jump { when, a, b, target } => {
@@ -160,13 +168,26 @@ impl Plan {
             Step::ChooseType { attr, var } => {
                 return self.attrs.choose_type(attr.into(), var, values, registers);
             }
-            Step::Widen { .. } if call.preparing => true,
             Step::Widen { to, part, buffer } => registers
                 .group(part)
                 .is_none_or(|part| registers.widen(to, part, buffer)),
-            Step::SameGroup { to, from } => registers
-                .group(from)
-                .is_none_or(|from| registers.unify_group(to, from)),
+            Step::SameGroup {
+                to,
+                from,
+                is_given,
+                is_const,
+            } => {
+                // While preparing, an argument of the later calls may still widen the group.
+                let is_whole = if is_given {
+                    registers.group(to).is_some()
+                } else {
+                    is_const
+                };
+                let from = registers
+                    .group(from)
+                    .filter(|_| is_whole || !call.preparing);
+                from.is_none_or(|from| registers.unify_group(to, from))
+            }
             _ => false,
         };
         holds.then_some(()).ok_or(Fault::Step {

@@ -39,6 +39,16 @@ fn a_factor_of_zero_leaves_the_letter_to_another_input() {
         shapes.rotate_left(inputs.starts_with('b').into());
         assert_eq!(shape(&signature, &shapes, &[("k", 0)]).unwrap(), [3]);
     }
+    let signature = "t::f(x: f32[a * t], w: f32[b * t], *, a: int, b: int) -> (y: f32[t])";
+    let solved = |a, b, x, w| shape(signature, &[&[x], &[w]], &[("a", a), ("b", b)]).ok();
+    assert_eq!(
+        [solved(0, 2, 0, 4), solved(2, 0, 4, 0)],
+        [Some(vec![2]), Some(vec![2])]
+    );
+    assert_eq!(
+        [solved(0, 0, 0, 0), solved(0, 2, 1, 4), solved(2, 2, 2, 4)],
+        [None, None, None]
+    );
 }
 
 #[test]
@@ -176,5 +186,24 @@ fn shapes_broadcast_to_the_widest_or_to_the_one_that_is_given() {
     );
     let given = "t::f(a: f32[..s], b: f32[..~s]) -> (y: f32[..s])";
     assert_eq!(shape(given, &[&[2, 3], &[1]], &[]).unwrap(), [2, 3]);
-    assert!(shape(given, &[&[1, 3], &[2, 3]], &[]).is_err());
+    assert_refused(
+        shape(given, &[&[], &[2]], &[]),
+        Mismatch::Shape,
+        "the shapes do not broadcast to ..s = []: a has ..s = [], b has ..~s = [2]",
+    );
+}
+
+#[test]
+fn a_constraint_holds_for_the_strides_of_an_output_that_is_made() {
+    for size in ["n", "n + 0", "max(n, 1)"] {
+        let signature =
+            format!("t::f(x: f32[n]) -> (strided y: f32[2, {size}]) where stride(y, 0) % 4 == 0");
+        assert_eq!(shape(&signature, &[&[8]], &[]).unwrap(), [2, 8]);
+        let message = "it needs stride(y, 0) % 4 == 0, but stride(y, 0) = 3";
+        assert_refused(
+            shape(&signature, &[&[3]], &[]),
+            Mismatch::Constraint,
+            message,
+        );
+    }
 }

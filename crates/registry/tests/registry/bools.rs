@@ -68,3 +68,13 @@ fn an_output_that_the_kernel_sizes_is_checked_too() {
         "{error}"
     );
 }
+
+#[test]
+fn a_broadcast_mask_is_checked_where_it_lies() {
+    let op = idle("t::f(strided x: bool[n, m]) -> ()");
+    for (bytes, is_valid) in [([1, 9, 0], true), ([1, 0, 9], false)] {
+        let base = View::from_bytes(&bytes, DType::Bool, &[3]).unwrap();
+        let mask = View::strided(&base, 0, &[1 << 50, 2], &[0, 2]).unwrap();
+        assert_eq!(op.call().input(&mask).run().is_ok(), is_valid);
+    }
+}

@@ -217,3 +217,29 @@ fn a_later_version_may_only_append_what_callers_can_leave_out() {
         );
     }
 }
+
+#[test]
+fn an_earlier_kernel_serves_a_later_caller_that_uses_nothing_new() {
+    let mut batch = Batch::new("test");
+    let later = "t::f(x: f32[n], b?: f32[n], *, j: int, cap?: float, k: float = 1) -> (y: f32[n], z?: f32[])";
+    batch.kernel(later, DeviceKind::CUDA, |_| Ok(())).unwrap();
+    let earlier = "t::f(x: f32[n], *, j: int) -> (y: f32[n])";
+    batch.kernel(earlier, DeviceKind::CPU, |_| Ok(())).unwrap();
+    let (op, x) = (only_op(Registry::new(), batch), zeros(&[2]));
+    let run = |b, k: i64| {
+        let mut call = op.call();
+        call.input(&x).optional_input(b).attr("j", 5).attr("k", k);
+        call.skip_output().skip_output().run_one()
+    };
+    run(None, 1).unwrap();
+    assert_refused(
+        run(None, 2),
+        Mismatch::UnknownAttr,
+        "its kernel for cpu is of an earlier version, which has no attribute k",
+    );
+    assert_refused(
+        run(Some(&x), 1),
+        Mismatch::Count,
+        "too many inputs: 2 given, but it has 1 (x)",
+    );
+}

@@ -7,7 +7,7 @@ use opdock_registry::{
     Args, Batch, BoxError, DeviceKind, Kernel, Mismatch, Op, Registry, Signature, Tensor,
 };
 
-use crate::{assert_refused, only_op, zeros};
+use crate::{assert_refused, idle, only_op, zeros};
 
 /// Each state holds a clone of the `Arc`, which therefore counts them.
 struct Scale(Arc<()>);
@@ -18,6 +18,7 @@ impl Kernel for Scale {
         args: &Args<'_>,
     ) -> Result<Option<Box<dyn Any + Send + Sync>>, BoxError> {
         assert!(args.input("x").is_err() && args.attr::<i64>("keep").is_err());
+        assert!(args.size("n").is_ok() && args.size("m").is_err());
         let times = args.attr::<f64>("times")? as f32;
         let packed = args
             .input("w")?
@@ -52,7 +53,7 @@ impl Kernel for Scale {
 }
 
 fn scale() -> (Op, impl Fn() -> usize) {
-    let text = "t::f(const w: f32[n], x: f32[n], *, const times: float = 1.0, keep: int = 2) -> (y: f32[?])";
+    let text = "t::f(const w: f32[n], x: f32[n], unread?: f32[m], *, const times: float = 1.0, keep: int = 2) -> (y: f32[?])";
     let (mut batch, states) = (Batch::new("test"), Arc::new(()));
     batch.add(
         Signature::parse(text).unwrap(),
@@ -94,7 +95,7 @@ fn one_state_serves_many_threads_and_outlives_its_inputs() {
 #[test]
 fn a_call_with_every_input_prepares_and_releases_its_own_state() {
     let ((op, states), x) = (scale(), floats(&[2.0, 3.0]));
-    let y = op.call().input(&x).input(&x).run_one().unwrap();
+    let y = op.call().input(&x).input(&x).input(&x).run_one().unwrap();
     assert_eq!(
         (y.as_slice::<f32>().unwrap(), states()),
         (&[4.0, 9.0][..], 0)
@@ -128,4 +129,20 @@ fn the_kernel_refuses_a_call_and_sizes_an_output_before_it_runs() {
     let shapes = |keep| op.call().input(&x).input(&x).attr("keep", keep).shapes();
     assert_eq!(shapes(1).unwrap(), [Some(vec![1])]);
     assert_refused(shapes(3), Mismatch::Constraint, "keep is too large");
+}
+
+#[test]
+fn preparing_refuses_const_inputs_that_no_call_could_broadcast() {
+    let fits = |inputs: &str, a: &[usize], b: &[usize]| {
+        let op = idle(&format!("t::f({inputs}) -> ()"));
+        op.call()
+            .input(&zeros(a))
+            .input(&zeros(b))
+            .prepare()
+            .is_ok()
+    };
+    let given = "const a: f32[..s], const b: f32[..~s]";
+    assert!(fits(given, &[3], &[1]) && !fits(given, &[3], &[2]) && !fits(given, &[1], &[3]));
+    let open = "const a: f32[..~s], const b: f32[..~s], x: f32[..s]";
+    assert!(fits(open, &[1], &[3]) && !fits(open, &[3], &[2]));
 }

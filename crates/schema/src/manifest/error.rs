@@ -95,6 +95,10 @@ pub enum LineError {
          the two must have the same arguments, shapes and defaults"
     )]
     SignaturesDisagree { op: String, first_line: usize },
+    #[error(
+        "{op} uses a form that is new in ABI 1.{minor}, so the manifest must say `abi: 1.{minor}`"
+    )]
+    NeedsAbi { op: String, minor: u32 },
     #[error("it documents `{op}`, which no `op` line declares{}", did_you_mean(.suggestion))]
     DocForUnknownOp {
         op: String,

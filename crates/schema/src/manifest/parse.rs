@@ -239,8 +239,16 @@ impl<'a> Builder<'a> {
     fn finish(mut self, text: &str) -> Result<Manifest, ManifestError> {
         self.attach_docs()?;
         let missing = |key| ManifestError::MissingKey { key };
+        let abi = self.abi.ok_or(missing("abi"))?;
+        // Otherwise its author would learn of it from a syntax error in some user's older host.
+        let newer = |entry: &&OpEntry| abi.0 == 1 && entry.signature.abi() > abi;
+        if let Some(OpEntry { signature, .. }) = self.ops.iter().find(newer) {
+            let (op, (_, minor)) = (signature.name().to_owned(), signature.abi());
+            let (line, error) = (self.first_entries[&op].1, LineError::NeedsAbi { op, minor });
+            return Err(ManifestError::Line { line, error });
+        }
         Ok(Manifest {
-            abi: self.abi.ok_or(missing("abi"))?,
+            abi,
             name: self.name.ok_or(missing("name"))?,
             version: self.version.ok_or(missing("version"))?,
             description: self.description.unwrap_or_default(),

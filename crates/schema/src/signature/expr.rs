@@ -88,6 +88,13 @@ pub(super) const OPERATORS: [(Operator, &str, u8); 16] = [
 ];
 
 impl Expr {
+    /// Whether the value of this letter or attribute is in it.
+    pub(super) fn has_name(&self, wanted: &str) -> bool {
+        let mut found = false;
+        self.each_leaf(&mut |leaf| found |= matches!(leaf, Self::Name(name) if **name == *wanted));
+        found
+    }
+
     /// Visits what has no operator in it, from left to right.
     #[doc(hidden)]
     pub fn each_leaf<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {

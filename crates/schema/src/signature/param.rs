@@ -146,6 +146,16 @@ pub enum Dim {
 }
 
 impl Dim {
+    /// Whether `letter` is this size, or is in its arithmetic.
+    #[doc(hidden)]
+    pub fn has_letter(&self, letter: &str) -> bool {
+        match self {
+            Self::Named(name) => name == letter,
+            Self::Computed(expr) => expr.has_name(letter),
+            _ => false,
+        }
+    }
+
     /// Whether it stands for any number of dimensions.
     pub fn is_group(&self) -> bool {
         matches!(

@@ -30,15 +30,36 @@ pub(super) fn signature(text: &str) -> Result<Signature> {
     parser.outputs(s)?;
     parser.solve(s)?;
     parser.constraints(s)?;
-    s.expect_end("the end of the signature, or `where`")?;
+    s.expect_end(if parser.signature.constraints.is_empty() {
+        "the end of the signature, or `where`"
+    } else {
+        "the end of the signature, `,`, `&&` or `||`"
+    })?;
 
     let signature = Signature(parser.signature.into());
+    if let Some(name) = overflowing_default(&signature) {
+        let wanted = "fit for arithmetic, as its default is the smallest int";
+        return Err(s.error(0, Kind::UnknownName { name, wanted }));
+    }
     if text.len() > MAX_SIGNATURE_BYTES / GROWTH
         && signature.to_string().len() > MAX_SIGNATURE_BYTES
     {
         return Err(s.error(0, Kind::TooLong));
     }
     Ok(signature)
+}
+
+/// An attribute in a size or a constraint whose default is the number that a check takes for "absent".
+fn overflowing_default(signature: &Signature) -> Option<String> {
+    let is_used = |name: &str| {
+        let tensors = signature.inputs().iter().chain(signature.outputs());
+        (tensors.flat_map(TensorParam::sizes)).any(|dim| dim.has_letter(name))
+            || (signature.constraints().iter()).any(|constraint| constraint.has_name(name))
+    };
+    let mut attrs = signature.attrs().iter();
+    let found =
+        attrs.find(|attr| attr.default() == Some(&Value::Int(i64::MIN)) && is_used(attr.name()));
+    found.map(|attr| attr.name().to_owned())
 }
 
 /// Reads `namespace::name` into a signature that has nothing else yet.

@@ -333,6 +333,10 @@ impl<'a> Parser<'a> {
             }
             (_, Some(Element::Var(_)), _) => return Ok((Expr::TypeVar(text.into()), Sort::Type)),
             (.., Some(ty)) => return Ok((Expr::Type(ty), Sort::Type)),
+            (Some(Role::Attr { .. }), ..) => {
+                let wanted = "an int, a bool or a string; only the kernel's `check` can test other attributes";
+                return Err(unknown(s, name, wanted));
+            }
             _ => {
                 return Err(unknown(
                     s,

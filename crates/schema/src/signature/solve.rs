@@ -15,6 +15,8 @@ pub struct Solved {
     /// An index into [`TensorParam::sizes`].
     pub size: usize,
     pub letter: Box<str>,
+    /// Whether the next entry gives the same letter, in a call where this one's factor is 0.
+    pub has_successor: bool,
 }
 
 /// A letter, a group or an attribute; or a type variable, which has a scope of its own.
@@ -111,20 +113,27 @@ impl<'a> Solver<'a> {
                 }
             }
         }
-        // A factor that is not constant may be 0 in a call, and would then determine nothing.
-        while let Some((_, input, size, letter)) = (pending.iter())
-            .filter_map(|&(input, size, expr)| {
+        loop {
+            let candidates = pending.iter().filter_map(|&(input, size, expr)| {
                 let (letter, has_constant_factor) = self.solvable(expr)?;
                 Some((!has_constant_factor, input, size, letter))
-            })
-            .min()
-        {
-            self.learn(Symbol::Size(letter));
-            self.steps.push(Solved {
-                input,
-                size,
-                letter: letter.into(),
             });
+            let mut candidates: Vec<_> = candidates.collect();
+            let Some(&best @ (may_be_zero, .., letter)) = candidates.iter().min() else {
+                break;
+            };
+            // A factor that is not constant may be 0 in a call, and then determines nothing. So
+            // every size that could give the letter is tried in turn.
+            candidates.retain(|&other| other == best || may_be_zero && other.3 == letter);
+            self.learn(Symbol::Size(letter));
+            for (index, &(_, input, size, _)) in candidates.iter().enumerate() {
+                self.steps.push(Solved {
+                    input,
+                    size,
+                    letter: letter.into(),
+                    has_successor: index + 1 < candidates.len(),
+                });
+            }
         }
         pending.into_iter().try_for_each(|(input, size, expr)| {
             let Some(unknown) = self.first_unknown(expr, None) else {

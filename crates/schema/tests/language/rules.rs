@@ -189,3 +189,36 @@ fn a_later_version_may_append_only_what_a_call_can_leave_out() {
         );
     }
 }
+
+#[test]
+fn a_mistake_in_a_constraint_is_told_what_would_work() {
+    for (text, advice) in [
+        ("a::b(x: f32[n]) -> () where n > 0 and n < 9", "`&&`"),
+        ("a::b(*, p: float) -> () where p < 1", "`check`"),
+        (
+            "a::b(*, k: int = -9223372036854775808) -> () where k > 0",
+            "the smallest int",
+        ),
+        (
+            "a::b(x: f32[k], *, k: int = -9223372036854775808) -> ()",
+            "the smallest int",
+        ),
+    ] {
+        let error = Signature::parse(text).unwrap_err().to_string();
+        assert!(error.contains(advice), "{error}");
+    }
+    parse("a::b(*, k: int = -9223372036854775808) -> ()");
+}
+
+#[test]
+fn a_manifest_must_name_the_abi_that_its_signatures_need() {
+    let manifest = |abi| {
+        let text = format!("name: a\nversion: 1\nabi: {abi}\nop[cpu]: a::b(x: f32[n + 1]) -> ()");
+        opdock_schema::Manifest::parse(text.as_bytes())
+    };
+    manifest("1.1").unwrap();
+    assert_eq!(
+        manifest("1.0").unwrap_err().to_string(),
+        "line 4 of the manifest: a::b uses a form that is new in ABI 1.1, so the manifest must say `abi: 1.1`"
+    );
+}
