@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::options::{self, Shared, UsageError};
-use crate::problem::Problem;
+use crate::options::{self, Shared};
+use crate::problem::{Problem, UsageError};
 use crate::{location, terminal};
 
 /// Ends a command that has a report to give even if it failed.

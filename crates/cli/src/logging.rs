@@ -10,7 +10,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::options::UsageError;
+use crate::problem::UsageError;
 use crate::terminal;
 
 /// Starts logging what `OPDOCK_LOG` asks for: a level, or `TARGET=LEVEL` entries parted by commas.

@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
     });
     results::reserve();
-    let (command, shared) = match options::parse() {
+    let (command, shared) = match commands::parse() {
         Ok(parsed) => parsed,
         Err(error) => return ending::usage(&error),
     };

@@ -1,34 +1,17 @@
-//! The command line's grammar, and the options that all commands share.
+//! The options that all commands share, and the form of argument that several have.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, FromArgMatches};
 use clap_lex::OsStrExt;
 use opdock::tensor::DeviceId;
 
-use crate::commands::Command;
-
-const AFTER_HELP: &str = "\
-Environment:
-  OPDOCK_PLUGIN_PATH  Plugin files and folders, after those of --plugin
-  OPDOCK_DEVICE       The device when there is no --device
-  OPDOCK_LOG          What to log to stderr: off, error, warn (the default), info, debug or trace
-
-Exit status: 0 on success, 1 on failure, 2 on wrong usage.";
-
-/// Load, diagnose and run native ML plugins.
-#[derive(Parser)]
-#[command(name = "opdock", version, after_help = AFTER_HELP)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
+use crate::problem::UsageError;
 
 // No doc comment: clap would make it every command's description.
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
     /// Add a plugin file, or every plugin in a folder; may be repeated
@@ -51,22 +34,21 @@ pub struct Shared {
     pub no_built_ins: bool,
 }
 
-/// Reads the process's arguments. Shared options may come before or after a command's name.
-pub fn parse() -> Result<(Command, Shared), clap::Error> {
-    let matches = grammar().try_get_matches()?;
-    let mut shared = Shared::default();
-    let mut level = Some(&matches);
-    while let Some(matches) = level {
-        let here = Shared::from_arg_matches(matches)?;
-        shared.plugins.extend(here.plugins);
-        shared.device = here.device.or(shared.device);
-        shared.overriding |= here.overriding;
-        shared.json |= here.json;
-        shared.no_trial |= here.no_trial;
-        shared.no_built_ins |= here.no_built_ins;
-        level = matches.subcommand().map(|(_, matches)| matches);
+impl Shared {
+    /// Gathers the options from before and after the command's name.
+    pub fn gather(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut shared = Self::from_arg_matches(matches)?;
+        if let Some((_, matches)) = matches.subcommand() {
+            let later = Self::gather(matches)?;
+            shared.plugins.extend(later.plugins);
+            shared.device = later.device.or(shared.device);
+            shared.overriding |= later.overriding;
+            shared.json |= later.json;
+            shared.no_trial |= later.no_trial;
+            shared.no_built_ins |= later.no_built_ins;
+        }
+        Ok(shared)
     }
-    Ok((Cli::from_arg_matches(&matches)?.command, shared))
 }
 
 /// Whether `--json` is among the process's arguments, for when they do not parse.
@@ -75,28 +57,6 @@ pub fn mentions_json() -> bool {
         .take_while(|argument| argument != "--")
         .any(|argument| argument == "--json")
 }
-
-/// Every command and option.
-pub fn grammar() -> clap::Command {
-    with_shared_options(Cli::command())
-}
-
-// With clap's own `global`, a `--plugin` after the command would discard those before it.
-fn with_shared_options(command: clap::Command) -> clap::Command {
-    Shared::augment_args(command).mut_subcommands(with_shared_options)
-}
-
-/// A fault in the command line that clap cannot see. The process exits with 2.
-#[derive(Debug)]
-pub struct UsageError(pub String);
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 /// A `NAME=VALUE` argument. The value may be a path, which need not be UTF-8.
 #[derive(Debug, Clone)]

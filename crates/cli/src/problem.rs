@@ -9,7 +9,17 @@ use opdock::models::ModelCause;
 use opdock::{AddError, ModelError, fs, graph, host, registry, tvm_ffi};
 use serde_json::{Value, json};
 
-use crate::options::UsageError;
+/// A fault in the command line that clap cannot see. The process exits with 2.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
 
 /// The code of whatever has none of its own.
 const OTHER: &str = "other";

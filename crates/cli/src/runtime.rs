@@ -10,8 +10,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use opdock::{AddError, AddOptions, Builder, DeviceId, Origin, Runtime, Shadowed, Trial};
 
-use crate::options::{Shared, UsageError};
-use crate::problem::Problem;
+use crate::options::Shared;
+use crate::problem::{Problem, UsageError};
 use crate::terminal::escape;
 
 /// A runtime with the user's plugins, none of which is loaded yet.

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use opdock::tvm_ffi::{Declaration, Library};
 use opdock::{DeviceKind, Runtime};
 
-use crate::options::UsageError;
+use crate::problem::UsageError;
 use crate::terminal::escape;
 use crate::wording::quoted_list;
 

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap_complete::Shell;
 
-use crate::options::{self, Shared, UsageError};
+use crate::options::Shared;
+use crate::problem::UsageError;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -14,14 +15,14 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<ExitCode> {
     ensure!(
         !shared.json,
         UsageError("`completions` prints a script, so --json does not apply".into())
     );
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut options::grammar(), "opdock", &mut script);
+    clap_complete::generate(args.shell, &mut grammar, "opdock", &mut script);
     terminal::write_stdout(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! One module for each command.
+//! The command line's grammar, and one module for each command.
 
 mod bindgen;
 mod call;
@@ -15,10 +15,21 @@ mod selftest;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{Args, CommandFactory, FromArgMatches};
 
 use crate::options::Shared;
 
-#[derive(clap::Subcommand)]
+const AFTER_HELP: &str = "\
+Environment:
+  OPDOCK_PLUGIN_PATH  Plugin files and folders, after those of --plugin
+  OPDOCK_DEVICE       The device when there is no --device
+  OPDOCK_LOG          What to log to stderr: off, error, warn (the default), info, debug or trace
+
+Exit status: 0 on success, 1 on failure, 2 on wrong usage.";
+
+/// Load, diagnose and run native ML plugins.
+#[derive(clap::Parser)]
+#[command(name = "opdock", version, after_help = AFTER_HELP)]
 pub enum Command {
     /// List plugins, devices and backends; what was chosen, and why
     Doctor,
@@ -56,8 +67,25 @@ impl Command {
             Self::Bindgen(args) => bindgen::run(&args, shared),
             Self::New(args) => new::run(&args, shared),
             Self::Fs(args) => fs::run(&args, shared),
-            Self::Completions(args) => completions::run(&args, shared),
+            Self::Completions(args) => completions::run(&args, grammar(), shared),
             Self::Selftest => selftest::run(shared),
         }
     }
+}
+
+/// Reads the process's arguments.
+pub fn parse() -> Result<(Command, Shared), clap::Error> {
+    let matches = grammar().try_get_matches()?;
+    let shared = Shared::gather(&matches)?;
+    Ok((Command::from_arg_matches(&matches)?, shared))
+}
+
+/// Every command and option.
+fn grammar() -> clap::Command {
+    with_shared_options(Command::command())
+}
+
+// With clap's own `global`, a `--plugin` after the command would discard those before it.
+fn with_shared_options(command: clap::Command) -> clap::Command {
+    Shared::augment_args(command).mut_subcommands(with_shared_options)
 }

@@ -1,6 +1,5 @@
 //! Reading a tensor from a file, whose contents and not its name tell the format.
 
-use std::cmp::Ordering;
 use std::ffi::{OsStr, OsString};
 use std::io::{Read, SeekFrom};
 
@@ -9,7 +8,6 @@ use clap_lex::OsStrExt;
 use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 
-use super::scalar::part;
 use super::{npy, safetensors};
 use crate::location::{self, Source};
 
@@ -67,41 +65,4 @@ pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> 
         tensor.as_slice::<bool>()?;
     }
     Ok(tensor)
-}
-
-/// Checks that a file has just the data that its header declares, before any is allocated.
-pub fn check_data_size(found: u64, declared: u64, what: &str) -> Result<()> {
-    match found.cmp(&declared) {
-        Ordering::Equal => Ok(()),
-        Ordering::Less => {
-            bail!("it is truncated: {what} needs {declared} bytes of data, but there are {found}")
-        }
-        Ordering::Greater => bail!(
-            "it has {} bytes of trailing data after {what}\nhelp: save each array to a file of its own",
-            found - declared
-        ),
-    }
-}
-
-/// Reads row-major elements that are stored in the given byte order.
-pub fn read_elements(
-    source: &mut dyn Source,
-    dtype: DType,
-    shape: &[usize],
-    big_endian: bool,
-) -> Result<Tensor> {
-    let mut tensor = Tensor::zeros(dtype, shape)?;
-    let bytes = tensor.as_bytes_mut()?;
-    source.read_exact(bytes)?;
-    swap_order(bytes, dtype, big_endian);
-    Ok(tensor)
-}
-
-/// Changes elements from the machine's byte order to the given one, or back.
-pub fn swap_order(bytes: &mut [u8], dtype: DType, big_endian: bool) {
-    if big_endian != cfg!(target_endian = "big") {
-        bytes
-            .chunks_exact_mut(part(dtype).size())
-            .for_each(<[u8]>::reverse);
-    }
 }

@@ -1,5 +1,6 @@
 //! Tensors on their way in from files and literals, and out to files or the terminal.
 
+mod elements;
 mod file;
 mod inputs;
 mod literal;

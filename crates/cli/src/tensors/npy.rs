@@ -12,7 +12,7 @@ use opdock::tensor::{DType, Tensor, TensorRef};
 use py_literal::Value;
 
 use super::describe;
-use super::file::{check_data_size, read_elements};
+use super::elements::{check_data_size, read_elements};
 use crate::location::Source;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";

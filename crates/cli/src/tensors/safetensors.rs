@@ -8,7 +8,7 @@ use opdock::tensor::{DType, Tensor, TensorRef};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 
-use super::file::{check_data_size, read_elements, swap_order};
+use super::elements::{check_data_size, read_elements, swap_order};
 use crate::location::Source;
 use crate::wording::{did_you_mean, quoted_list};
 

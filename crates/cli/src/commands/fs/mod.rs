@@ -14,8 +14,8 @@ use opdock::fs::conformance::{Suite, Verdict};
 use opdock::fs::{FileSystems, Location};
 
 use crate::checks::{Checks, Status};
-use crate::options::{Shared, UsageError};
-use crate::problem::Problem;
+use crate::options::Shared;
+use crate::problem::{Problem, UsageError};
 use crate::{ending, runtime, terminal};
 
 const AFTER_HELP: &str = "\

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, bail};
 use opdock::{Manifest, Signature};
 use serde_json::json;
 
-use crate::options::{Shared, UsageError};
+use crate::options::Shared;
+use crate::problem::UsageError;
 use crate::terminal::{self, escape};
 
 macro_rules! templates {

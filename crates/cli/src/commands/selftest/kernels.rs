@@ -5,29 +5,32 @@ use opdock::registry::{self, Mismatch};
 use opdock::schema::AttrParam;
 use opdock::{DeviceId, DeviceKind, Op, Runtime, Tensor};
 
-use super::Verdict;
 use super::cases::{cases, typings};
 use super::compare::compare;
+use crate::checks::Status;
 use crate::invocation::{Arguments, Invocation};
 
-pub fn check(runtime: &Runtime, op: &Op, device: DeviceId) -> Verdict {
+/// Whether the op passed or was skipped, with the details. An error is a failed check.
+pub fn check(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(Status, String)> {
     if op.kernel(DeviceKind::CPU).is_err() {
-        return Verdict::Skipped("the CPU has no kernel to compare with".to_owned());
+        let detail = "the CPU has no kernel to compare with";
+        return Ok((Status::Skipped, detail.to_owned()));
     }
     let is_required = |attr: &&AttrParam| {
         attr.default().is_none() && !attr.is_optional() && attr.type_var().is_none()
     };
     if let Some(attr) = op.signature().attrs().iter().find(is_required) {
-        return Verdict::Skipped(format!("its attribute `{}` has no default", attr.name()));
+        let detail = format!("its attribute `{}` has no default", attr.name());
+        return Ok((Status::Skipped, detail));
     }
-    match compare_cases(runtime, op, device) {
-        Ok((0, refusal)) => Verdict::Skipped(refusal),
-        Ok((count, _)) if device == DeviceId::CPU => {
-            Verdict::Passed(format!("{count} cases gave the same result twice"))
+    let detail = match compare_cases(runtime, op, device)? {
+        (0, refusal) => return Ok((Status::Skipped, refusal)),
+        (count, _) if device == DeviceId::CPU => {
+            format!("{count} cases gave the same result twice")
         }
-        Ok((count, _)) => Verdict::Passed(format!("{count} cases match the CPU")),
-        Err(error) => Verdict::Failed(format!("{error:#}")),
-    }
+        (count, _) => format!("{count} cases match the CPU"),
+    };
+    Ok((Status::Passed, detail))
 }
 
 /// How many cases were compared, and why the last of the others was not.

@@ -10,21 +10,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::checks::{Checks, Status};
-use crate::options::{Shared, UsageError};
+use crate::options::Shared;
+use crate::problem::UsageError;
 use crate::{ending, runtime, terminal};
-
-/// How one check ended, and what there is to say about it.
-enum Verdict {
-    Passed(String),
-    Skipped(String),
-    Failed(String),
-}
-
-impl From<Result<String>> for Verdict {
-    fn from(result: Result<String>) -> Self {
-        result.map_or_else(|error| Self::Failed(format!("{error:#}")), Self::Passed)
-    }
-}
 
 pub fn run(shared: &Shared) -> Result<ExitCode> {
     // A default would let a test of the GPU pass on the CPU.
@@ -40,20 +28,19 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
         terminal::print(format_args!("{id}: {info}"))?;
     }
 
-    let memory = memory::CHECKS.iter();
-    let memory = memory.map(|(name, check)| (name.to_string(), Verdict::from(check(&device))));
+    let memory = memory::CHECKS.iter().map(|(name, check)| {
+        let result = check(&device).map(|detail| (Status::Passed, detail));
+        (name.to_string(), result)
+    });
     let ops = runtime.ops().into_iter();
     let kernels = ops
         .filter(|op| op.kernel(id.kind()).is_ok())
         .map(|op| (op.name().to_owned(), kernels::check(&runtime, &op, id)));
     let mut checks = Checks::default();
     // Each is printed as it ends, so that the last line shows where a driver crashed.
-    for (name, verdict) in memory.chain(kernels) {
-        let (status, detail) = match verdict {
-            Verdict::Passed(detail) => (Status::Passed, detail),
-            Verdict::Skipped(detail) => (Status::Skipped, detail),
-            Verdict::Failed(detail) => (Status::Failed, detail),
-        };
+    for (name, result) in memory.chain(kernels) {
+        let (status, detail) =
+            result.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
         if !shared.json {
             terminal::print(format_args!("  {:<7} {name}: {detail}", status.name()))?;
         }
