@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::options::{self, Shared};
-use crate::problem::{Problem, UsageError};
+use crate::problem::{self, Problem};
 use crate::{location, terminal};
 
 /// Ends a command that has a report to give even if it failed.
@@ -35,8 +35,9 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     let text = location::hide_secrets(error.render().to_string());
     terminal::note(&text);
     if options::mentions_json() {
-        let error = UsageError(text.trim_start_matches("error: ").to_owned());
-        print_failure(json!({}), &Problem::of(&error));
+        // clap gives its complaint only as finished text, with the heading that we print ourselves.
+        let message = text.trim_start_matches("error: ").trim_end();
+        print_failure(json!({}), &problem::usage(message));
     }
     ExitCode::from(2)
 }
@@ -47,13 +48,17 @@ fn fail_with(report: Value, error: &anyhow::Error, is_json: bool) -> ExitCode {
     if is_json {
         print_failure(report, &problem);
     }
-    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    ExitCode::from(if problem.code() == problem::USAGE {
+        2
+    } else {
+        1
+    })
 }
 
 /// The report may have its `error` already, with more keys than the common ones.
 fn print_failure(mut report: Value, problem: &Problem) {
     if report["error"].is_null() {
-        report["error"] = problem.to_json();
+        report["error"] = json!(problem);
     }
     // The error is on stderr, and the status is a failure already.
     let _ = terminal::print_json(&report);

@@ -50,7 +50,7 @@ pub fn cannot_read(location: &Location, error: anyhow::Error) -> anyhow::Error {
         .downcast_ref::<std::io::Error>()
         .and_then(|error| error.get_ref());
     match in_io.filter(|inner| inner.is::<opdock::fs::Error>()) {
-        Some(inner) => Problem::new(Problem::of(inner).code(), inner).into(),
+        Some(inner) => Problem::of(inner).into(),
         None if error.is::<opdock::fs::Error>() => error,
         None => error.context(format!("cannot read {location}")),
     }

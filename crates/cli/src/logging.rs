@@ -10,7 +10,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::problem::UsageError;
+use crate::problem::usage;
 use crate::terminal;
 
 /// Starts logging what `OPDOCK_LOG` asks for: a level, or `TARGET=LEVEL` entries parted by commas.
@@ -26,7 +26,7 @@ pub fn install() -> Result<()> {
     {
         let (target, level) = entry.split_once('=').unwrap_or(("", entry));
         let level: LevelFilter = level.parse().map_err(|_| {
-            UsageError(format!(
+            usage(format!(
                 "OPDOCK_LOG: `{level}` is not a level; use off, error, warn, info, debug or trace"
             ))
         })?;

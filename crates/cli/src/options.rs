@@ -8,7 +8,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use clap_lex::OsStrExt;
 use opdock::tensor::DeviceId;
 
-use crate::problem::UsageError;
+use crate::problem::usage;
 
 // No doc comment: clap would make it every command's description.
 #[derive(Debug, Args)]
@@ -88,9 +88,7 @@ impl Assignment {
             .into_iter()
             .find(|assignment| !seen.insert(&assignment.name))
         {
-            Some(Self { name, .. }) => {
-                Err(UsageError(format!("{what} `{name}` is given twice")).into())
-            }
+            Some(Self { name, .. }) => Err(usage(format!("{what} `{name}` is given twice")).into()),
             None => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use opdock::{AddError, AddOptions, Builder, DeviceId, Origin, Runtime, Shadowed, Trial};
 
 use crate::options::Shared;
-use crate::problem::{Problem, UsageError};
+use crate::problem::{Problem, usage, with_help};
 use crate::terminal::escape;
 
 /// A runtime with the user's plugins, none of which is loaded yet.
@@ -27,8 +27,7 @@ pub fn open_with(builder: Builder, shared: &Shared) -> Result<Runtime> {
     let (runtime, errors) = open_despite_errors(builder, shared)?;
     match errors.into_iter().next() {
         Some(error @ AddError::Conflict(_)) if !shared.overriding => {
-            let text = format!("{error} (pass --override)");
-            bail!(Problem::new("conflict", text))
+            bail!(Problem::of(&error).with_help("to override, pass --override"))
         }
         Some(error) => Err(error.into()),
         None => Ok(runtime),
@@ -59,12 +58,13 @@ pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime
     }
     for Shadowed { origin, by, .. } in runtime.shadowed() {
         if matches!(&origin, Origin::File(path) if shared.plugins.contains(path)) {
-            let help = if shared.overriding {
-                ""
-            } else {
-                "\nhelp: pass --override to use it instead"
-            };
-            tracing::warn!("{origin} is not used: it has the same manifest as {by}{help}");
+            let unused = format!("{origin} is not used: it has the same manifest as {by}");
+            match shared.overriding {
+                true => tracing::warn!("{unused}"),
+                false => {
+                    tracing::warn!("{}", with_help(unused, "pass --override to use it instead"))
+                }
+            }
         }
     }
     Ok((runtime, errors))
@@ -98,7 +98,7 @@ pub fn exact_device(shared: &Shared) -> Result<Option<DeviceId>> {
     }
     match setting.to_string_lossy().parse() {
         Ok(device) => Ok(Some(device)),
-        Err(error) => Err(UsageError(format!("OPDOCK_DEVICE: {error}")).into()),
+        Err(error) => Err(usage(format!("OPDOCK_DEVICE: {error}")).into()),
     }
 }
 

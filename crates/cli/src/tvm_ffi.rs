@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use opdock::tvm_ffi::{Declaration, Library};
 use opdock::{DeviceKind, Runtime};
 
-use crate::problem::UsageError;
+use crate::problem::{Problem, usage, with_help};
 use crate::terminal::escape;
 use crate::wording::quoted_list;
 
@@ -78,36 +78,42 @@ impl TvmFfiOptions {
             .libraries
             .iter()
             .map(Library::read)
-            .collect::<Result<Vec<_>, _>>()?;
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(Problem::from)?;
         let mut is_used = vec![false; libraries.len()];
         for declaration in declarations {
             let index = library_of(declaration.function_name(), &libraries)?;
-            libraries[index].declare(declaration)?;
+            libraries[index]
+                .declare(declaration)
+                .map_err(Problem::from)?;
             is_used[index] = true;
         }
         if let Some((unused, _)) = libraries.iter().zip(is_used).find(|(_, is_used)| !is_used) {
             let functions = quoted_list(unused.functions().iter().map(String::as_str));
-            bail!(UsageError(format!(
-                "no --signature declares a function of {}\n  its functions: {}\n\
-                 help: add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'",
-                escape(&unused.path().to_string_lossy()),
-                escape(&functions),
-            )));
+            bail!(
+                usage(format!(
+                    "no --signature declares a function of {}\n  its functions: {}",
+                    escape(&unused.path().to_string_lossy()),
+                    escape(&functions),
+                ))
+                .with_help("add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'")
+            );
         }
         for library in libraries {
             // SAFETY: the user named this library so that it would run, and gave these signatures.
-            let kernels = unsafe { library.load(&runtime.tvm_ffi_options()) }?;
+            let kernels =
+                unsafe { library.load(&runtime.tvm_ffi_options()) }.map_err(Problem::from)?;
             runtime.registry().register(kernels)?;
         }
         Ok(())
     }
 
-    fn declarations(&self) -> Result<Vec<Declaration>, UsageError> {
+    fn declarations(&self) -> Result<Vec<Declaration>> {
         let declare = |text: &String| match Declaration::new(text) {
             Ok(declaration) => {
                 Ok(declaration.device(self.kernel_device.unwrap_or(DeviceKind::CPU)))
             }
-            Err(error) => Err(UsageError(format!("{error}\n  in: {}", escape(text)))),
+            Err(error) => Err(usage(format!("{error}\n  in: {}", escape(text)))),
         };
         let mut declarations = self
             .signatures
@@ -124,13 +130,13 @@ impl TvmFfiOptions {
         ) in self.maps.iter().enumerate()
         {
             if self.maps[..index].iter().any(|earlier| earlier.op == *op) {
-                return Err(UsageError(format!("--tvm-ffi-map is given twice for {op}")));
+                bail!(usage(format!("--tvm-ffi-map is given twice for {op}")));
             }
             let Some(declaration) = declarations
                 .iter_mut()
                 .find(|known| known.signature().name() == op)
             else {
-                return Err(UsageError(format!(
+                bail!(usage(format!(
                     "--tvm-ffi-map names {}, which no --signature declares",
                     escape(op)
                 )));
@@ -157,14 +163,18 @@ fn library_of(function: &str, libraries: &[Library]) -> Result<usize> {
     match (0..libraries.len()).filter(has_it).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] if libraries.len() == 1 => Ok(0),
-        [] => bail!(
-            "none of the --tvm-ffi libraries has a function {function}\nhelp: `opdock inspect PATH` lists a library's functions"
-        ),
-        [first, second, ..] => bail!(
-            "{} and {} both have a function {function}\nhelp: give only one of them",
-            path(first),
-            path(second)
-        ),
+        [] => bail!(with_help(
+            format!("none of the TVM FFI libraries has a function {function}"),
+            "`opdock inspect PATH` lists a library's functions"
+        )),
+        [first, second, ..] => bail!(with_help(
+            format!(
+                "{} and {} both have a function {function}",
+                path(first),
+                path(second)
+            ),
+            "give only one of them"
+        )),
     }
 }
 

@@ -236,7 +236,7 @@ impl Runtime {
 
     /// Keeps the outcome of adding something, for [`Self::failed`] and for unknown-op errors.
     pub(crate) fn record(&self, origin: &Origin, error: Option<&AddError>) {
-        let reason = error.map(reason);
+        let reason = error.map(AddError::reason);
         let mut lists = self.catalog.lock();
         if error.is_none() && lists.refused.is_empty() {
             return;
@@ -254,10 +254,4 @@ impl Runtime {
             None => lists.refused.remove(&name),
         };
     }
-}
-
-/// The cause, without the heading that names the file and without the remedy.
-fn reason(error: &AddError) -> String {
-    let text = error.to_string();
-    text.lines().nth(1).unwrap_or(&text).trim().to_owned()
 }

@@ -2,7 +2,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use opdock_host::Origin;
+use opdock_host::{Cause, Origin};
+
+use crate::Problem;
+
+const REPLACED: &str = "the file has been replaced since it was first added";
 
 /// Why a plugin or a folder could not be added. Printing it gives the cause and a remedy.
 #[derive(Clone, thiserror::Error)]
@@ -18,11 +22,7 @@ pub enum AddError {
     #[error(transparent)]
     Conflict(Conflict),
     /// The file was added before, and now has another manifest.
-    #[error(
-        "cannot add {}\n  the file has been replaced since it was first added\n\
-         help: restart this program or, if the old version was never loaded, add it with overriding",
-        Origin::File(path.clone())
-    )]
+    #[error("{}", self.problem())]
     #[non_exhaustive]
     Replaced {
         /// The file.
@@ -80,6 +80,37 @@ impl AddError {
             _ => None,
         }
     }
+
+    pub(crate) fn problem(&self) -> Problem {
+        match self {
+            Self::Plugin(error) => Problem::of(error),
+            Self::Folder(error) => Problem::of(error),
+            Self::Conflict(conflict) => conflict.problem(),
+            Self::Replaced { path } => Problem::new(Problem::OTHER, REPLACED)
+                .under(format_args!("cannot add {}", Origin::File(path.clone())))
+                .with_help("restart this program or, if the old version was never loaded, add it with overriding"),
+            Self::NotBuiltIn { .. } | Self::Interrupted { .. } => Problem::new(Problem::OTHER, self),
+        }
+    }
+
+    /// The cause without the remedy, for a sentence that has already named the file.
+    pub(crate) fn reason(&self) -> String {
+        let of_library = |error: &opdock_dynlib::Error| match error.chain() {
+            [] => error.cause().to_string(),
+            _ => error.summary(),
+        };
+        let problem = match self {
+            Self::Folder(error) => return of_library(error),
+            Self::Plugin(error) => match error.cause() {
+                Cause::Library(error) => return of_library(error),
+                cause => Problem::of(cause),
+            },
+            Self::Conflict(conflict) => Problem::of(conflict.cause()),
+            Self::Replaced { .. } => return REPLACED.to_owned(),
+            _ => self.problem(),
+        };
+        problem.message().to_owned()
+    }
 }
 
 /// A registry's refusal of a plugin. Its message names both owners.
@@ -104,11 +135,16 @@ impl Conflict {
     pub fn cause(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
         &*self.cause
     }
+
+    fn problem(&self) -> Problem {
+        let problem = Problem::of(self.cause()).with_code("conflict");
+        problem.under(format_args!("cannot add {}", self.origin))
+    }
 }
 
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot add {}\n  {}", self.origin, self.cause)
+        self.problem().fmt(f)
     }
 }
 

@@ -31,6 +31,7 @@ mod error;
 mod filesystem;
 pub mod models;
 mod module;
+mod problem;
 mod runtime;
 mod threads;
 mod trial;
@@ -54,6 +55,7 @@ pub use opdock_host::{Origin, State};
 pub use opdock_registry::{Attr, BoundCall, Call, Op, PreparedOp};
 pub use opdock_schema::{Manifest, Signature};
 pub use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef, View, ViewMut};
+pub use problem::Problem;
 pub use runtime::Runtime;
 pub use trial::{answer_trial, trial_main};
 pub use {

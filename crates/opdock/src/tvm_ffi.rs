@@ -31,3 +31,12 @@ impl Runtime {
             .fold(options, Options::trial)
     }
 }
+
+impl From<Error> for crate::Problem {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Library(error) => Self::of(error),
+            _ => Self::new(Self::OTHER, error.message()).with_any_help(error.help()),
+        }
+    }
+}

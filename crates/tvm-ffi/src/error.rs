@@ -1,110 +1,155 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use opdock_dynlib::escape;
+use opdock_dynlib::{Cause, escape};
 use opdock_schema::{ParseError, nearest};
 
-/// Why a library could not be read or loaded, or an op declared. Printing it includes the cause.
-#[derive(Clone, thiserror::Error)]
+/// The variable that names the runtime library, for hosts that read the environment.
+pub(crate) const VARIABLE: &str = "OPDOCK_TVM_FFI_LIBRARY";
+
+/// Why a library could not be read or loaded, or an op declared. It prints its
+/// [message](Self::message) and then its [help](Self::help).
+#[derive(Clone)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message documents its variant and fields")]
+#[allow(
+    missing_docs,
+    reason = "each variant's documentation covers its fields"
+)]
 pub enum Error {
     /// The library, or one that it needs, cannot be read or loaded.
-    #[error(transparent)]
-    Library(#[from] opdock_dynlib::Error),
-
-    #[error("cannot parse the signature: {0}")]
+    Library(opdock_dynlib::Error),
+    /// A declaration's signature does not parse.
     Signature(ParseError),
-
-    #[error(
-        "{} exports no TVM FFI function\n\
-         help: each is a symbol named __tvm_ffi_NAME, as TVM_FFI_DLL_EXPORT_TYPED_FUNC makes",
-        shown(path)
-    )]
+    /// The library exports no TVM FFI function.
     #[non_exhaustive]
     NoFunctions { path: PathBuf },
-
-    #[error(
-        "{} has no TVM FFI function {}\nhelp: {}",
-        shown(path),
-        escape(function),
-        suggest(function, available)
-    )]
+    /// A declaration names a function that the library lacks.
     #[non_exhaustive]
     UnknownFunction {
         path: PathBuf,
         function: String,
         available: Vec<String>,
     },
-
     /// The function's arguments, as the declaration maps them, do not fit the signature.
-    #[error("cannot declare {op}: {problem}")]
     #[non_exhaustive]
     Declaration { op: String, problem: String },
-
-    #[error(
-        "TVM FFI's runtime library is not installed\n  {}\n\
-         help: install apache-tvm-ffi in the active Python environment, or set \
-         OPDOCK_TVM_FFI_LIBRARY to the library's path{}",
-        searched(cause),
-        if *environment { "" } else { "; this program must also opt in to reading the environment" }
-    )]
+    /// TVM FFI's runtime library was not found. `environment` says whether the search used variables.
     #[non_exhaustive]
     NoRuntime {
         cause: opdock_dynlib::Error,
         environment: bool,
     },
-
-    #[error(
-        "{} is TVM FFI {major}.{minor}, whose ABI may differ from that of 0.1\n\
-         help: use a version 0.1 of apache-tvm-ffi, or a newer opdock",
-        shown(path)
-    )]
+    /// The runtime library's version is not 0.1.
     #[non_exhaustive]
     RuntimeVersion {
         path: PathBuf,
         major: u32,
         minor: u32,
     },
-
-    #[error(
-        "cannot use {} as TVM FFI's runtime library: this process already uses {}, and can have only one",
-        shown(asked),
-        shown(loaded)
-    )]
+    /// The process has already loaded another file as the runtime library.
     #[non_exhaustive]
     SecondRuntime { asked: PathBuf, loaded: PathBuf },
-
-    #[error(
-        "{} needs {symbol} from TVM's own runtime library, which is not installed\n  {}\n\
-         help: install apache-tvm beside apache-tvm-ffi, or put its runtime library in the same folder",
-        shown(path),
-        searched(cause)
-    )]
+    /// The library needs `symbol` from TVM's own runtime library, which was not found.
     #[non_exhaustive]
     NoTvmRuntime {
         path: PathBuf,
         symbol: String,
         cause: opdock_dynlib::Error,
     },
-
-    #[error(
-        "{} needs {symbol}, which the installed TVM runtime does not provide\n\
-         help: use the version of TVM that compiled the library",
-        shown(path)
-    )]
+    /// The library needs `symbol`, which the installed TVM runtime lacks.
     #[non_exhaustive]
     Unprovided { path: PathBuf, symbol: String },
-
     /// The runtime raised an error while it set the library up.
-    #[error("cannot initialise {}: {cause}", shown(path))]
     #[non_exhaustive]
     Init { path: PathBuf, cause: Raised },
-
     /// Loading the runtime library needs itself, panicked, or was cut off by a fork.
-    #[error("cannot load TVM FFI's runtime library: {0}")]
     Interrupted(String),
 }
+
+impl Error {
+    /// What failed and why, without the remedy.
+    pub fn message(&self) -> String {
+        match self {
+            Self::Library(error) => error.summary(),
+            Self::Signature(error) => format!("cannot parse the signature: {error}"),
+            Self::NoFunctions { path } => format!("{} exports no TVM FFI function", shown(path)),
+            Self::UnknownFunction { path, function, .. } => {
+                format!(
+                    "{} has no TVM FFI function {}",
+                    shown(path),
+                    escape(function)
+                )
+            }
+            Self::Declaration { op, problem } => format!("cannot declare {op}: {problem}"),
+            Self::NoRuntime { cause, .. } => {
+                format!(
+                    "TVM FFI's runtime library is not installed{}",
+                    searched(cause)
+                )
+            }
+            Self::RuntimeVersion { path, major, minor } => format!(
+                "{} is TVM FFI {major}.{minor}, whose ABI may differ from that of 0.1",
+                shown(path)
+            ),
+            Self::SecondRuntime { asked, loaded } => format!(
+                "cannot use {} as TVM FFI's runtime library: this process already uses {}, and can have only one",
+                shown(asked),
+                shown(loaded)
+            ),
+            Self::NoTvmRuntime {
+                path,
+                symbol,
+                cause,
+            } => format!(
+                "{} needs {symbol} from TVM's own runtime library, which is not installed{}",
+                shown(path),
+                searched(cause)
+            ),
+            Self::Unprovided { path, symbol } => format!(
+                "{} needs {symbol}, which the installed TVM runtime does not provide",
+                shown(path)
+            ),
+            Self::Init { path, cause } => format!("cannot initialise {}: {cause}", shown(path)),
+            Self::Interrupted(reason) => format!("cannot load TVM FFI's runtime library: {reason}"),
+        }
+    }
+
+    /// What to do about it, on one line, if there is anything to say.
+    pub fn help(&self) -> Option<String> {
+        Some(match self {
+            Self::Library(error) => error.help(),
+            Self::NoFunctions { .. } => "each is a symbol named __tvm_ffi_NAME, as TVM_FFI_DLL_EXPORT_TYPED_FUNC makes".into(),
+            Self::UnknownFunction { function, available, .. } => suggest(function, available),
+            Self::NoRuntime { environment, .. } if *environment => format!(
+                "install apache-tvm-ffi in the active Python environment, or set {VARIABLE} to the library's path"
+            ),
+            Self::NoRuntime { .. } => "put the library from apache-tvm-ffi on the system's library path, or name it with `AddOptions::library` or `Options::runtime`".into(),
+            Self::RuntimeVersion { .. } => "use a version 0.1 of apache-tvm-ffi, or a newer opdock".into(),
+            Self::NoTvmRuntime { .. } => "install apache-tvm beside apache-tvm-ffi, or put its runtime library in the same folder".into(),
+            Self::Unprovided { .. } => "use the version of TVM that compiled the library".into(),
+            _ => return None,
+        })
+    }
+}
+
+impl From<opdock_dynlib::Error> for Error {
+    fn from(error: opdock_dynlib::Error) -> Self {
+        Self::Library(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.help()) {
+            // The loader's error prints more than its summary.
+            (Self::Library(error), _) => error.fmt(f),
+            (_, Some(help)) => write!(f, "{}\nhelp: {help}", self.message()),
+            (_, None) => f.write_str(&self.message()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
 
 /// The same as `Display`, because a `main` that returns an error prints this.
 impl fmt::Debug for Error {
@@ -117,14 +162,20 @@ fn shown(path: &Path) -> String {
     escape(&path.to_string_lossy()).into_owned()
 }
 
-/// The lines of a failed search that say where it looked.
-fn searched(cause: &opdock_dynlib::Error) -> String {
-    let text = cause.to_string();
-    let lines: Vec<_> = text
-        .lines()
-        .filter(|line| !line.starts_with("help: "))
-        .collect();
-    lines.join("\n  ")
+/// Where a search looked and what it saw there, as lines that follow a message.
+fn searched(error: &opdock_dynlib::Error) -> String {
+    let Cause::NotInstalled { search, .. } = error.cause() else {
+        return format!("\n  {}", error.summary());
+    };
+    let places: Vec<_> = search.searched.iter().map(ToString::to_string).collect();
+    let mut lines = format!("\n  searched: {}", places.join(", "));
+    for (path, cause) in &search.passed_over {
+        lines += &format!("\n  passed over {}: {cause}", shown(path));
+    }
+    for path in search.other_versions.iter().chain(&search.out_of_reach) {
+        lines += &format!("\n  found, but not used: {}", shown(path));
+    }
+    lines
 }
 
 fn suggest(function: &str, available: &[String]) -> String {

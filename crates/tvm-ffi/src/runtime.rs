@@ -7,11 +7,10 @@ use std::{env, fs};
 use opdock_dynlib::{FileId, Finder, LoadFlags};
 use opdock_once::Once;
 
+use crate::error::VARIABLE;
 use crate::signals::keeping_segv_handler;
 use crate::sys::{Api, GetVersion};
 use crate::{Error, Options};
-
-const VARIABLE: &str = "OPDOCK_TVM_FFI_LIBRARY";
 
 /// A process has one, because kernels bind to whichever copy's symbols became global first, and
 /// would raise their errors there.

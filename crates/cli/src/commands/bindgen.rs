@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use opdock_bindgen::Bindings;
+use opdock::{Problem, host};
+use opdock_bindgen::{Bindings, Error};
 use serde_json::json;
 
 use crate::options::Shared;
@@ -21,13 +22,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
-    let bindings = Bindings::from_library(&args.path)?;
+    let bindings = Bindings::from_library(&args.path).map_err(problem)?;
     if let Some(file) = &args.out {
         let id = opdock::dynlib::FileId::of;
         if id(file).ok() == Some(id(&args.path)?) {
             anyhow::bail!("--out names the plugin itself, which would be overwritten");
         }
-        bindings.write(file)?;
+        bindings.write(file).map_err(problem)?;
     }
     if shared.json {
         terminal::print_json(&json!({
@@ -38,4 +39,16 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         terminal::print(bindings.source())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the error the code that other commands have for the same fault.
+fn problem(error: Error) -> Problem {
+    let problem = Problem::of(&error);
+    match error {
+        Error::Library(error) => Problem::of(&error),
+        Error::NotAPlugin { .. } => problem.with_code(host::Cause::NotAPlugin.code()),
+        Error::Manifest { cause, .. } => problem.with_code(host::Cause::Manifest(cause).code()),
+        Error::Write { cause, .. } => problem.with_code(Problem::of(&cause).code()),
+        _ => problem,
+    }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::invocation::{Arguments, Invocation, newest};
 use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::{Assignment, Shared};
-use crate::problem::Problem;
+use crate::problem::{Problem, with_help};
 use crate::tensors::{Declared, InputOptions, OutputOptions, item_name};
 use crate::wording::{did_you_mean, quoted_list};
 use crate::{location, runtime, terminal};
@@ -54,10 +54,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let runtime = runtime::open_with(builder, shared)?;
     args.tvm_ffi.register(&runtime)?;
     let op = runtime.op(&args.op).map_err(|error| match &error {
-        opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => {
-            let help = "help: add its plugin with --plugin PATH; `opdock ops` lists the ops";
-            Problem::new(Problem::of(&error).code(), format_args!("{error}\n{help}"))
-        }
+        opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => Problem::of(&error)
+            .with_help("add its plugin with --plugin PATH; `opdock ops` lists the ops"),
         _ => Problem::of(&error),
     })?;
     let (signature, files) = (newest(&op), runtime.filesystems());
@@ -140,13 +138,19 @@ fn check_flags(args: &Args, signature: &Signature) -> Result<()> {
     for name in signature.attrs().iter().map(|attr| attr.name()) {
         ensure!(
             args.inputs.find(name).is_none(),
-            "`{name}` is an attribute of {op}, not an input\nhelp: pass it as -a {name}=VALUE"
+            with_help(
+                format!("`{name}` is an attribute of {op}, not an input"),
+                format!("pass it as -a {name}=VALUE")
+            )
         );
     }
     for name in signature.inputs().iter().map(|input| input.name()) {
         ensure!(
             args.attrs.iter().all(|attr| attr.name != name),
-            "`{name}` is an input of {op}, not an attribute\nhelp: pass it as -i {name}=FILE"
+            with_help(
+                format!("`{name}` is an input of {op}, not an attribute"),
+                format!("pass it as -i {name}=FILE")
+            )
         );
     }
     Ok(())

@@ -20,8 +20,8 @@ use crate::problem::Problem;
 use crate::terminal::{self, escape};
 use crate::{ending, runtime};
 
-/// The trial task that starts a plugin. Its reply is empty, or the error's code, a newline and
-/// its text.
+/// The trial task that starts a plugin. Its reply is empty, or a JSON array of the problem's
+/// code, message and remedies.
 const TASK: &str = "the check of its plugin's init";
 
 #[derive(clap::Args)]
@@ -116,9 +116,7 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
             // SAFETY: as above.
             let reply = unsafe { trial.load_and_run(path, LoadFlags::empty(), TASK, &[]) }?;
             if !reply.is_empty() {
-                let reply = String::from_utf8_lossy(&reply);
-                let (code, text) = reply.split_once('\n').unwrap_or(("other", &reply));
-                return Err(Failure::Plugin(Problem::new(code, text)));
+                return Err(Failure::Plugin(read_reply(&reply)));
             }
             dynlib::check(path).unwrap_or_default()
         }
@@ -175,8 +173,19 @@ pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
     let library = task.library().filter(|_| task.name() == TASK)?;
     Some(Ok(match start_plugin(library) {
         Ok(()) => Vec::new(),
-        Err(problem) => format!("{}\n{problem}", problem.code()).into_bytes(),
+        Err(problem) => json!([problem.code(), problem.message(), problem.help()])
+            .to_string()
+            .into_bytes(),
     }))
+}
+
+fn read_reply(reply: &[u8]) -> Problem {
+    match serde_json::from_slice::<(String, String, Vec<String>)>(reply) {
+        Ok((code, message, help)) => {
+            (help.iter()).fold(Problem::new(&code, message), Problem::with_help)
+        }
+        Err(_) => Problem::new(Problem::OTHER, "its trial gave a malformed reply"),
+    }
 }
 
 fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
@@ -186,7 +195,7 @@ fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
         "path": path.to_string_lossy(),
         "ok": passed.is_some(),
         "plugin": passed.and_then(|passed| passed.plugin.as_ref()).map(manifest_json),
-        "warnings": warnings.map(|warning| Problem::from(warning).to_json()).collect::<Value>(),
+        "warnings": warnings.map(Problem::from).collect::<Vec<_>>(),
         "error": result.as_ref().err().map(|failure| failure_json(path, failure)),
     })
 }
@@ -194,12 +203,12 @@ fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
 fn failure_json(path: &Path, failure: &Failure) -> Value {
     let (mut json, culprit, chain, loader_message) = match failure {
         Failure::Library(error) => (
-            Problem::of(error).to_json(),
+            json!(Problem::of(error)),
             error.culprit(),
             error.chain(),
             error.loader_message(),
         ),
-        Failure::Plugin(problem) => (problem.to_json(), path, &[][..], None),
+        Failure::Plugin(problem) => (json!(problem), path, &[][..], None),
     };
     json["culprit"] = culprit.to_string_lossy().into();
     json["chain"] = chain.iter().map(|path| path.to_string_lossy()).collect();

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap_complete::Shell;
 
 use crate::options::Shared;
-use crate::problem::UsageError;
+use crate::problem::usage;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
 pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<ExitCode> {
     ensure!(
         !shared.json,
-        UsageError("`completions` prints a script, so --json does not apply".into())
+        usage("`completions` prints a script, so --json does not apply")
     );
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();

@@ -174,7 +174,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "imports": symbols(&library.imports),
         "tvm_ffi_functions": crate::tvm_ffi::functions(&library.path),
         "plugin": plugin.as_ref().ok().and_then(Option::as_ref).map(manifest_json),
-        "manifest_error": plugin.as_ref().err().map(Problem::to_json),
+        "manifest_error": plugin.as_ref().err(),
     })
 }
 
@@ -190,6 +190,6 @@ fn dependency_json(dependency: &Dependency) -> Value {
         "needed_by": dependency.needed_by.as_ref().map(|path| path.to_string_lossy()),
         "status": status,
         "path": path.map(|path| path.to_string_lossy()),
-        "error": cause.map(|cause| Problem::new(cause.code(), cause).to_json()),
+        "error": cause.map(|cause| Problem::new(cause.code(), cause)),
     })
 }

@@ -99,7 +99,7 @@ fn refusal_json(refusal: &Refusal) -> Value {
     json!({
         "backend": refusal.backend,
         "device": refusal.device.to_string(),
-        "reason": Problem::of(&refusal.failure).to_json(),
+        "reason": Problem::of(&refusal.failure),
     })
 }
 

@@ -7,6 +7,7 @@ use opdock::tensor::{DType, Tensor};
 
 use super::scalar::part;
 use crate::location::Source;
+use crate::problem::with_help;
 
 /// Checks that a file has just the data that its header declares, before any is allocated.
 pub fn check_data_size(found: u64, declared: u64, what: &str) -> Result<()> {
@@ -15,10 +16,13 @@ pub fn check_data_size(found: u64, declared: u64, what: &str) -> Result<()> {
         Ordering::Less => {
             bail!("it is truncated: {what} needs {declared} bytes of data, but there are {found}")
         }
-        Ordering::Greater => bail!(
-            "it has {} bytes of trailing data after {what}\nhelp: save each array to a file of its own",
-            found - declared
-        ),
+        Ordering::Greater => bail!(with_help(
+            format!(
+                "it has {} bytes of trailing data after {what}",
+                found - declared
+            ),
+            "save each array to a file of its own"
+        )),
     }
 }
 

@@ -10,6 +10,7 @@ use opdock::tensor::{DType, Tensor};
 
 use super::{npy, safetensors};
 use crate::location::{self, Source};
+use crate::problem::with_help;
 
 /// Reads `FILE` or `FILE.safetensors:TENSOR` for the input called `input`.
 pub fn read(files: &FileSystems, argument: &OsStr, input: &str) -> Result<Tensor> {
@@ -48,13 +49,19 @@ pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> 
         [_, _, _, _, 0, 0, 0, 0, first, ..] if first == b'{' || first.is_ascii_whitespace() => {
             safetensors::read(source, size, chosen, input)?
         }
-        [b'P', b'K', 3 | 5, 4 | 6, ..] => bail!(
-            "it is a zip archive, such as a .npz or a PyTorch checkpoint\n\
-             help: unzip a .npz to get its .npy files, or save the one array with numpy.save"
-        ),
-        [0x80, 2..=5, ..] => bail!("it is a Python pickle\nhelp: save the array with numpy.save"),
+        [b'P', b'K', 3 | 5, 4 | 6, ..] => bail!(with_help(
+            "it is a zip archive, such as a .npz or a PyTorch checkpoint",
+            "unzip a .npz to get its .npy files, or save the one array with numpy.save"
+        )),
+        [0x80, 2..=5, ..] => bail!(with_help(
+            "it is a Python pickle",
+            "save the array with numpy.save"
+        )),
         _ if start.starts_with(b"version https://") => {
-            bail!("it is a Git LFS pointer\nhelp: fetch the real file with `git lfs pull`")
+            bail!(with_help(
+                "it is a Git LFS pointer",
+                "fetch the real file with `git lfs pull`"
+            ))
         }
         _ => bail!(
             "it is neither a .npy nor a .safetensors file; it starts with \"{}\"",

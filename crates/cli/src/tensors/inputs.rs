@@ -9,6 +9,7 @@ use opdock::tensor::{DType, Tensor};
 use super::literal::Literal;
 use super::{file, item_name};
 use crate::options::Assignment;
+use crate::problem::with_help;
 use crate::terminal::escape;
 use crate::wording::{did_you_mean, quoted_list};
 
@@ -127,12 +128,12 @@ impl InputOptions {
             .map(|input| input.name)
             .collect();
         if let Some(first) = missing.first() {
-            bail!(
-                "{owner} is missing the input{} {}\nhelp: pass -i {}=FILE",
-                if missing.len() == 1 { "" } else { "s" },
-                quoted_list(missing.iter().copied()),
-                escape(first)
-            );
+            let plural = if missing.len() == 1 { "" } else { "s" };
+            let names = quoted_list(missing.iter().copied());
+            bail!(with_help(
+                format!("{owner} is missing the input{plural} {names}"),
+                format!("pass -i {}=FILE", escape(first))
+            ));
         }
         Ok(())
     }
@@ -164,11 +165,11 @@ fn get<'a>(
     };
     if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
         let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();
-        bail!(
-            "it must be {}, but {} holds {found}\nhelp: convert it first; opdock never changes an element type",
-            allowed.join(" or "),
-            Location::new(value)
-        );
+        let (allowed, file) = (allowed.join(" or "), Location::new(value));
+        bail!(with_help(
+            format!("it must be {allowed}, but {file} holds {found}"),
+            "convert it first; opdock never changes an element type"
+        ));
     }
     Ok(given)
 }

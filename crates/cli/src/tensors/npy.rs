@@ -14,6 +14,7 @@ use py_literal::Value;
 use super::describe;
 use super::elements::{check_data_size, read_elements};
 use crate::location::Source;
+use crate::problem::with_help;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -134,15 +135,13 @@ fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
 
 fn parse_header(text: &str) -> Result<Header> {
     let mut text: String = text.split_ascii_whitespace().collect();
-    ensure!(
-        !text.contains("'descr':["),
-        "it holds a structured array{}\nhelp: save the one field that you need",
-        if text.contains("'|O'") {
-            " with pickled objects"
-        } else {
-            ""
-        }
-    );
+    if text.contains("'descr':[") {
+        let message = match text.contains("'|O'") {
+            true => "it holds a structured array with pickled objects",
+            false => "it holds a structured array",
+        };
+        bail!(with_help(message, "save the one field that you need"));
+    }
     let damaged = || anyhow!("its header is damaged");
     // The parser recurses, and backtracks for a time that is exponential in the nesting.
     if text.len() > MAX_DICT_BYTES
@@ -214,10 +213,10 @@ fn parse_descr(descr: &str) -> Result<(DType, TypeStr)> {
         TypeChar::DateTime | TypeChar::TimeDelta => "dates or durations",
         _ => "raw bytes",
     };
-    bail!(
-        "it holds {held} (`{descr}`), which a tensor cannot\n\
-         help: convert the array to bool, numbers or str before saving it; for bf16 and smaller floats, use .safetensors"
-    )
+    bail!(with_help(
+        format!("it holds {held} (`{descr}`), which a tensor cannot"),
+        "convert the array to bool, numbers or str before saving it; for bf16 and smaller floats, use .safetensors"
+    ))
 }
 
 /// A row-major copy with the axes in reverse order.

@@ -10,6 +10,7 @@ use safetensors::tensor::{Metadata, TensorView};
 
 use super::elements::{check_data_size, read_elements, swap_order};
 use crate::location::Source;
+use crate::problem::with_help;
 use crate::wording::{did_you_mean, quoted_list};
 
 /// The format's own limit.
@@ -68,11 +69,12 @@ pub fn read(
     };
     let names = names.iter().map(String::as_str);
     let Some(info) = metadata.info(name) else {
-        bail!(
-            "it has no tensor called `{name}`{}\n  it has {}\nhelp: choose one with FILE.safetensors:NAME",
-            did_you_mean(&nearest(name, names.clone())),
-            quoted_list(names)
-        );
+        let hint = did_you_mean(&nearest(name, names.clone()));
+        let names = quoted_list(names);
+        bail!(with_help(
+            format!("it has no tensor called `{name}`{hint}\n  it has {names}"),
+            "choose one with FILE.safetensors:NAME"
+        ));
     };
     let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
         bail!(

@@ -121,3 +121,16 @@ fn a_backend_that_does_not_load_has_the_same_reason_in_run_and_doctor() {
         assert_eq!(broken[problem]["code"], "unavailable");
     }
 }
+
+#[test]
+fn a_cause_is_printed_even_if_the_files_name_has_the_same_words() {
+    let folder = Folder::new();
+    folder.write("it is empty", "");
+    let report = opdock()
+        .current_dir(folder.path())
+        .args(["--json", "call", "base::silu", "-i", "x=it is empty"])
+        .fails()
+        .json();
+    let message = report["error"]["message"].as_str().unwrap();
+    assert!(message.ends_with("it is empty: it is empty"), "{message}");
+}

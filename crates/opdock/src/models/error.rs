@@ -4,11 +4,13 @@ use std::{fmt, io};
 use opdock_graph::Refusal;
 use opdock_tensor::DeviceId;
 
+use crate::Problem;
+
 /// A model that could not be loaded.
 #[derive(Clone)]
 pub struct ModelError(Box<(String, ModelCause)>);
 
-/// Why a model could not be loaded.
+/// Why a model could not be loaded. The [`ModelError`] adds the model's name and a remedy.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
@@ -20,21 +22,14 @@ pub enum ModelCause {
         file: Option<String>,
         error: Arc<io::Error>,
     },
-    #[error(
-        "it names the file {file:?}, which is not inside its folder\n\
-         help: save the model with its external data beside it"
-    )]
+    #[error("it names the file {file:?}, which is not inside its folder")]
     #[non_exhaustive]
     OutsideFolder { file: String },
-    #[error(
-        "it names the file {file:?}, but it was not loaded from a folder\n\
-         help: supply the file with `ModelSpec::external_file`"
-    )]
+    #[error("it names the file {file:?}, but it was not loaded from a folder")]
     #[non_exhaustive]
     FileNotSupplied { file: String },
     #[error(
-        "the key {key:?} has a graph of {backend} on {device}, which is not what was asked for\n\
-         help: use another key, or remove this one first"
+        "the key {key:?} has a graph of {backend} on {device}, which is not what was asked for"
     )]
     #[non_exhaustive]
     KeyInUse {
@@ -77,18 +72,36 @@ impl ModelError {
             _ => None,
         }
     }
+
+    pub(crate) fn problem(&self) -> Problem {
+        let own = Problem::new(Problem::OTHER, self.cause());
+        let problem = match self.cause() {
+            ModelCause::Read { file, error } => {
+                let heading = file
+                    .iter()
+                    .map(|file| format!("its file {file:?} cannot be read"));
+                heading.fold(Problem::of(&**error), Problem::under)
+            }
+            ModelCause::OutsideFolder { .. } => {
+                own.with_help("save the model with its external data beside it")
+            }
+            ModelCause::FileNotSupplied { .. } => {
+                own.with_help("supply the file with `ModelSpec::external_file`")
+            }
+            ModelCause::KeyInUse { .. } => {
+                own.with_help("use another key, or remove this one first")
+            }
+            ModelCause::DeviceVariable(_) => own,
+            ModelCause::Device(error) => Problem::of(error),
+            ModelCause::Graph(error) => Problem::of(error),
+        };
+        problem.under(format_args!("cannot load {}", self.0.0))
+    }
 }
 
 impl fmt::Display for ModelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot load {}", self.0.0)?;
-        self.cause().to_string().lines().try_for_each(|line| {
-            write!(
-                f,
-                "\n{}{line}",
-                if line.starts_with("help:") { "" } else { "  " }
-            )
-        })
+        self.problem().fmt(f)
     }
 }
 

@@ -7,6 +7,7 @@ use opdock_tensor::DeviceId;
 
 use super::ModelSpec;
 use crate::Runtime;
+use crate::problem::Indented;
 
 /// A warning names its model, and a server may load models without end.
 pub(super) type Warned = crate::warned::Warned<1024>;
@@ -26,11 +27,7 @@ impl Runtime {
             if refusal.device == device && refusal.failure.kind() == FailureKind::NotInstalled {
                 tracing::info!("passed over {refusal}");
             } else {
-                let _ = write!(
-                    reasons,
-                    "\n  {}",
-                    refusal.to_string().replace('\n', "\n    ")
-                );
+                let _ = write!(reasons, "\n{}", Indented(2, refusal));
             }
         }
         if reasons.is_empty() {

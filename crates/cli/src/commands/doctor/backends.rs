@@ -25,7 +25,7 @@ pub(super) fn probe_each(runtime: &Runtime) -> Section {
             "owner": backend.owner(),
             "formats": backend.formats(),
             "version": probe.as_ref().ok().map(|info| &info.version),
-            "error": probe.as_ref().err().map(|failure| Problem::of(failure).to_json()),
+            "error": probe.as_ref().err().map(|failure| Problem::of(failure)),
         }));
     }
     Section {

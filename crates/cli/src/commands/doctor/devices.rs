@@ -25,7 +25,7 @@ pub(super) fn survey(selector: &DeviceSelector<'_>) -> Section {
         }
         let reason = status.devices.as_ref().err();
         if let Some(reason) = reason {
-            entries.push(format!("{kind}: {}", Problem::from(reason)));
+            entries.push(format!("{kind}: {}", Problem::of(reason)));
         }
         drivers.push(json!({
             "kind": kind.to_string(),
@@ -56,5 +56,5 @@ pub(super) fn selection(selection: &Result<DeviceSelection, SelectError>) -> Sec
 }
 
 fn to_json(reason: &Reason) -> Value {
-    Problem::from(reason).to_json()
+    json!(Problem::of(reason))
 }

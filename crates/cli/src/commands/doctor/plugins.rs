@@ -29,7 +29,7 @@ pub(super) fn failed(runtime: &Runtime) -> Section {
             .collect(),
         json: (failed.iter())
             .map(|failed| {
-                let error = Problem::of(&failed.error).to_json();
+                let error = Problem::of(&failed.error);
                 json!({ "path": path(&failed.origin), "error": error })
             })
             .collect(),
@@ -107,10 +107,10 @@ fn to_json(module: &Module) -> Value {
     let mut json = manifest_json(build_in_use(module).as_ref().unwrap_or(module.manifest()));
     json["path"] = path(&module.origin());
     json["passed_over"] = passed_over(module)
-        .map(|(origin, reason)| json!({ "path": path(&origin), "reason": reason.to_json() }))
+        .map(|(origin, reason)| json!({ "path": path(&origin), "reason": reason }))
         .collect();
     json["warnings"] = (module.warnings().iter())
-        .map(|warning| Problem::from(warning).to_json())
+        .map(|warning| json!(Problem::from(warning)))
         .collect();
     json
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use opdock::fs::{FileSystems, Location};
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use super::progress::Bar;
 use super::walk::{Contents, contents, names_folder};
 use crate::ending;
 use crate::options::Shared;
+use crate::problem::{Problem, with_help};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +39,7 @@ fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Resul
         let bar = Bar::new(&from);
         let size = match files.copy_with_progress(&from, &to, |done, total| bar.show(done, total)) {
             Err(error) if error.kind() == ErrorKind::IsADirectory && *error.location() == from => {
-                bail!("{error}\nhelp: copy what is inside it with --recursive")
+                bail!(Problem::of(&error).with_help("copy what is inside it with --recursive"))
             }
             result => result?,
         };
@@ -69,8 +70,11 @@ fn plan(args: &Args, files: &FileSystems) -> Result<Vec<(Location, Location)>> {
                 }
             }
         } else if is_into {
-            let name = source.file_name().with_context(|| {
-                format!("{source} has no file name\nhelp: give the destination's whole name")
+            let name = source.file_name().ok_or_else(|| {
+                with_help(
+                    format!("{source} has no file name"),
+                    "give the destination's whole name",
+                )
             })?;
             pairs.push((source, target.join(name)));
         } else {

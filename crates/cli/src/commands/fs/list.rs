@@ -33,8 +33,7 @@ pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode
             Err(error) => {
                 let problem = Problem::of(&*error);
                 terminal::report(&problem);
-                failed
-                    .push(json!({ "location": location.to_string(), "error": problem.to_json() }));
+                failed.push(json!({ "location": location.to_string(), "error": problem }));
                 continue;
             }
             Ok(Contents::File(metadata)) => vec![(location.to_string(), location, metadata)],

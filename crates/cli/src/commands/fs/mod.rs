@@ -15,7 +15,7 @@ use opdock::fs::{FileSystems, Location};
 
 use crate::checks::{Checks, Status};
 use crate::options::Shared;
-use crate::problem::{Problem, UsageError};
+use crate::problem::{Problem, usage};
 use crate::{ending, runtime, terminal};
 
 const AFTER_HELP: &str = "\
@@ -66,7 +66,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         Action::Ls(args) => list::run(args, files, shared),
         Action::Cp(args) => copy::run(args, files, shared),
         Action::Cat { .. } if shared.json => {
-            Err(UsageError("`fs cat` prints bytes, so --json does not apply".into()).into())
+            Err(usage("`fs cat` prints bytes, so --json does not apply").into())
         }
         Action::Cat { files: names } => cat(files, names),
         Action::Conformance {
@@ -121,9 +121,9 @@ fn conformance(suite: &Suite, shared: &Shared) -> Result<ExitCode> {
     }
     let mut outcome = checks.outcome("the filesystem");
     if outcome.is_ok() && !report.is_success() {
-        let text = "reading was not checked, as no file could be written\n\
-                    help: name a writable way to the same folder with --write-through";
-        outcome = Err(Problem::new("unsupported", text).into());
+        let message = "reading was not checked, as no file could be written";
+        let help = "name a writable way to the same folder with --write-through";
+        outcome = Err(Problem::new("unsupported", message).with_help(help).into());
     }
     ending::conclude(checks.into_json(outcome.is_ok()), outcome, shared)
 }

@@ -12,7 +12,7 @@ use opdock::{Manifest, Signature};
 use serde_json::json;
 
 use crate::options::Shared;
-use crate::problem::UsageError;
+use crate::problem::{usage, with_help};
 use crate::terminal::{self, escape};
 
 macro_rules! templates {
@@ -89,9 +89,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             )
         }
         _ if args.path.is_some() || args.git.is_some() => {
-            bail!(UsageError(
+            bail!(usage(
                 "--path and --git are for Rust; a C or C++ project gets its own copy of opdock.h"
-                    .into()
             ))
         }
         Language::C => (
@@ -158,7 +157,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn plugin_name(folder: &Path) -> Result<&str, UsageError> {
+fn plugin_name(folder: &Path) -> Result<&str> {
     let name = folder
         .file_name()
         .and_then(|name| name.to_str())
@@ -185,7 +184,7 @@ fn plugin_name(folder: &Path) -> Result<&str, UsageError> {
     } else {
         name.into()
     };
-    Err(UsageError(format!(
+    bail!(usage(format!(
         "a plugin cannot be named `{}`: {problem}",
         escape(&given)
     )))
@@ -195,7 +194,10 @@ fn plugin_name(folder: &Path) -> Result<&str, UsageError> {
 fn create(folder: &Path, files: &[(&str, String)]) -> Result<()> {
     fs::create_dir_all(folder)?;
     if fs::read_dir(folder)?.next().is_some() {
-        bail!("it exists, and is not empty\nhelp: choose another name");
+        bail!(with_help(
+            "it exists, and is not empty",
+            "choose another name"
+        ));
     }
     for (file, text) in files {
         let path = folder.join(file);

@@ -6,6 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use crate::problem::with_help;
 use crate::terminal::escape;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -85,11 +86,11 @@ fn by_path(candidates: &[PathBuf; 2]) -> Result<String> {
             .any(|line| line == r#"name = "opdock-plugin""#)
     };
     let Some(sdk) = candidates.iter().find(is_sdk) else {
-        bail!(
-            "the crate opdock-plugin is not at {}\n\
-             help: name a copy of opdock's source with --path DIR, or its repository with --git URL",
-            escape(&candidates[0].to_string_lossy())
-        );
+        let path = candidates[0].to_string_lossy();
+        bail!(with_help(
+            format!("the crate opdock-plugin is not at {}", escape(&path)),
+            "name a copy of opdock's source with --path DIR, or its repository with --git URL"
+        ));
     };
     let sdk = fs::canonicalize(sdk).with_context(|| format!("cannot resolve {}", sdk.display()))?;
     let sdk = sdk

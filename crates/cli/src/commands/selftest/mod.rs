@@ -11,14 +11,14 @@ use anyhow::Result;
 
 use crate::checks::{Checks, Status};
 use crate::options::Shared;
-use crate::problem::UsageError;
+use crate::problem::usage;
 use crate::{ending, runtime, terminal};
 
 pub fn run(shared: &Shared) -> Result<ExitCode> {
     // A default would let a test of the GPU pass on the CPU.
     if runtime::exact_device(shared)?.is_none() {
         let message = "selftest needs --device, such as --device cuda; `opdock doctor` lists them";
-        return Err(UsageError(message.to_owned()).into());
+        return Err(usage(message).into());
     }
     let runtime = runtime::open(shared)?;
     let id = runtime::selector(&runtime, shared)?.select()?.id();
