@@ -9,11 +9,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use opdock_abi::LinkedPlugin;
-use opdock_device::Devices;
 use opdock_dynlib::Trial;
 use opdock_host::{Build, Settings};
-use opdock_registry::{Pool, Registry};
+use opdock_registry::Pool;
 
+use crate::catalog::Catalog;
+use crate::registries::Registries;
 use crate::threads::Threads;
 use crate::{AddError, AddOptions, Runtime};
 
@@ -125,19 +126,17 @@ impl Builder {
 
     /// Makes the runtime. No plugin is initialised and no driver is touched.
     pub fn build(mut self) -> Result<Runtime, AddError> {
-        let devices = Devices::new();
+        let registries = Arc::new(Registries::new());
         let runtime = Runtime {
-            registry: Registry::with_allocator(Arc::new(devices.clone())),
-            devices,
-            device_sources: Default::default(),
             models: crate::models::Models::new(self.model_limits),
-            filesystems: Default::default(),
-            catalog: Default::default(),
-            defaults: self.defaults,
+            catalog: Catalog::new(Arc::clone(&registries), self.defaults),
+            warned: Default::default(),
+            ops: registries.ops.clone(),
+            registries,
         };
         let own = || Arc::new(Threads::new(self.threads)) as _;
         runtime
-            .registry
+            .registry()
             .set_pool(self.pool.map_or_else(own, |pool| pool.0));
         for &plugin in BUILT_IN.iter().filter(|_| !self.no_built_ins) {
             let mut options = None;

@@ -22,32 +22,23 @@
 //! `unsafe` because a plugin runs with the process's full rights: opdock guards against accidents,
 //! and is no sandbox. Everything after that is safe.
 
-mod add;
-mod add_options;
 mod builder;
 mod catalog;
 pub mod devices;
-mod error;
-mod filesystem;
 pub mod models;
-mod module;
 mod problem;
+mod registries;
 mod runtime;
 mod threads;
 mod trial;
-#[cfg(feature = "tvm-ffi")]
-pub mod tvm_ffi;
 pub mod typed;
 mod warned;
 
-pub use add::Outcome;
-pub use add_options::AddOptions;
 pub use builder::Builder;
-pub use catalog::{Failed, Shadowed};
+pub use catalog::kinds::*;
+pub use catalog::{AddError, AddOptions, Conflict, Failed, Module, Outcome, Shadowed};
 pub use devices::{DeviceSelection, DeviceSelector, DriverStatus};
-pub use error::{AddError, Conflict};
 pub use models::{Model, ModelError, ModelSpec};
-pub use module::Module;
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
 pub use opdock_fs as fs;

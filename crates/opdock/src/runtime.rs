@@ -1,26 +1,34 @@
-//! The registries, side by side.
+//! The front of a runtime, which owns its parts and forwards to them.
+#![allow(
+    unsafe_code,
+    reason = "passes on the caller's decision to trust a library"
+)]
 
+use std::path::Path;
+use std::sync::Arc;
+
+use opdock_abi::LinkedPlugin;
 use opdock_device::Devices;
-use opdock_host::{Plugin, Settings};
+use opdock_fs::FileSystems;
+use opdock_host::State;
 use opdock_registry::{Call, Error, Op, Registry};
 
-use crate::catalog::Catalog;
-use crate::{AddError, AddOptions, Builder, Conflict};
+use crate::Builder;
+use crate::catalog::{AddError, AddOptions, Catalog, Failed, Module, Outcome, Shadowed};
+use crate::registries::Registries;
 
-/// Plugins, and the ops, devices and backends that they provide. Any number of threads may share
+/// Libraries, and the ops, devices and backends that they provide. Any number of threads may share
 /// one, and a process may have several.
 ///
 /// Handles that it gives out keep what they need alive, so it may be dropped before them, or never.
 #[derive(Debug)]
 pub struct Runtime {
     pub(crate) models: crate::models::Models,
-    pub(crate) registry: Registry,
-    pub(crate) devices: Devices,
-    pub(crate) device_sources: crate::devices::Sources,
-    pub(crate) filesystems: opdock_fs::FileSystems,
     pub(crate) catalog: Catalog,
-    /// The trial and the environment switch, which apply to every plugin.
-    pub(crate) defaults: Settings,
+    pub(crate) warned: crate::warned::Warned,
+    pub(crate) registries: Arc<Registries>,
+    /// The same as `registries.ops`, so that a call follows one pointer fewer.
+    pub(crate) ops: Registry,
 }
 
 impl Runtime {
@@ -29,7 +37,7 @@ impl Runtime {
         Self::builder().build()
     }
 
-    /// For other settings.
+    /// Starts making a runtime with other settings.
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -37,22 +45,22 @@ impl Runtime {
     /// Starts a call of the op with this name. The call runs on the device that its tensors are on.
     #[inline(always)]
     pub fn call(&self, name: &str) -> Result<Call<'_>, Error> {
-        self.registry.call(name)
+        self.ops.call(name)
     }
 
     /// A handle on the op with this name, for repeated calls.
     pub fn op(&self, name: &str) -> Result<Op, Error> {
-        self.registry.op(name)
+        self.ops.op(name)
     }
 
     /// Every op, by name. No plugin is loaded for this.
     pub fn ops(&self) -> Vec<Op> {
-        self.registry.ops()
+        self.ops.ops()
     }
 
     /// The op registry, where closures can be registered beside the plugins' kernels.
     pub fn registry(&self) -> &Registry {
-        &self.registry
+        &self.ops
     }
 
     /// Releases the compiled models, and then waits for the work that is queued on each device in
@@ -61,42 +69,159 @@ impl Runtime {
     /// It can be repeated, and the runtime stays usable. Exit is clean without it.
     pub fn shutdown(&self) -> Result<(), opdock_device::Error> {
         self.models().clear();
-        self.devices.synchronize()
+        self.devices().synchronize()
     }
 
-    /// Registers all that `plugin` provides, or nothing.
-    pub(crate) fn register(&self, plugin: &Plugin, options: &AddOptions) -> Result<(), AddError> {
-        let origin = plugin.origin();
-        let mut kernels = plugin.kernels();
-        kernels.overriding(options.overriding);
-        let kernels = self
-            .registry
-            .prepare(kernels)
-            .map_err(|cause| Conflict::of(&origin, cause))?;
-        let mut drivers = plugin.drivers();
-        drivers.overriding(options.overriding);
-        let drivers = self
-            .devices
-            .prepare(drivers)
-            .map_err(|cause| Conflict::of(&origin, cause))?;
-        let mut backends = plugin.backends(&self.registry);
-        backends.overriding(options.overriding);
-        let backends = self.models.backends.prepare(backends);
-        let backends = backends.map_err(|cause| Conflict::of(&origin, cause))?;
-        let mut filesystems = plugin.filesystems();
-        filesystems.overriding(options.overriding);
-        let filesystems = self.filesystems.prepare(filesystems);
-        let filesystems = filesystems.map_err(|cause| Conflict::of(&origin, cause))?;
-        // After the names are reserved, so that a plugin that conflicts never runs.
-        if options.load_now {
-            plugin.load()?;
-        }
-        self.device_sources.record(plugin, &options.settings);
-        drivers.commit();
-        backends.commit();
-        filesystems.commit();
-        // Ops last: whoever sees them also sees the devices that they run on.
-        kernels.commit();
-        Ok(())
+    /// The devices of every plugin, for memory, streams and copies. Closures can be registered here
+    /// beside the plugins' drivers.
+    pub fn devices(&self) -> &Devices {
+        &self.registries.devices
+    }
+
+    /// Local files, and the URI schemes of the plugins. The first use of a scheme loads its plugin.
+    ///
+    /// Models are read through these. A Rust filesystem can be registered beside the plugins'.
+    pub fn filesystems(&self) -> &FileSystems {
+        &self.registries.filesystems
+    }
+}
+
+/// Libraries.
+impl Runtime {
+    /// Registers a library of any [kind](crate::LibraryKind). A plugin is registered from its
+    /// manifest, and none of its code runs until it is first used. Other kinds are loaded at once.
+    ///
+    /// The same file by any path, or another file with the same manifest, gives the same module.
+    ///
+    /// # Safety
+    ///
+    /// This is the decision to trust the file, which safe calls may load later. Its constructors,
+    /// and those of its dependencies, must be sound to run, and it must follow the ABI of its kind.
+    /// If it has a driver, that must share memory with any other of its kind that this process opens.
+    pub unsafe fn add(&self, path: impl AsRef<Path>) -> Result<Module, AddError> {
+        // SAFETY: the caller trusts the file.
+        unsafe { self.add_with(path, &AddOptions::new()) }
+    }
+
+    /// Registers a library of any kind and loads it at once. If either fails, nothing is registered.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust the file, as for [`Self::add`].
+    pub unsafe fn load(&self, path: impl AsRef<Path>) -> Result<Module, AddError> {
+        // SAFETY: the caller trusts the file.
+        unsafe { self.add_with(path, &AddOptions::new().load_now(true)) }
+    }
+
+    /// [`Self::add`] with options.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust the file, as for [`Self::add`]. Any signature that `options` declares
+    /// for a function of the file must be true of that function.
+    pub unsafe fn add_with(
+        &self,
+        path: impl AsRef<Path>,
+        options: &AddOptions,
+    ) -> Result<Module, AddError> {
+        // SAFETY: the caller trusts the file and the options.
+        unsafe { self.catalog.add(path.as_ref(), options) }
+    }
+
+    /// [`Self::add_with`], but a failure is only logged as a warning. The error for an unknown op
+    /// names the file later, and [`Self::failed`] lists it.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust the file and the options, as for [`Self::add_with`].
+    pub unsafe fn add_or_defer(
+        &self,
+        path: impl AsRef<Path>,
+        options: &AddOptions,
+    ) -> Option<Module> {
+        // SAFETY: the caller trusts the file and the options.
+        let added = unsafe { self.add_with(path, options) };
+        added.inspect_err(|error| tracing::warn!("{error}")).ok()
+    }
+
+    /// Adds each plugin directly in a folder, in order of name, and returns an outcome for each
+    /// shared library there. A file counts only if it has a manifest. One that fails is logged as a
+    /// warning, and does not stop the others.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust every library in the folder, as for [`Self::add`].
+    pub unsafe fn add_dir(&self, folder: impl AsRef<Path>) -> Result<Vec<Outcome>, AddError> {
+        // SAFETY: the caller trusts the folder.
+        unsafe { self.add_dir_with(folder, &AddOptions::new()) }
+    }
+
+    /// [`Self::add_dir`] with options.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust every library in the folder, as for [`Self::add`].
+    pub unsafe fn add_dir_with(
+        &self,
+        folder: impl AsRef<Path>,
+        options: &AddOptions,
+    ) -> Result<Vec<Outcome>, AddError> {
+        // SAFETY: the caller trusts the folder.
+        unsafe { self.catalog.add_dir(folder.as_ref(), options) }
+    }
+
+    /// Adds the files and folders in `OPDOCK_PLUGIN_PATH`, in order, and logs each failure as a
+    /// warning. Empty entries are ignored: they never stand for the working directory.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust every library that the variable leads to, as for [`Self::add_with`].
+    pub unsafe fn add_from_env(&self, options: &AddOptions) -> Vec<Outcome> {
+        // SAFETY: the caller trusts the variable.
+        unsafe { self.catalog.add_from_env(options) }
+    }
+
+    /// Registers a plugin that is linked into this program, such as `my_plugin::PLUGIN`.
+    pub fn link(&self, plugin: LinkedPlugin) -> Result<Module, AddError> {
+        self.link_with(plugin, &AddOptions::new())
+    }
+
+    /// [`Self::link`] with options.
+    pub fn link_with(
+        &self,
+        plugin: LinkedPlugin,
+        options: &AddOptions,
+    ) -> Result<Module, AddError> {
+        self.catalog.link(plugin, options)
+    }
+
+    /// The registered libraries, loaded or not, in the order in which they were added.
+    pub fn modules(&self) -> Vec<Module> {
+        self.catalog.modules()
+    }
+
+    /// The libraries that are loaded.
+    pub fn loaded(&self) -> Vec<Module> {
+        let mut modules = self.modules();
+        modules.retain(|module| matches!(module.state(), State::Loaded));
+        modules
+    }
+
+    /// What could not be added, and the registered plugins whose last load failed. Adding or loading
+    /// one again retries it, and success takes it off this list.
+    pub fn failed(&self) -> Vec<Failed> {
+        self.catalog.failed()
+    }
+
+    /// The duplicates that were passed over.
+    pub fn shadowed(&self) -> Vec<Shadowed> {
+        self.catalog.shadowed()
+    }
+
+    /// This runtime's trial, environment switch and devices, for a caller that uses
+    /// [`Library::load`](crate::tvm_ffi::Library::load) itself instead of [`AddOptions::declare`].
+    #[cfg(feature = "tvm-ffi")]
+    pub fn tvm_ffi_options(&self) -> crate::tvm_ffi::Options {
+        crate::tvm_ffi::loading(&self.catalog.defaults, &self.registries)
     }
 }

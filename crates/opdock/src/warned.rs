@@ -9,12 +9,15 @@ use opdock_once::fork::Mutex;
 pub(crate) struct Warned<const LIMIT: usize = { usize::MAX }>(Mutex<HashSet<String>>);
 
 impl<const LIMIT: usize> Warned<LIMIT> {
-    /// Remembers `warning`. The caller logs it, so that the event has the caller's target.
-    pub(crate) fn is_new(&self, warning: &str) -> bool {
+    /// Logs `warning`, unless it has been logged before.
+    pub(crate) fn warn_once(&self, warning: String) {
         let mut known = self.0.lock();
         if known.len() >= LIMIT {
             known.clear();
         }
-        known.insert(warning.to_owned())
+        if known.insert(warning.clone()) {
+            drop(known);
+            tracing::warn!("{warning}");
+        }
     }
 }

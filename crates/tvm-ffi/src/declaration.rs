@@ -87,6 +87,11 @@ impl Declaration {
         &self.function
     }
 
+    /// The kind of device that its kernel is for.
+    pub fn device_kind(&self) -> DeviceKind {
+        self.device
+    }
+
     pub(crate) fn mapping(&self) -> Result<Mapping, Error> {
         self.map().map_err(|problem| Error::Declaration {
             op: self.signature.name().to_owned(),

@@ -10,7 +10,7 @@ use opdock_host::Origin;
 use opdock_tensor::DeviceKind;
 
 use super::probe::{Probe, in_this_process};
-use super::sources::Source;
+use crate::registries::DriverSource as Source;
 use crate::{AddOptions, Runtime};
 
 /// As a crash report shows it.

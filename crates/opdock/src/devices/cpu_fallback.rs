@@ -110,7 +110,7 @@ impl<'a> CpuFallbackCall<'a> {
                 fell_back: false,
             });
         };
-        self.runtime.device_sources.warn_once(format!(
+        self.runtime.warned.warn_once(format!(
             "running {} on the CPU with copies, as {} has no kernel for its inputs",
             self.op.name(),
             device.kind()

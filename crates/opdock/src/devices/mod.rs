@@ -22,21 +22,7 @@ mod child;
 mod cpu_fallback;
 mod probe;
 mod selector;
-mod sources;
-
-use opdock_device::Devices;
 
 pub(crate) use child::answer_trial;
 pub use cpu_fallback::{CpuFallbackCall, CpuFallbackError, CpuFallbackOutputs};
 pub use selector::{DeviceSelection, DeviceSelector, DriverStatus};
-pub(crate) use sources::Sources;
-
-use crate::Runtime;
-
-impl Runtime {
-    /// The devices of every plugin, for memory, streams and copies. Closures can be registered here
-    /// beside the plugins' drivers.
-    pub fn devices(&self) -> &Devices {
-        &self.devices
-    }
-}

@@ -35,11 +35,11 @@ pub(super) fn probe(
     child: Option<&Trial>,
 ) -> Probe {
     let devices = runtime.devices();
-    let Some(owner) = devices.owner(kind) else {
+    if devices.owner(kind).is_none() {
         let detail = format!("no plugin provides {kind} devices");
         return Probe::failed(Reason::not_installed(detail));
-    };
-    let source = runtime.device_sources.get(kind, owner);
+    }
+    let source = runtime.registries.driver_source(kind);
     // A child knows nothing of a driver that this process, or its parent, has already started.
     if let Some(trial) = child.filter(|_| kind != DeviceKind::CPU && !devices.is_started(kind)) {
         return child::probe(
@@ -47,7 +47,7 @@ pub(super) fn probe(
             kind,
             wanted,
             source.as_ref(),
-            runtime.defaults.environment,
+            runtime.catalog.defaults.environment,
         );
     }
     // Loading first keeps a loader's diagnosis as data, where the driver would make it text.

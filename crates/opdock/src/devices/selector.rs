@@ -73,6 +73,7 @@ impl Runtime {
     /// the [exact](DeviceSelector::exact) device.
     pub fn select_device(&self) -> DeviceSelector<'_> {
         let named = self
+            .catalog
             .defaults
             .environment
             .then(|| std::env::var_os(VARIABLE));
@@ -168,7 +169,7 @@ impl DeviceSelector<'_> {
         }
         let selection = fallback.select()?;
         if let Some(warning) = self.warning(selection.report()).filter(|_| !self.quiet) {
-            self.runtime.device_sources.warn_once(warning);
+            self.runtime.warned.warn_once(warning);
         }
         Ok(DeviceSelection(selection))
     }

@@ -115,7 +115,7 @@ impl Runtime {
 
     /// The model's format, and the backends to offer it to.
     fn candidates(&self, spec: &ModelSpec<'_>) -> Result<(String, Vec<RegisteredBackend>), Error> {
-        let registry = &self.models.backends;
+        let registry = &self.registries.backends;
         let named = spec
             .backend
             .as_deref()
@@ -149,7 +149,7 @@ impl Runtime {
             .device
             .map_or_else(|| self.device_from_environment(), |id| Ok(Some(id)))?;
         // A backend brings its own driver, so it may serve a kind that no plugin here provides.
-        let is_provided = |kind| self.devices.owner(kind).is_some();
+        let is_provided = |kind| self.devices().owner(kind).is_some();
         if let Some(id) = exact.filter(|id| is_provided(id.kind())) {
             self.model_selector()
                 .exact(id)
@@ -180,7 +180,7 @@ impl Runtime {
     }
 
     fn model_selector(&self) -> DeviceSelector<'_> {
-        match &self.defaults.trial {
+        match &self.catalog.defaults.trial {
             Some(trial) => self.select_device().probe_in_child(trial.clone()),
             None => self.select_device(),
         }
@@ -188,7 +188,7 @@ impl Runtime {
 
     fn device_from_environment(&self) -> Result<Option<DeviceId>, ModelCause> {
         let text = std::env::var_os("OPDOCK_DEVICE")
-            .filter(|text| self.defaults.environment && !text.is_empty());
+            .filter(|text| self.catalog.defaults.environment && !text.is_empty());
         text.map(|text| {
             text.to_string_lossy()
                 .parse()
@@ -199,7 +199,7 @@ impl Runtime {
 
     /// A target that keeps the device's driver alive until the graph is gone.
     fn target(&self, id: DeviceId) -> Target {
-        let device = self.devices.device(id).ok();
+        let device = self.devices().device(id).ok();
         Target::with_release(id, move || {
             drop(device);
             Ok(())

@@ -35,8 +35,6 @@ impl Runtime {
         }
         let model = spec.name();
         let warning = format!("falling back to {backend} on {device} for {model}{reasons}");
-        if self.models.warned.is_new(&warning) {
-            tracing::warn!("{warning}");
-        }
+        self.models.warned.warn_once(warning);
     }
 }

@@ -42,9 +42,7 @@ const PREFERRED: [&str; 2] = ["onnxruntime", "rten"];
 /// A runtime's backends, and the graphs that they have compiled.
 #[derive(Debug)]
 pub(crate) struct Models {
-    // Before the backends, so that it is dropped first.
     map: GraphMap<String, CompiledGraph, ModelCause>,
-    pub(crate) backends: Backends,
     warned: fallback::Warned,
 }
 
@@ -61,7 +59,6 @@ impl Models {
             .bytes(limits.bytes.unwrap_or(u64::MAX), CompiledGraph::memory);
         Self {
             map: GraphMap::with_bounds(bounds),
-            backends: Backends::new(),
             warned: fallback::Warned::default(),
         }
     }
@@ -138,7 +135,7 @@ impl Runtime {
 
     /// Adds to `key` whatever stands behind an op.
     fn cover_op(&self, key: Fingerprint, name: &str) -> Fingerprint {
-        let Ok(op) = self.registry.op(name) else {
+        let Ok(op) = self.op(name) else {
             return key;
         };
         let modules = self.modules();
@@ -161,12 +158,12 @@ impl Runtime {
 
     /// Every backend, in the order in which they are tried. No plugin is loaded for this.
     pub fn backends_in_order(&self) -> Vec<RegisteredBackend> {
-        in_order_of_choice(self.models.backends.list())
+        in_order_of_choice(self.registries.backends.list())
     }
 
     /// The backend registry, where Rust backends can be registered beside the plugins'.
     pub fn backends(&self) -> &Backends {
-        &self.models.backends
+        &self.registries.backends
     }
 }
 

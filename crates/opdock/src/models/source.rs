@@ -75,7 +75,7 @@ impl Runtime {
         // A `ModelError` names the file already.
         let cause_alone =
             |error: opdock_fs::Error| io::Error::new(error.kind(), error.cause().to_string());
-        let mut reader = self.filesystems.open(location).map_err(cause_alone)?;
+        let mut reader = self.filesystems().open(location).map_err(cause_alone)?;
         let total = reader.metadata().size();
         let size = usize::try_from(total).unwrap_or(usize::MAX);
         let mut bytes = Vec::new();

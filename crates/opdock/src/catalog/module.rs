@@ -1,4 +1,4 @@
-//! One plugin of a runtime.
+//! One library of a runtime.
 
 use std::sync::Arc;
 
@@ -7,30 +7,32 @@ use opdock_host::{Origin, Plugin, State};
 use opdock_registry::{Op, Registry};
 use opdock_schema::Manifest;
 
-/// A registered plugin, and just its ops. Two are equal when they are the same plugin.
+use super::kinds::{Code, LibraryKind};
+
+/// A registered library, and just its ops. Two are equal when they are the same library.
 #[derive(Debug, Clone)]
 pub struct Module {
-    pub(crate) plugin: Plugin,
-    /// By name.
+    kind: LibraryKind,
+    pub(super) code: Code,
+    /// Sorted by name.
     ops: Arc<[Op]>,
 }
 
 impl Module {
-    /// For a plugin that has just been registered.
-    pub(crate) fn new(plugin: Plugin, registry: &Registry) -> Self {
-        let mut names: Vec<_> = plugin
-            .manifest()
-            .ops()
-            .iter()
-            .map(|op| op.signature().name())
-            .collect();
+    /// The library must have just been registered, so that the registry's ops are still its own.
+    pub(super) fn new(kind: LibraryKind, code: Code, registry: &Registry) -> Self {
+        let entries = code.manifest().ops().iter();
+        let mut names: Vec<_> = entries.map(|op| op.signature().name()).collect();
         names.sort_unstable();
         names.dedup();
-        let ops = names
-            .into_iter()
-            .filter_map(|name| registry.op(name).ok())
-            .collect();
-        Self { plugin, ops }
+        let ops = names.iter().filter_map(|name| registry.op(name).ok());
+        let ops = ops.collect();
+        Self { kind, code, ops }
+    }
+
+    /// The interface that it was built for.
+    pub fn kind(&self) -> LibraryKind {
+        self.kind
     }
 
     /// The name in its manifest.
@@ -38,34 +40,36 @@ impl Module {
         self.manifest().name()
     }
 
-    /// What it provides.
+    /// What it provides. For a library that is no plugin, opdock writes the manifest, with a name
+    /// from the file's and the version `unknown`.
     pub fn manifest(&self) -> &Manifest {
-        self.plugin.manifest()
+        self.code.manifest()
     }
 
     /// The file that is loaded or will be tried first, or the fact that it is built in.
     pub fn origin(&self) -> Origin {
-        self.plugin.origin()
+        self.code.origin()
     }
 
     /// Whether it is loaded yet, or why it failed.
     pub fn state(&self) -> State {
-        self.plugin.state()
+        self.code.plugin().map_or(State::Loaded, Plugin::state)
     }
 
     /// Its builds for different CPUs, in the order in which they are tried.
     pub fn builds(&self) -> Vec<(Origin, State)> {
-        self.plugin.builds()
+        let only = || vec![(self.origin(), State::Loaded)];
+        self.code.plugin().map_or_else(only, Plugin::builds)
     }
 
-    /// What the loader noticed, once it is loaded.
+    /// What the loader noticed about a plugin, once that is loaded.
     pub fn warnings(&self) -> &[Warning] {
-        self.plugin.warnings()
+        self.code.plugin().map_or(&[], Plugin::warnings)
     }
 
     /// Loads it now, or tries again after a failure.
     pub fn load(&self) -> Result<(), opdock_host::Error> {
-        self.plugin.load()
+        self.code.plugin().map_or(Ok(()), Plugin::load)
     }
 
     /// The ops that it has kernels for, by name, as they were when it was added. They call its
@@ -86,7 +90,7 @@ impl Module {
 
 impl PartialEq for Module {
     fn eq(&self, other: &Self) -> bool {
-        self.plugin == other.plugin
+        self.code == other.code
     }
 }
 

@@ -8,7 +8,7 @@ use crate::Problem;
 
 const REPLACED: &str = "the file has been replaced since it was first added";
 
-/// Why a plugin or a folder could not be added. Printing it gives the cause and a remedy.
+/// Why a library or a folder could not be added. Printing it gives the cause and a remedy.
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum AddError {
@@ -46,9 +46,20 @@ pub enum AddError {
         /// What happened.
         reason: String,
     },
+    /// A library of another kind than a plugin cannot be read or loaded.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Adapter {
+        /// The file.
+        path: PathBuf,
+        /// The code, the message and the remedy.
+        problem: Box<Problem>,
+        /// The adapter's own error, such as a `tvm_ffi::Error`.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
 }
 
-/// As `Display`, because this is what `unwrap` and a failing `main` print.
+/// The same as `Display`, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for AddError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -56,11 +67,24 @@ impl fmt::Debug for AddError {
 }
 
 impl AddError {
+    #[allow(dead_code, reason = "only adapters behind a feature use it")]
+    pub(super) fn adapter(
+        path: &Path,
+        problem: Problem,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::Adapter {
+            path: path.to_owned(),
+            problem: Box::new(problem),
+            cause: Arc::new(cause),
+        }
+    }
+
     /// The file or folder, unless the plugin is linked in.
     pub fn path(&self) -> Option<&Path> {
         let origin = match self {
             Self::Folder(error) => return Some(error.path()),
-            Self::Replaced { path } => return Some(path),
+            Self::Replaced { path } | Self::Adapter { path, .. } => return Some(path),
             Self::NotBuiltIn { .. } => return None,
             Self::Plugin(error) => error.origin(),
             Self::Conflict(Conflict { origin, .. }) | Self::Interrupted { origin, .. } => origin,
@@ -86,6 +110,7 @@ impl AddError {
             Self::Plugin(error) => Problem::of(error),
             Self::Folder(error) => Problem::of(error),
             Self::Conflict(conflict) => conflict.problem(),
+            Self::Adapter { problem, .. } => (**problem).clone(),
             Self::Replaced { path } => Problem::new(Problem::OTHER, REPLACED)
                 .under(format_args!("cannot add {}", Origin::File(path.clone())))
                 .with_help("restart this program or, if the old version was never loaded, add it with overriding"),
@@ -116,21 +141,11 @@ impl AddError {
 /// A registry's refusal of a plugin. Its message names both owners.
 #[derive(Debug, Clone)]
 pub struct Conflict {
-    origin: Origin,
-    cause: Arc<dyn std::error::Error + Send + Sync>,
+    pub(super) origin: Origin,
+    pub(super) cause: Arc<dyn std::error::Error + Send + Sync>,
 }
 
 impl Conflict {
-    pub(crate) fn of(
-        origin: &Origin,
-        cause: impl std::error::Error + Send + Sync + 'static,
-    ) -> AddError {
-        AddError::Conflict(Self {
-            origin: origin.clone(),
-            cause: Arc::new(cause),
-        })
-    }
-
     /// The error of the registry that refused, such as an [`opdock_registry::Error`].
     pub fn cause(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
         &*self.cause

@@ -1,12 +1,13 @@
-//! How to add plugins.
+//! How to add libraries.
 #![allow(
     unsafe_code,
     reason = "passes on the caller's decision to trust a library"
 )]
 
+use std::any::Any;
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use opdock_dynlib::LoadFlags;
@@ -19,7 +20,11 @@ pub struct AddOptions {
     pub(crate) load_now: bool,
     pub(crate) overriding: bool,
     pub(crate) settings: Settings,
-    pub(crate) filter: Option<Arc<Filter>>,
+    /// The file that was trusted with [`Self::library`].
+    pub(super) library: Option<PathBuf>,
+    filter: Option<Arc<Filter>>,
+    /// Options that only one kind of library has, each with the name of that kind.
+    extras: Vec<(&'static str, Arc<dyn Any + Send + Sync>)>,
 }
 
 type Filter = dyn Fn(&str) -> bool + Send + Sync;
@@ -60,10 +65,11 @@ impl AddOptions {
     ///
     /// # Safety
     ///
-    /// This is the decision to trust the file. It is what the plugin takes it for, and its
-    /// constructors, and those of its dependencies, are sound to run.
+    /// This is the decision to trust the file. It must be what the plugin takes it for, and its
+    /// constructors, and those of its dependencies, must be sound to run.
     pub unsafe fn library(mut self, path: impl AsRef<Path>) -> Self {
-        // SAFETY: the same contract.
+        self.library = Some(path.as_ref().to_owned());
+        // SAFETY: the caller trusts the file.
         unsafe { self.settings.set_library(path) };
         self
     }
@@ -75,7 +81,23 @@ impl AddOptions {
         self
     }
 
-    pub(crate) fn takes(&self, file_name: &OsStr) -> bool {
+    #[allow(dead_code, reason = "only adapters behind a feature use it")]
+    pub(super) fn with_extra(mut self, kind: &'static str, extra: impl Any + Send + Sync) -> Self {
+        self.extras.push((kind, Arc::new(extra)));
+        self
+    }
+
+    #[allow(dead_code, reason = "only adapters behind a feature use it")]
+    pub(super) fn extras<T: Any>(&self) -> impl Iterator<Item = &T> {
+        (self.extras.iter()).filter_map(|(_, extra)| extra.downcast_ref())
+    }
+
+    /// Whether one of the options is for this kind of library alone.
+    pub(super) fn are_for(&self, kind: &str) -> bool {
+        self.extras.iter().any(|(name, _)| *name == kind)
+    }
+
+    pub(super) fn takes(&self, file_name: &OsStr) -> bool {
         self.filter
             .as_ref()
             .is_none_or(|filter| filter(&file_name.to_string_lossy()))
