@@ -23,6 +23,9 @@ pub struct Shared {
     /// Use exactly this device [default: the first of CUDA, HIP and the CPU that can do the job]
     #[arg(long, value_name = "KIND[:N]")]
     pub device: Option<DeviceId>,
+    /// Fail instead of falling back to the CPU
+    #[arg(long)]
+    pub require_gpu: bool,
     /// Print the result, or the error, as one JSON object
     #[arg(long)]
     pub json: bool,
@@ -43,6 +46,7 @@ impl Shared {
             shared.plugins.extend(later.plugins);
             shared.device = later.device.or(shared.device);
             shared.overriding |= later.overriding;
+            shared.require_gpu |= later.require_gpu;
             shared.json |= later.json;
             shared.no_trial |= later.no_trial;
             shared.no_built_ins |= later.no_built_ins;

@@ -8,7 +8,10 @@ use std::env::{self, consts::DLL_SUFFIX};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use opdock::{AddError, AddOptions, Builder, DeviceId, Origin, Runtime, Shadowed, Trial};
+use opdock::{
+    AddError, AddOptions, Builder, DeviceId, DevicePolicy, DeviceSelector, Origin, Runtime,
+    Shadowed, Trial,
+};
 
 use crate::options::Shared;
 use crate::problem::{Problem, usage, with_help};
@@ -36,7 +39,11 @@ pub fn open_with(builder: Builder, shared: &Shared) -> Result<Runtime> {
 
 /// As [`open_with`], with an error for each `--plugin` that could not be added.
 pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime, Vec<AddError>)> {
-    let mut builder = builder.environment(true).built_ins(!shared.no_built_ins);
+    let policy = DevicePolicy::new().require_gpu(shared.require_gpu);
+    let mut builder = builder
+        .environment(true)
+        .built_ins(!shared.no_built_ins)
+        .device_policy(shared.device.into_iter().fold(policy, DevicePolicy::exact));
     if let Some(trial) = trial(shared) {
         builder = builder.trial(trial);
     }
@@ -90,7 +97,8 @@ pub fn trial(shared: &Shared) -> Option<Trial> {
     (!shared.no_trial).then(Trial::this_program)
 }
 
-/// The device that `--device`, or else `OPDOCK_DEVICE`, demands.
+/// The device that `--device`, or else `OPDOCK_DEVICE`, demands. The runtime reads both itself, but
+/// only this function reports a malformed variable as wrong usage.
 pub fn exact_device(shared: &Shared) -> Result<Option<DeviceId>> {
     let setting = env::var_os("OPDOCK_DEVICE").unwrap_or_default();
     if shared.device.is_some() || setting.is_empty() {
@@ -102,14 +110,9 @@ pub fn exact_device(shared: &Shared) -> Result<Option<DeviceId>> {
     }
 }
 
-/// Chooses a device as the shared options say.
-pub fn selector<'a>(runtime: &'a Runtime, shared: &Shared) -> Result<opdock::DeviceSelector<'a>> {
-    let mut selector = runtime.select_device();
-    if let Some(device) = exact_device(shared)? {
-        selector = selector.exact(device);
-    }
-    if let Some(trial) = trial(shared) {
-        selector = selector.probe_in_child(trial);
-    }
-    Ok(selector)
+/// Chooses a device by the runtime's policy, and probes drivers in the trial.
+pub fn selector<'a>(runtime: &'a Runtime, shared: &Shared) -> Result<DeviceSelector<'a>> {
+    exact_device(shared)?;
+    let trial = trial(shared).into_iter();
+    Ok(trial.fold(runtime.select_device(), DeviceSelector::probe_in_child))
 }

@@ -14,6 +14,8 @@ use opdock_host::{Build, Settings};
 use opdock_registry::Pool;
 
 use crate::catalog::Catalog;
+use crate::models::Models;
+use crate::policy::{DevicePolicy, Policy};
 use crate::registries::Registries;
 use crate::threads::Threads;
 use crate::{AddError, AddOptions, Runtime};
@@ -44,15 +46,17 @@ pub struct Builder {
     threads: usize,
     pool: Option<SharedPool>,
     defaults: Settings,
-    pub(crate) model_limits: crate::models::Limits,
-    /// By the name of the built-in plugin.
+    device_policy: DevicePolicy,
+    max_models: Option<usize>,
+    max_model_bytes: Option<u64>,
+    /// The options of each built-in plugin, by its name.
     options: BTreeMap<String, AddOptions>,
 }
 
 #[derive(Clone)]
 struct SharedPool(Arc<dyn Pool>);
 
-// A builder only hands it on.
+// A builder never calls the pool, so a panic cannot leave the pool half changed.
 impl std::panic::UnwindSafe for SharedPool {}
 impl std::panic::RefUnwindSafe for SharedPool {}
 
@@ -99,6 +103,26 @@ impl Builder {
         self
     }
 
+    /// Sets the policy by which devices are chosen for ops, for models and in the report.
+    pub fn device_policy(mut self, policy: DevicePolicy) -> Self {
+        self.device_policy = policy;
+        self
+    }
+
+    /// Keeps at most this many models, unless more are held. Of those that nobody holds, the
+    /// least recently used go first. By default all are kept.
+    pub fn max_models(mut self, count: usize) -> Self {
+        self.max_models = Some(count);
+        self
+    }
+
+    /// As [`max_models`](Self::max_models), by the sum of their
+    /// [`memory`](opdock_graph::CompiledGraph::memory).
+    pub fn max_model_bytes(mut self, bytes: u64) -> Self {
+        self.max_model_bytes = Some(bytes);
+        self
+    }
+
     /// Passes a setting to the `init` of the built-in plugin with this name.
     pub fn option(self, plugin: &str, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.change_options(plugin, |options| options.option(key, value))
@@ -108,13 +132,13 @@ impl Builder {
     ///
     /// # Safety
     ///
-    /// As for [`AddOptions::library`].
+    /// The caller must trust the file, as for [`AddOptions::library`].
     pub unsafe fn library(self, plugin: &str, path: impl AsRef<Path>) -> Self {
-        // SAFETY: the same contract.
+        // SAFETY: the caller trusts the file.
         self.change_options(plugin, |options| unsafe { options.library(path) })
     }
 
-    fn change_options(
+    pub(crate) fn change_options(
         mut self,
         plugin: &str,
         change: impl FnOnce(AddOptions) -> AddOptions,
@@ -128,9 +152,9 @@ impl Builder {
     pub fn build(mut self) -> Result<Runtime, AddError> {
         let registries = Arc::new(Registries::new());
         let runtime = Runtime {
-            models: crate::models::Models::new(self.model_limits),
-            catalog: Catalog::new(Arc::clone(&registries), self.defaults),
-            warned: Default::default(),
+            models: Models::new(self.max_models, self.max_model_bytes),
+            catalog: Catalog::new(Arc::clone(&registries), self.defaults.clone()),
+            policy: Policy::new(self.device_policy, Arc::clone(&registries), self.defaults),
             ops: registries.ops.clone(),
             registries,
         };
@@ -140,7 +164,8 @@ impl Builder {
             .set_pool(self.pool.map_or_else(own, |pool| pool.0));
         for &plugin in BUILT_IN.iter().filter(|_| !self.no_built_ins) {
             let mut options = None;
-            // Learning its name parses the manifest, which linking does again.
+            // Finding the plugin's name costs a second parse of its manifest, so it is done only
+            // while there are options to match.
             if !self.options.is_empty() {
                 let unset = Build::linked(plugin, Settings::new())?;
                 options = self.options.remove(unset.manifest().name());

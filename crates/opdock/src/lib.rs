@@ -26,6 +26,7 @@ mod builder;
 mod catalog;
 pub mod devices;
 pub mod models;
+mod policy;
 mod problem;
 mod registries;
 mod runtime;
@@ -37,7 +38,7 @@ mod warned;
 pub use builder::Builder;
 pub use catalog::kinds::*;
 pub use catalog::{AddError, AddOptions, Conflict, Failed, Module, Outcome, Shadowed};
-pub use devices::{DeviceSelection, DeviceSelector, DriverStatus};
+pub use devices::{DevicePolicy, DeviceSelection, DeviceSelector, DriverStatus};
 pub use models::{Model, ModelError, ModelSpec};
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
@@ -68,11 +69,12 @@ struct DevicesPage;
 #[doc = include_str!("../../../docs/filesystems.md")]
 struct FileSystemsPage;
 
-// Losing either trait would break users, and a private field can lose it unnoticed.
+// Users rely on these types being `Send` and `Sync`, and a new private field could end that unnoticed.
 const _: () = {
     const fn shared<T: Send + Sync>() {}
     shared::<(Runtime, Builder, Module, AddOptions, AddError)>();
     shared::<(Model, ModelSpec<'_>, ModelError, DeviceSelection)>();
+    shared::<(DevicePolicy, LibraryKind, Problem)>();
     shared::<(Op, registry::Registry, registry::Batch, registry::Error)>();
     shared::<(Tensor, View<'_>, ViewMut<'_>, tensor::Error)>();
     shared::<(graph::CompiledGraph, graph::GraphMap, graph::Error)>();

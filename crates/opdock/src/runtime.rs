@@ -9,12 +9,17 @@ use std::sync::Arc;
 
 use opdock_abi::LinkedPlugin;
 use opdock_device::Devices;
+use opdock_dynlib::Task;
 use opdock_fs::FileSystems;
+use opdock_graph::{Backends, CompiledGraph, GraphMap, RegisteredBackend};
 use opdock_host::State;
 use opdock_registry::{Call, Error, Op, Registry};
 
 use crate::Builder;
 use crate::catalog::{AddError, AddOptions, Catalog, Failed, Module, Outcome, Shadowed};
+use crate::devices::CpuFallbackCall;
+use crate::models::{Model, ModelCause, ModelError, ModelSpec, Models, in_order_of_choice};
+use crate::policy::{DevicePolicy, DeviceSelector, Policy};
 use crate::registries::Registries;
 
 /// Libraries, and the ops, devices and backends that they provide. Any number of threads may share
@@ -23,9 +28,10 @@ use crate::registries::Registries;
 /// Handles that it gives out keep what they need alive, so it may be dropped before them, or never.
 #[derive(Debug)]
 pub struct Runtime {
-    pub(crate) models: crate::models::Models,
+    // The models come first, so that they are dropped before their backends and devices.
+    pub(crate) models: Models,
     pub(crate) catalog: Catalog,
-    pub(crate) warned: crate::warned::Warned,
+    pub(crate) policy: Policy,
     pub(crate) registries: Arc<Registries>,
     /// The same as `registries.ops`, so that a call follows one pointer fewer.
     pub(crate) ops: Registry,
@@ -70,12 +76,6 @@ impl Runtime {
     pub fn shutdown(&self) -> Result<(), opdock_device::Error> {
         self.models().clear();
         self.devices().synchronize()
-    }
-
-    /// The devices of every plugin, for memory, streams and copies. Closures can be registered here
-    /// beside the plugins' drivers.
-    pub fn devices(&self) -> &Devices {
-        &self.registries.devices
     }
 
     /// Local files, and the URI schemes of the plugins. The first use of a scheme loads its plugin.
@@ -223,5 +223,73 @@ impl Runtime {
     #[cfg(feature = "tvm-ffi")]
     pub fn tvm_ffi_options(&self) -> crate::tvm_ffi::Options {
         crate::tvm_ffi::loading(&self.catalog.defaults, &self.registries)
+    }
+}
+
+/// Devices.
+impl Runtime {
+    /// The devices of every plugin, for memory, streams and copies. Closures can be registered here
+    /// beside the plugins' drivers.
+    pub fn devices(&self) -> &Devices {
+        &self.registries.devices
+    }
+
+    /// The policy that the [builder](Builder::device_policy) set.
+    pub fn device_policy(&self) -> &DevicePolicy {
+        &self.policy.rules
+    }
+
+    /// Starts choosing a device. No driver is touched before [`DeviceSelector::select`].
+    ///
+    /// If the runtime [reads the environment](Builder::environment), `OPDOCK_DEVICE` names the
+    /// [exact](DevicePolicy::exact) device for a policy that has none.
+    pub fn select_device(&self) -> DeviceSelector<'_> {
+        DeviceSelector::new(&self.policy)
+    }
+
+    /// Starts a call that runs on the CPU, with copies, if its tensors' device has no kernel for
+    /// their element types and the CPU has one. This call asks for that, whatever the policy.
+    ///
+    /// That is decided before any work starts: a kernel that fails is an error. Falling back waits
+    /// for all of the device's work, is reported in the result, and is logged once for each op.
+    pub fn call_with_cpu_fallback<'a>(&'a self, op: &'a Op) -> CpuFallbackCall<'a> {
+        CpuFallbackCall::new(&self.policy, op)
+    }
+
+    /// [`answer_trial`](crate::answer_trial), for a program that probes in a child process the
+    /// devices that it links or registers itself. Call it on a runtime that is set up as the parent's.
+    pub fn answer_trial(&self, task: &Task) -> Option<Result<Vec<u8>, String>> {
+        crate::trial::answer_probe(task, Some(self)).or_else(|| crate::answer_trial(task))
+    }
+}
+
+/// Models.
+impl Runtime {
+    /// Loads a model from a path or URI, with the first device and backend that accept it.
+    ///
+    /// It is compiled, and the drivers are probed, only if the map lacks it. It is always read and
+    /// hashed: to skip that too, keep the [`Model`] or give it a [key](ModelSpec::key).
+    pub fn load_model(&self, path: impl AsRef<Path>) -> Result<Model, ModelError> {
+        self.load_model_with(&ModelSpec::file(path))
+    }
+
+    /// Loads a model as `spec` says. Threads that ask for the same one share one compilation.
+    pub fn load_model_with(&self, spec: &ModelSpec<'_>) -> Result<Model, ModelError> {
+        self.models.load(spec, &self.catalog, &self.policy)
+    }
+
+    /// The map of compiled models, by [`Model::key`]: for looking up, removing and evicting.
+    pub fn models(&self) -> &GraphMap<String, CompiledGraph, ModelCause> {
+        &self.models.map
+    }
+
+    /// Every backend, in the order in which they are tried. No plugin is loaded for this.
+    pub fn backends_in_order(&self) -> Vec<RegisteredBackend> {
+        in_order_of_choice(self.backends().list())
+    }
+
+    /// The backend registry, where Rust backends can be registered beside the plugins'.
+    pub fn backends(&self) -> &Backends {
+        &self.registries.backends
     }
 }

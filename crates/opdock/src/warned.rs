@@ -9,15 +9,12 @@ use opdock_once::fork::Mutex;
 pub(crate) struct Warned<const LIMIT: usize = { usize::MAX }>(Mutex<HashSet<String>>);
 
 impl<const LIMIT: usize> Warned<LIMIT> {
-    /// Logs `warning`, unless it has been logged before.
-    pub(crate) fn warn_once(&self, warning: String) {
+    /// Remembers `warning`. The caller logs it, so that a log filter sees the caller's module.
+    pub(crate) fn is_new(&self, warning: &str) -> bool {
         let mut known = self.0.lock();
         if known.len() >= LIMIT {
             known.clear();
         }
-        if known.insert(warning.clone()) {
-            drop(known);
-            tracing::warn!("{warning}");
-        }
+        known.insert(warning.to_owned())
     }
 }

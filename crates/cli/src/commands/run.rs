@@ -47,9 +47,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     if let Some(format) = &args.format {
         spec = spec.format(format);
     }
-    if let Some(device) = runtime::exact_device(shared)? {
-        spec = spec.device(device);
-    }
+    runtime::exact_device(shared)?;
     let runtime = runtime::open(shared)?;
     args.tvm_ffi.register(&runtime)?;
     for (key, value) in &args.options {

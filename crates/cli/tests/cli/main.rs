@@ -15,6 +15,7 @@ mod new;
 mod onnxruntime;
 mod ops;
 mod plugins;
+mod require_gpu;
 mod run;
 mod selftest;
 mod tvm_ffi;

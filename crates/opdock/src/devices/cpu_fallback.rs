@@ -6,13 +6,14 @@ use opdock_registry::{Attr, Op};
 use opdock_schema::Memory;
 use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
 
-use crate::Runtime;
+use crate::policy::Policy;
 
-/// A call that may run on the CPU instead of on its tensors' device. See [`Runtime::call_with_cpu_fallback`].
+/// A call that may run on the CPU instead of on its tensors' device. See
+/// [`Runtime::call_with_cpu_fallback`](crate::Runtime::call_with_cpu_fallback).
 #[derive(Debug)]
 #[must_use]
 pub struct CpuFallbackCall<'a> {
-    runtime: &'a Runtime,
+    policy: &'a Policy,
     op: &'a Op,
     inputs: Vec<Input<'a>>,
     attrs: Vec<(&'a str, Attr<'a>)>,
@@ -37,7 +38,7 @@ impl Input<'_> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CpuFallbackOutputs {
-    /// The op's outputs, on the inputs' device either way. One of `str` is on the CPU.
+    /// The op's outputs. They are on the inputs' device, except that `str` tensors are on the CPU.
     pub tensors: Vec<Tensor>,
     /// Whether the tensors were copied to the CPU and back.
     pub fell_back: bool,
@@ -55,30 +56,24 @@ pub enum CpuFallbackError {
     Copy(#[from] opdock_device::Error),
 }
 
-/// As `Display`, which is what a `main` that returns this error should print.
+/// The same as `Display`, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for CpuFallbackError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl Runtime {
-    /// Starts a call that runs on the CPU, with copies, if its tensors' device has no kernel for
-    /// their element types and the CPU has one.
-    ///
-    /// That is decided before any work starts: a kernel that fails is an error. Falling back waits
-    /// for all of the device's work, is reported in the result, and is logged once for each op.
-    pub fn call_with_cpu_fallback<'a>(&'a self, op: &'a Op) -> CpuFallbackCall<'a> {
-        CpuFallbackCall {
-            runtime: self,
+impl<'a> CpuFallbackCall<'a> {
+    pub(crate) fn new(policy: &'a Policy, op: &'a Op) -> Self {
+        let (inputs, attrs) = (Vec::new(), Vec::new());
+        Self {
+            policy,
             op,
-            inputs: Vec::new(),
-            attrs: Vec::new(),
+            inputs,
+            attrs,
         }
     }
-}
 
-impl<'a> CpuFallbackCall<'a> {
     /// Gives the next input.
     pub fn input(self, tensor: &'a TensorRef) -> Self {
         self.optional_input(Some(tensor))
@@ -110,13 +105,13 @@ impl<'a> CpuFallbackCall<'a> {
                 fell_back: false,
             });
         };
-        self.runtime.warned.warn_once(format!(
+        self.policy.warn_once(format!(
             "running {} on the CPU with copies, as {} has no kernel for its inputs",
             self.op.name(),
             device.kind()
         ));
 
-        let devices = self.runtime.devices();
+        let devices = &self.policy.registries.devices;
         let mut copies = Vec::new();
         for input in &self.inputs {
             let copy = input.tensor().map(|t| devices.copy(t, DeviceId::CPU));
@@ -131,7 +126,7 @@ impl<'a> CpuFallbackCall<'a> {
             .collect();
         let outputs = call(self.op, &mut on_cpu, &self.attrs)?;
 
-        // The outputs first, so that running out of memory leaves the inputs as they were.
+        // The outputs are copied first, so that running out of memory leaves the inputs as they were.
         let tensors = outputs.into_iter().map(|output| match output.dtype() {
             DType::Str => Ok(output),
             _ => devices.copy(&output, device),
@@ -149,7 +144,8 @@ impl<'a> CpuFallbackCall<'a> {
         })
     }
 
-    /// The one device of all the inputs that are not `host`, if only the CPU has a kernel for them.
+    /// The inputs' device, if it has no kernel for them and the CPU has one. Inputs that the op
+    /// takes from host memory do not count.
     fn device_without_kernel(&self) -> Option<DeviceId> {
         let params: Vec<_> = self
             .op

@@ -18,11 +18,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod child;
 mod cpu_fallback;
-mod probe;
-mod selector;
 
-pub(crate) use child::answer_trial;
 pub use cpu_fallback::{CpuFallbackCall, CpuFallbackError, CpuFallbackOutputs};
-pub use selector::{DeviceSelection, DeviceSelector, DriverStatus};
+
+pub use crate::policy::{DevicePolicy, DeviceSelection, DeviceSelector, DriverStatus};

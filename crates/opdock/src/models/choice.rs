@@ -2,71 +2,88 @@
 
 use std::cell::OnceCell;
 
-use opdock_fs::Location;
 use opdock_graph::{
-    CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
+    Backends, CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
 };
-use opdock_tensor::{DeviceId, DeviceKind};
+use opdock_tensor::DeviceId;
 
 use super::spec::Source;
-use super::{ModelCause, ModelSpec, Progress, in_order_of_choice};
-use crate::{DeviceSelector, Runtime};
+use super::{ModelCause, ModelSpec, Progress, source};
+use crate::policy::{DeviceSelector, NoDevice};
+use crate::registries::Registries;
+
+/// The backends that are tried first, in this order. Others follow as they were added.
+const PREFERRED: [&str; 2] = ["onnxruntime", "rten"];
 
 /// The format of a file whose extension is no backend's format.
 const DEFAULT_FORMAT: &str = "onnx";
 
-/// A model with all that it refers to, about to be offered to one backend.
-pub(super) struct Attempt<'a> {
-    /// The ops that the backend may ask for.
-    pub(super) ops: &'a [String],
+/// A model that has been read, and the backends to offer it to.
+pub(super) struct Choice<'a> {
+    registries: &'a Registries,
     spec: &'a ModelSpec<'a>,
-    program: &'a Program<'a>,
-    /// That of `program`, which is costly and so is shared between attempts.
-    hashed: &'a OnceCell<Fingerprint>,
+    backends: Vec<RegisteredBackend>,
+    program: Program<'a>,
+    /// The fingerprint of `program`. It is costly, so the attempts share it.
+    hashed: OnceCell<Fingerprint>,
+}
+
+/// The offer of a model, with all the files that it names, to one backend on one device.
+pub(super) struct Attempt<'a> {
+    choice: &'a Choice<'a>,
     backend: &'a RegisteredBackend,
     target: &'a Target,
+    /// The ops that the backend may ask for.
+    pub(super) ops: &'a [String],
 }
 
-impl Attempt<'_> {
-    pub(super) fn fingerprint(&self) -> Result<Fingerprint, ModelCause> {
-        let program = match self.hashed.get() {
-            Some(hashed) => *hashed,
-            None => Fingerprint::of(self.program).inspect(|hashed| _ = self.hashed.set(*hashed))?,
-        };
-        let (backend, device) = (self.backend, self.target.device());
-        let refused = |failure| Error::from(Refusal::new(backend.name(), device, failure)).into();
-        program.on(backend, device).map_err(refused)
-    }
-
-    pub(super) fn compile(&self) -> Result<CompiledGraph, ModelCause> {
-        self.spec.report(Progress::Compiling {
-            backend: self.backend.name(),
-            device: self.target.device(),
+impl<'a> Choice<'a> {
+    pub(super) fn read(
+        spec: &'a ModelSpec<'a>,
+        registries: &'a Registries,
+    ) -> Result<Self, ModelCause> {
+        let (format, backends) = candidates(spec, &registries.backends)?;
+        let program = spec.complete(match &spec.source {
+            Source::File(path) => Program::new(
+                format,
+                source::read_model(&registries.filesystems, path, spec)?,
+            ),
+            Source::Bytes(bytes) => Program::new(format, &**bytes),
         });
-        Ok(self.backend.compile(self.program, self.target.clone())?)
+        program.check()?;
+        let hashed = OnceCell::new();
+        Ok(Self {
+            registries,
+            spec,
+            backends,
+            program,
+            hashed,
+        })
     }
-}
 
-impl Runtime {
+    /// The fingerprint of the model, and of those of its files that have been read so far.
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint, Error> {
+        match self.hashed.get() {
+            Some(hashed) => Ok(*hashed),
+            None => Fingerprint::of(&self.program).inspect(|hashed| _ = self.hashed.set(*hashed)),
+        }
+    }
+
     /// The result of the first `attempt` that is not a refusal, and the refusals before it.
-    pub(super) fn choose<T>(
-        &self,
-        spec: &ModelSpec<'_>,
+    pub(super) fn first<T>(
+        mut self,
+        devices: DeviceSelector<'_>,
         attempt: impl Fn(&Attempt<'_>) -> Result<T, ModelCause>,
     ) -> Result<(T, Vec<Refusal>), ModelCause> {
-        let (format, backends) = self.candidates(spec)?;
-        let mut program = match &spec.source {
-            Source::File(path) => Program::new(format.clone(), self.read_model(path, spec)?),
-            Source::Bytes(bytes) => Program::new(format.clone(), &**bytes),
-        };
-        program = spec.complete(program);
-        program.check()?;
-
-        let (mut hashed, mut refusals) = (OnceCell::new(), Vec::new());
-        for device in self.devices_for(spec)? {
-            let target = self.target(device);
-            for backend in &backends {
-                let requirements = match backend.requirements(&program) {
+        let devices = devices.in_turn().map_err(|error| match error {
+            NoDevice::Variable(error) => ModelCause::DeviceVariable(error),
+            NoDevice::Usable(error) => ModelCause::Device(error),
+        })?;
+        let mut refusals = Vec::new();
+        for device in devices {
+            let target = &self.target(device);
+            for backend in &self.backends {
+                let requirements = match backend.requirements(&self.program) {
                     Ok(requirements) => requirements,
                     Err(failure) => {
                         refusals.push(Refusal::new(backend.name(), device, failure));
@@ -74,35 +91,33 @@ impl Runtime {
                     }
                 };
                 for name in &requirements.files {
-                    if program.files().all(|(known, _)| known != name) {
-                        program = program.with_file(name, self.read_beside_model(name, spec)?);
-                        hashed.take();
+                    if self.program.files().all(|(known, _)| known != name) {
+                        let content = source::read_beside_model(
+                            &self.registries.filesystems,
+                            name,
+                            self.spec,
+                        )?;
+                        self.program = self.program.with_file(name, content);
+                        self.hashed.take();
                     }
                 }
-                let (ops, program, hashed, target) =
-                    (&*requirements.ops, &program, &hashed, &target);
+                let (choice, ops) = (&self, &*requirements.ops);
                 match attempt(&Attempt {
-                    ops,
-                    spec,
-                    program,
-                    hashed,
+                    choice,
                     backend,
                     target,
+                    ops,
                 }) {
-                    Ok(accepted) => {
-                        self.report_fallback(spec, backend.name(), device, &refusals);
-                        return Ok((accepted, refusals));
-                    }
+                    Ok(accepted) => return Ok((accepted, refusals)),
                     Err(ModelCause::Graph(Error::Refused(more))) => refusals.extend(more),
                     Err(other) => return Err(other),
                 }
             }
         }
-        if let Source::File(path) = &spec.source
-            && let Some(extension) = extension(&Location::new(path))
+        let (spec, format) = (self.spec, self.program.format());
+        if let Some(extension) = spec.extension().filter(|extension| extension != format)
             && spec.format.is_none()
             && spec.backend.is_none()
-            && extension != format
         {
             tracing::warn!(
                 "no backend reads `.{extension}` files, so {} was tried as {format}; \
@@ -113,93 +128,9 @@ impl Runtime {
         Err(Error::Refused(refusals).into())
     }
 
-    /// The model's format, and the backends to offer it to.
-    fn candidates(&self, spec: &ModelSpec<'_>) -> Result<(String, Vec<RegisteredBackend>), Error> {
-        let registry = &self.registries.backends;
-        let named = spec
-            .backend
-            .as_deref()
-            .map(|name| registry.get(name))
-            .transpose()?;
-        let extension = match &spec.source {
-            Source::File(path) => extension(&Location::new(path)),
-            Source::Bytes(_) => None,
-        };
-        let only_format = named
-            .as_ref()
-            .and_then(|backend| backend.formats().first().cloned());
-        let format = (spec.format.clone())
-            .or(extension.filter(|extension| registry.for_format(extension).is_ok()))
-            .or(only_format)
-            .unwrap_or_else(|| DEFAULT_FORMAT.to_owned());
-        let backends = match named {
-            Some(backend) => vec![backend],
-            None => in_order_of_choice(registry.for_format(&format)?),
-        };
-        Ok((format, backends))
-    }
-
-    /// The one device that was asked for; or else CUDA and HIP if they are there, and the CPU. A
-    /// driver is probed only when its turn comes.
-    fn devices_for(
-        &self,
-        spec: &ModelSpec<'_>,
-    ) -> Result<impl Iterator<Item = DeviceId>, ModelCause> {
-        let exact = spec
-            .device
-            .map_or_else(|| self.device_from_environment(), |id| Ok(Some(id)))?;
-        // A backend brings its own driver, so it may serve a kind that no plugin here provides.
-        let is_provided = |kind| self.devices().owner(kind).is_some();
-        if let Some(id) = exact.filter(|id| is_provided(id.kind())) {
-            self.model_selector()
-                .exact(id)
-                .select()
-                .map_err(ModelCause::Device)?;
-        }
-
-        let gpus = [DeviceKind::CUDA, DeviceKind::HIP]
-            .into_iter()
-            .filter(|&kind| is_provided(kind));
-        let mut untried: Vec<_> = gpus
-            .chain([DeviceKind::CPU])
-            .filter(|_| exact.is_none())
-            .collect();
-        let mut has_tried = false;
-        Ok(exact.into_iter().chain(std::iter::from_fn(move || {
-            untried.first()?;
-            // After a GPU that is there, the news is in the backends' refusals.
-            let selector = self
-                .model_selector()
-                .order(untried.clone())
-                .quiet(has_tried);
-            let id = selector.select().ok()?.id();
-            untried.drain(..=untried.iter().position(|&kind| kind == id.kind())?);
-            has_tried = true;
-            Some(id)
-        })))
-    }
-
-    fn model_selector(&self) -> DeviceSelector<'_> {
-        match &self.catalog.defaults.trial {
-            Some(trial) => self.select_device().probe_in_child(trial.clone()),
-            None => self.select_device(),
-        }
-    }
-
-    fn device_from_environment(&self) -> Result<Option<DeviceId>, ModelCause> {
-        let text = std::env::var_os("OPDOCK_DEVICE")
-            .filter(|text| self.catalog.defaults.environment && !text.is_empty());
-        text.map(|text| {
-            text.to_string_lossy()
-                .parse()
-                .map_err(ModelCause::DeviceVariable)
-        })
-        .transpose()
-    }
-
     /// A target that keeps the device's driver alive until the graph is gone.
     fn target(&self, id: DeviceId) -> Target {
-        let device = self.devices().device(id).ok();
+        let device = self.registries.devices.device(id).ok();
         Target::with_release(id, move || {
             drop(device);
             Ok(())
@@ -207,12 +138,46 @@ impl Runtime {
     }
 }
 
-fn extension(location: &Location) -> Option<String> {
-    let name = location.file_name()?;
-    Some(
-        std::path::Path::new(&name)
-            .extension()?
-            .to_string_lossy()
-            .to_lowercase(),
-    )
+impl Attempt<'_> {
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint, Error> {
+        let (backend, device) = (self.backend, self.target.device());
+        let fingerprint = self.choice.fingerprint()?.on(backend, device);
+        fingerprint.map_err(|failure| Refusal::new(backend.name(), device, failure).into())
+    }
+
+    pub(super) fn compile(&self) -> Result<CompiledGraph, ModelCause> {
+        let Choice { spec, program, .. } = self.choice;
+        spec.report(Progress::Compiling {
+            backend: self.backend.name(),
+            device: self.target.device(),
+        });
+        Ok(self.backend.compile(program, self.target.clone())?)
+    }
+}
+
+/// The model's format, and the backends to offer it to.
+fn candidates(
+    spec: &ModelSpec<'_>,
+    registry: &Backends,
+) -> Result<(String, Vec<RegisteredBackend>), Error> {
+    let named = spec.backend.as_ref().map(|name| registry.get(name));
+    let named = named.transpose()?;
+    let format = (spec.format.clone())
+        .or_else(|| {
+            spec.extension()
+                .filter(|extension| registry.for_format(extension).is_ok())
+        })
+        .or_else(|| named.as_ref()?.formats().first().cloned())
+        .unwrap_or_else(|| DEFAULT_FORMAT.to_owned());
+    let backends = match named {
+        Some(backend) => vec![backend],
+        None => in_order_of_choice(registry.for_format(&format)?),
+    };
+    Ok((format, backends))
+}
+
+pub(crate) fn in_order_of_choice(mut backends: Vec<RegisteredBackend>) -> Vec<RegisteredBackend> {
+    let rank = |name: &str| PREFERRED.iter().position(|preferred| *preferred == name);
+    backends.sort_by_key(|backend| rank(backend.name()).unwrap_or(usize::MAX));
+    backends
 }

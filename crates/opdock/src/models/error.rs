@@ -37,7 +37,7 @@ pub enum ModelCause {
         backend: String,
         device: DeviceId,
     },
-    /// The device that was asked for is not there.
+    /// No device that the policy allows can be used.
     #[error(transparent)]
     Device(opdock_fallback::SelectError),
     #[error("OPDOCK_DEVICE is wrong: {0}")]
@@ -105,7 +105,7 @@ impl fmt::Display for ModelError {
     }
 }
 
-// `fn main() -> Result` prints this.
+/// The same as `Display`, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for ModelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

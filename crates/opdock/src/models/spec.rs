@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use opdock_graph::Program;
 use opdock_tensor::{DeviceId, TensorRef};
 
+use crate::policy::DevicePolicy;
+
 /// A model to load, and how. What it borrows is needed only during the load.
 #[derive(Clone)]
 #[must_use]
@@ -13,6 +15,7 @@ pub struct ModelSpec<'a> {
     pub(super) format: Option<String>,
     pub(super) backend: Option<String>,
     pub(super) device: Option<DeviceId>,
+    pub(super) policy: Option<DevicePolicy>,
     pub(super) key: Option<String>,
     options: Vec<(String, String)>,
     weights: Vec<(String, &'a TensorRef)>,
@@ -71,6 +74,7 @@ impl<'a> ModelSpec<'a> {
             format: None,
             backend: None,
             device: None,
+            policy: None,
             key: None,
             options: Vec::new(),
             weights: Vec::new(),
@@ -97,10 +101,17 @@ impl<'a> ModelSpec<'a> {
         self
     }
 
+    /// Chooses the device by this policy instead of the runtime's. [`device`](Self::device) still
+    /// sets its exact device.
+    pub fn device_policy(mut self, policy: DevicePolicy) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
     /// Files the model under this key instead of its fingerprint.
     ///
     /// If the map has the key, nothing is read or compared: a model that has changed needs a new
-    /// key, or the old one removed.
+    /// key, or the old one removed. A graph on a device that the policy rules out is an error.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
@@ -146,6 +157,20 @@ impl<'a> ModelSpec<'a> {
         }
     }
 
+    /// The extension of the model's file, in lower case.
+    pub(super) fn extension(&self) -> Option<String> {
+        let Source::File(path) = &self.source else {
+            return None;
+        };
+        let name = opdock_fs::Location::new(path).file_name()?;
+        Some(
+            Path::new(&name)
+                .extension()?
+                .to_string_lossy()
+                .to_lowercase(),
+        )
+    }
+
     /// Adds the options, weights and files.
     pub(super) fn complete<'p>(&'p self, program: Program<'p>) -> Program<'p> {
         let program = self.options.iter().fold(program, |program, (key, value)| {
@@ -169,6 +194,7 @@ impl fmt::Debug for ModelSpec<'_> {
             .field("model", &self.name())
             .field("backend", &self.backend)
             .field("device", &self.device)
+            .field("policy", &self.policy)
             .field("key", &self.key)
             .field("options", &self.options)
             .finish_non_exhaustive()

@@ -7,6 +7,8 @@ mod choosing;
 mod every_backend;
 mod keys;
 mod log;
+mod policy;
+mod probing;
 mod rten;
 mod rten_guards;
 

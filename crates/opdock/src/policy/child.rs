@@ -3,26 +3,24 @@
 //! A request and a reply are each a list of texts.
 #![allow(unsafe_code, reason = "loads a trusted plugin again, in the child")]
 
-use opdock_device::DeviceInfo;
-use opdock_dynlib::{Task, Trial};
+use opdock_device::{DeviceInfo, Devices};
+use opdock_dynlib::Trial;
 use opdock_fallback::Reason;
-use opdock_host::Origin;
 use opdock_tensor::DeviceKind;
 
 use super::probe::{Probe, in_this_process};
-use crate::registries::DriverSource as Source;
-use crate::{AddOptions, Runtime};
+use crate::registries::DriverSource;
 
-/// As a crash report shows it.
-const TASK: &str = "device init";
-/// The child may be an `opdock` binary of another release.
+/// The trial task's name, which a crash report shows.
+pub(crate) const TASK: &str = "device init";
+/// The version of the request and the reply, as the child may be a binary of another release.
 const FORMAT: &str = "1";
 
 pub(super) fn probe(
     trial: &Trial,
     kind: DeviceKind,
     wanted: Option<u32>,
-    source: Option<&Source>,
+    source: Option<&DriverSource>,
     environment: bool,
 ) -> Probe {
     let mut request = vec![
@@ -50,46 +48,17 @@ pub(super) fn probe(
     })
 }
 
-/// The child's half, for a driver in a shared library or built into this crate.
-pub(crate) fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
-    answer(task, None)
-}
-
-impl Runtime {
-    /// [`answer_trial`](crate::answer_trial), for a program that probes in a child process the
-    /// devices that it links or registers itself. Call it on a runtime that is set up as the parent's.
-    pub fn answer_trial(&self, task: &Task) -> Option<Result<Vec<u8>, String>> {
-        answer(task, Some(self)).or_else(|| crate::answer_trial(task))
-    }
-}
-
-fn answer(task: &Task, own: Option<&Runtime>) -> Option<Result<Vec<u8>, String>> {
-    (task.name() == TASK).then(|| {
-        let request = Request::read(task.payload());
-        let request = request.ok_or("the trial's program is of another opdock release")?;
-        let rebuilt;
-        let runtime = match own.filter(|_| task.library().is_none()) {
-            Some(own) => own,
-            None => {
-                rebuilt = request.runtime(task)?;
-                &rebuilt
-            }
-        };
-        let probe = in_this_process(runtime.devices(), request.kind, request.wanted);
-        Ok(write_reply(probe))
-    })
-}
-
-struct Request {
-    kind: DeviceKind,
+/// A probe that a parent process has asked for.
+pub(crate) struct Request {
+    pub(crate) kind: DeviceKind,
     wanted: Option<u32>,
-    environment: bool,
-    plugin: String,
-    options: Vec<(String, String)>,
+    pub(crate) environment: bool,
+    pub(crate) plugin: String,
+    pub(crate) options: Vec<(String, String)>,
 }
 
 impl Request {
-    fn read(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn read(bytes: &[u8]) -> Option<Self> {
         let mut texts = decode(bytes);
         texts.next().filter(|format| format == FORMAT)?;
         Some(Self {
@@ -101,44 +70,13 @@ impl Request {
         })
     }
 
-    /// A runtime with the plugin, set up as it is in the parent.
-    fn runtime(&self, task: &Task) -> Result<Runtime, String> {
-        let (builder, options) = (
-            Runtime::builder().environment(self.environment),
-            self.options.iter(),
-        );
-        if let Some(library) = task.library() {
-            let options = options.fold(AddOptions::new(), |all, (key, value)| match key.as_str() {
-                // SAFETY: the parent's plugin has this option only if the parent trusted the file.
-                "library" => unsafe { all.library(value) },
-                _ => all.option(key, value),
-            });
-            let runtime = builder
-                .built_ins(false)
-                .build()
-                .map_err(|e| e.to_string())?;
-            // SAFETY: a task has a library only if the parent trusted it.
-            unsafe { runtime.add_with(library.path(), &options) }.map_err(|e| e.to_string())?;
-            return Ok(runtime);
-        }
-        let builder = options.fold(builder, |all, (key, value)| match key.as_str() {
-            // SAFETY: the parent's plugin has this option only if the parent trusted the file.
-            "library" => unsafe { all.library(&self.plugin, value) },
-            _ => all.option(&self.plugin, key, value),
-        });
-        let built_in = Origin::Linked(self.plugin.clone()).to_string();
-        let runtime = builder.build().ok();
-        runtime
-            .filter(|runtime| runtime.devices().owner(self.kind) == Some(&built_in))
-            .ok_or_else(|| {
-                "the child process lacks this program's own driver; \
-                 answer its trials with `Runtime::answer_trial`"
-                    .to_owned()
-            })
+    /// Probes the driver in this process, and gives the reply for the parent.
+    pub(crate) fn answer(&self, devices: &Devices) -> Vec<u8> {
+        write_reply(in_this_process(devices, self.kind, self.wanted))
     }
 }
 
-/// The outcome as a code and two facts, and then four texts for each device.
+/// A reply is the outcome's code, two facts about the outcome, and then four texts for each device.
 fn write_reply(probe: Probe) -> Vec<u8> {
     let code = probe.ordinal.as_ref().err().map_or("ready", Reason::code);
     let (first, second) = match probe.ordinal {
@@ -191,7 +129,7 @@ fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// Ends each text with a byte that UTF-8 never has.
+/// This byte ends each text, as it never occurs in UTF-8.
 const END: u8 = 0xFF;
 
 fn encode(texts: &[String]) -> Vec<u8> {

@@ -1,18 +1,13 @@
 //! Finding out whether a kind of device works.
 
 use opdock_device::{DeviceInfo, Devices, Error, Unavailable};
-use opdock_dynlib::Trial;
 use opdock_fallback::Reason;
-use opdock_host::Cause;
 use opdock_tensor::{DeviceId, DeviceKind};
-
-use super::child;
-use crate::Runtime;
 
 /// What a probe found out about a kind.
 #[derive(Debug, Clone)]
-pub(super) struct Probe {
-    /// Empty if the driver did not start.
+pub(crate) struct Probe {
+    /// The list is empty if the driver did not start.
     pub(super) devices: Vec<DeviceInfo>,
     /// The device that was initialised.
     pub(super) ordinal: Result<u32, Reason>,
@@ -28,38 +23,6 @@ impl Probe {
 }
 
 /// Starts the driver, and initialises the wanted device or else the first that can be.
-pub(super) fn probe(
-    runtime: &Runtime,
-    kind: DeviceKind,
-    wanted: Option<u32>,
-    child: Option<&Trial>,
-) -> Probe {
-    let devices = runtime.devices();
-    if devices.owner(kind).is_none() {
-        let detail = format!("no plugin provides {kind} devices");
-        return Probe::failed(Reason::not_installed(detail));
-    }
-    let source = runtime.registries.driver_source(kind);
-    // A child knows nothing of a driver that this process, or its parent, has already started.
-    if let Some(trial) = child.filter(|_| kind != DeviceKind::CPU && !devices.is_started(kind)) {
-        return child::probe(
-            trial,
-            kind,
-            wanted,
-            source.as_ref(),
-            runtime.catalog.defaults.environment,
-        );
-    }
-    // Loading first keeps a loader's diagnosis as data, where the driver would make it text.
-    match source.map(|source| source.plugin.load()) {
-        Some(Err(error)) => Probe::failed(match error.cause() {
-            Cause::Library(cause) => cause.clone().into(),
-            _ => Reason::init_failed(error),
-        }),
-        _ => in_this_process(devices, kind, wanted),
-    }
-}
-
 pub(super) fn in_this_process(devices: &Devices, kind: DeviceKind, wanted: Option<u32>) -> Probe {
     let listed = devices.list(kind).and_then(|listed| {
         let infos = listed.iter().map(|device| device.info().cloned());

@@ -1,38 +1,52 @@
-//! The rules for choosing a device.
+//! Choosing a device by a policy.
 
 use std::collections::HashMap;
 use std::ops::Deref;
+use std::sync::Arc;
 
-use opdock_device::DeviceInfo;
+use opdock_device::{DeviceInfo, Devices};
 use opdock_dynlib::Trial;
-use opdock_fallback::{Candidate, Fallback, Ready, Reason, Report, SelectError, Selection};
+use opdock_fallback::{Candidate, Ready, Reason, Report, SelectError, Selection};
 use opdock_once::fork::Mutex;
 use opdock_registry::Op;
 use opdock_tensor::{DType, DeviceId, DeviceKind};
 
-use super::probe::{Probe, probe};
-use crate::Runtime;
+use super::probe::Probe;
+use super::{DevicePolicy, Policy, VARIABLE};
 
-const DEFAULT_ORDER: [DeviceKind; 3] = [DeviceKind::CUDA, DeviceKind::HIP, DeviceKind::CPU];
-const VARIABLE: &str = "OPDOCK_DEVICE";
-
-/// Chooses a device: by default CUDA, then HIP, then the CPU.
+/// Chooses a device by its runtime's [`DevicePolicy`], with any changes for this one choice.
 ///
 /// It probes each kind at most once. To try again, such as after a driver is installed, make a new
 /// selector. Choosing is the only fallback there is: a call runs where its tensors are, or fails.
 #[derive(Debug)]
 #[must_use]
 pub struct DeviceSelector<'a> {
-    runtime: &'a Runtime,
-    /// An error is that of `OPDOCK_DEVICE`.
-    exact: Option<Result<DeviceId, opdock_tensor::Error>>,
-    order: Vec<DeviceKind>,
-    strict: bool,
-    require_gpu: bool,
+    part: &'a Policy,
+    rules: DevicePolicy,
+    /// The device that `OPDOCK_DEVICE` names, or why its value is wrong.
+    named: Option<Result<DeviceId, opdock_tensor::Error>>,
     quiet: bool,
-    job: Option<(Op, Vec<Option<DType>>)>,
+    job: Job,
     child: Option<Trial>,
-    probes: Mutex<HashMap<(DeviceKind, Option<u32>), Probe>>,
+    probes: Arc<Probes>,
+}
+
+/// What the device is for.
+#[derive(Debug)]
+enum Job {
+    Any,
+    /// An op, with the element types of its inputs.
+    Op(Op, Vec<Option<DType>>),
+    Model,
+}
+
+/// What probes have found, by the kind, the wanted ordinal and the driver's owner.
+pub(crate) type Probes = Mutex<HashMap<(DeviceKind, Option<u32>, Option<String>), Probe>>;
+
+/// Why a model has no device to be offered to.
+pub(crate) enum NoDevice {
+    Variable(opdock_tensor::Error),
+    Usable(SelectError),
 }
 
 /// The chosen device. It dereferences to the [`Selection`], which has the report.
@@ -66,54 +80,80 @@ pub struct DriverStatus {
     pub devices: Result<Vec<DeviceInfo>, Reason>,
 }
 
-impl Runtime {
-    /// Starts choosing a device. No driver is touched before [`DeviceSelector::select`].
-    ///
-    /// If the runtime [reads the environment](crate::Builder::environment), `OPDOCK_DEVICE` sets
-    /// the [exact](DeviceSelector::exact) device.
-    pub fn select_device(&self) -> DeviceSelector<'_> {
-        let named = self
-            .catalog
-            .defaults
-            .environment
-            .then(|| std::env::var_os(VARIABLE));
-        let named = named.flatten().filter(|text| !text.is_empty());
-        DeviceSelector {
-            runtime: self,
-            exact: named.map(|text| text.to_string_lossy().parse()),
-            order: DEFAULT_ORDER.to_vec(),
-            strict: false,
-            require_gpu: false,
+impl<'a> DeviceSelector<'a> {
+    pub(crate) fn new(part: &'a Policy) -> Self {
+        Self {
+            part,
+            rules: part.rules.clone(),
+            named: part.named_device(),
             quiet: false,
-            job: None,
+            job: Job::Any,
             child: None,
-            probes: Mutex::default(),
+            probes: Arc::default(),
         }
+    }
+
+    /// A selector that probes in the runtime's trial, if the runtime has one.
+    pub(crate) fn with_trial(part: &'a Policy) -> Self {
+        let child = part.defaults.trial.clone();
+        Self {
+            child,
+            ..Self::new(part)
+        }
+    }
+
+    /// Uses what `probes` has found, and adds to it.
+    pub(crate) fn probes(self, probes: Arc<Probes>) -> Self {
+        Self { probes, ..self }
+    }
+
+    /// The devices to offer a model to, best first. A driver is probed only when its turn comes.
+    pub(crate) fn in_turn(mut self) -> Result<impl Iterator<Item = DeviceId>, NoDevice> {
+        self.job = Job::Model;
+        if let Some(exact) = self.exact_device() {
+            self.rules = self.rules.exact(exact.map_err(NoDevice::Variable)?);
+        }
+        let mut first = Some(self.select().map_err(NoDevice::Usable)?.id());
+        let mut last = first;
+        // Once a device has been tried, the backends' refusals explain the fallback.
+        self.quiet = true;
+        Ok(std::iter::from_fn(move || {
+            first.take().or_else(|| {
+                self.rules = self.rules.after(last?.kind())?;
+                last = self.select().ok().map(|selection| selection.id());
+                last
+            })
+        }))
     }
 }
 
 impl DeviceSelector<'_> {
-    /// Takes this very device or fails, whatever the order.
+    /// Replaces the whole policy for this choice.
+    pub fn policy(self, rules: DevicePolicy) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// Applies [`DevicePolicy::exact`] to this choice.
     pub fn exact(mut self, device: impl Into<DeviceId>) -> Self {
-        self.exact = Some(Ok(device.into()));
+        self.rules = self.rules.exact(device);
         self
     }
 
-    /// Tries these kinds, in this order. Of a kind's devices, it takes the first that initialises.
+    /// Applies [`DevicePolicy::order`] to this choice.
     pub fn order(mut self, kinds: impl IntoIterator<Item = DeviceKind>) -> Self {
-        self.order = kinds.into_iter().collect();
+        self.rules = self.rules.order(kinds);
         self
     }
 
-    /// Fails, instead of falling back, if the first kind in the order cannot be used.
+    /// Applies [`DevicePolicy::strict`] to this choice.
     pub fn strict(mut self, strict: bool) -> Self {
-        self.strict = strict;
+        self.rules = self.rules.strict(strict);
         self
     }
 
-    /// Falls back from one kind to another, but never to the CPU.
+    /// Applies [`DevicePolicy::require_gpu`] to this choice.
     pub fn require_gpu(mut self, require: bool) -> Self {
-        self.require_gpu = require;
+        self.rules = self.rules.require_gpu(require);
         self
     }
 
@@ -126,7 +166,7 @@ impl DeviceSelector<'_> {
     /// Passes over, without touching its driver, a kind that has no kernel for this op with these
     /// element types: one for each input, `None` where an optional one is absent.
     pub fn for_op(mut self, op: &Op, inputs: &[Option<DType>]) -> Self {
-        self.job = Some((op.clone(), inputs.to_vec()));
+        self.job = Job::Op(op.clone(), inputs.to_vec());
         self
     }
 
@@ -141,49 +181,42 @@ impl DeviceSelector<'_> {
 
     /// Chooses. The report, of the result or of the error, says what became of every kind.
     pub fn select(&self) -> Result<DeviceSelection, SelectError> {
-        let mut fallback = Fallback::new()
-            .strict(self.strict)
-            .require_gpu(self.require_gpu)
-            .quiet(true);
-        match &self.exact {
+        let mut fallback = self.rules.fallback().quiet(true);
+        match self.exact_device() {
             Some(Ok(device)) => fallback = fallback.candidate(self.candidate(device.kind())),
             Some(Err(error)) => {
-                let invalid = move || Err(Reason::unsuitable(error));
+                let invalid = move || Err(Reason::unsuitable(&error));
                 fallback = fallback.candidate(Candidate::new(VARIABLE, invalid).gpu(true));
             }
             None => {
-                let mut kinds = Vec::new();
-                for kind in self
-                    .order
-                    .iter()
-                    .copied()
-                    .chain(self.runtime.devices().kinds())
-                {
+                // Kinds outside the order are candidates too, so that the report mentions them.
+                let (order, mut kinds) = (self.rules.kinds(), Vec::new());
+                for kind in order.iter().copied().chain(self.devices().kinds()) {
                     if !kinds.contains(&kind) {
                         kinds.push(kind);
                         fallback = fallback.candidate(self.candidate(kind));
                     }
                 }
-                fallback = fallback.order(self.order.iter().map(DeviceKind::name));
+                fallback = fallback.order(order.iter().map(DeviceKind::name));
             }
         }
         let selection = fallback.select()?;
         if let Some(warning) = self.warning(selection.report()).filter(|_| !self.quiet) {
-            self.runtime.warned.warn_once(warning);
+            self.part.warn_once(warning);
         }
         Ok(DeviceSelection(selection))
     }
 
     /// Probes every registered kind, whatever the order and the op.
     pub fn survey(&self) -> Vec<DriverStatus> {
-        let devices = self.runtime.devices();
+        let devices = self.devices();
         let status = |kind| {
             let probe = self.probe(kind);
             DriverStatus {
                 kind,
                 owner: devices.owner(kind).unwrap_or_default().to_owned(),
                 devices: match probe.ordinal {
-                    // Only the exact device is missing.
+                    // `Unsuitable` means that the driver works, and lacks only the exact device.
                     Ok(_) | Err(Reason::Unsuitable { .. }) if !probe.devices.is_empty() => {
                         Ok(probe.devices)
                     }
@@ -195,17 +228,18 @@ impl DeviceSelector<'_> {
         devices.kinds().into_iter().map(status).collect()
     }
 
-    /// One short line, in which neighbours with one reason share it. The report has the rest.
+    /// A one-line warning about a fallback. Consecutive kinds with the same reason are listed together.
     fn warning(&self, report: &Report) -> Option<String> {
         let mut passed_over = Vec::new();
         for attempt in report.attempts() {
             let kind = attempt.name().parse().ok()?;
             let reason = match (attempt.reason(), &self.job) {
                 (None | Some(Reason::NotTried(_)), _) => continue,
-                // The op never could have run there.
-                (_, Some((op, _))) if op.kernel(kind).is_err() => continue,
+                // This program could never have run the job there, so nothing was lost.
+                (_, Job::Model) if self.devices().owner(kind).is_none() => continue,
+                (_, Job::Op(op, _)) if op.kernel(kind).is_err() => continue,
                 (Some(Reason::NotInstalled { .. }), _) => "not installed".to_owned(),
-                (Some(Reason::Unsuitable { .. }), Some((op, inputs))) => {
+                (Some(Reason::Unsuitable { .. }), Job::Op(op, inputs)) => {
                     format!("{} does not take ({})", op.name(), list(inputs))
                 }
                 (Some(reason), _) => reason.to_string(),
@@ -226,7 +260,7 @@ impl DeviceSelector<'_> {
     fn candidate(&self, kind: DeviceKind) -> Candidate<'_, DeviceId> {
         let attempt = move || {
             self.check_job(kind)?;
-            // The CPU works without its plugin, which is then not loaded for nothing.
+            // The CPU works without its plugin, so choosing it loads nothing.
             if kind == DeviceKind::CPU {
                 return match self.wanted(kind) {
                     None | Some(0) => Ok(Ready::new(DeviceId::CPU, 1)),
@@ -235,12 +269,15 @@ impl DeviceSelector<'_> {
                     ))),
                 };
             }
-            // A kind that was named may be a slip, so the error lists those that exist.
-            if self.exact.is_some() {
-                self.runtime
-                    .devices()
-                    .device(kind)
-                    .map_err(Reason::unsuitable)?;
+            if let Some(ordinal) = self.wanted(kind)
+                && let Err(unknown) = self.devices().device(kind)
+            {
+                return match self.job {
+                    // A backend brings its own driver, so it may serve a kind that no plugin provides.
+                    Job::Model => Ok(Ready::new(DeviceId::new(kind, ordinal), 1)),
+                    // The name may be mistyped, and this error lists the kinds that exist.
+                    _ => Err(Reason::unsuitable(unknown)),
+                };
             }
             let Probe { devices, ordinal } = self.probe(kind);
             Ok(Ready::new(DeviceId::new(kind, ordinal?), devices.len()))
@@ -248,33 +285,44 @@ impl DeviceSelector<'_> {
         Candidate::new(kind.name(), attempt).gpu(kind != DeviceKind::CPU)
     }
 
+    fn devices(&self) -> &Devices {
+        &self.part.registries.devices
+    }
+
+    fn exact_device(&self) -> Option<Result<DeviceId, opdock_tensor::Error>> {
+        self.rules.exact.map(Ok).or_else(|| self.named.clone())
+    }
+
+    /// The ordinal of the exact device, if that is of this kind.
     fn wanted(&self, kind: DeviceKind) -> Option<u32> {
-        let exact = self.exact.as_ref()?.as_ref().ok()?;
+        let exact = self.exact_device()?.ok()?;
         (exact.kind() == kind).then_some(exact.ordinal())
     }
 
     fn probe(&self, kind: DeviceKind) -> Probe {
-        let key = (kind, self.wanted(kind));
+        let (wanted, owner) = (self.wanted(kind), self.devices().owner(kind));
+        let key = (kind, wanted, owner.map(str::to_owned));
         let known = self.probes.lock().get(&key).cloned();
         known.unwrap_or_else(|| {
-            let probed = probe(self.runtime, kind, key.1, self.child.as_ref());
+            let probed = self.part.probe(kind, wanted, self.child.as_ref());
             self.probes.lock().insert(key, probed.clone());
             probed
         })
     }
 
     fn check_job(&self, kind: DeviceKind) -> Result<(), Reason> {
-        let Some((op, inputs)) = &self.job else {
+        let Job::Op(op, inputs) = &self.job else {
             return Ok(());
         };
-        if kind != DeviceKind::CPU && self.runtime.devices().owner(kind).is_none() {
-            // The probe has the better reason.
+        if kind != DeviceKind::CPU && self.devices().owner(kind).is_none() {
+            // The probe will say that no plugin provides this kind, which is the better reason.
             return Ok(());
         }
         let kernel = op.kernel(kind).map_err(Reason::unsuitable)?;
         let able = op.kernels().filter(|kernel| kernel.accepts(inputs));
         let able: Vec<_> = able.map(|kernel| kernel.device().to_string()).collect();
-        // If no kernel takes these types the call is wrong, and the call's own error says how.
+        // If no kernel takes these types, the call is wrong. The op's first kind is then accepted,
+        // so that the call itself fails and its error says which argument is at fault.
         let is_first = op
             .kernels()
             .next()

@@ -1,0 +1,174 @@
+//! The way from a model's spec to its entry in the map.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+use std::sync::Arc;
+
+use opdock_graph::{
+    Bounds, BuildError, CompiledGraph, FailureKind, Fingerprint, GraphMap, Refusal,
+};
+use opdock_once::fork::Mutex;
+
+use super::choice::Choice;
+use super::{Model, ModelCause, ModelError, ModelSpec};
+use crate::catalog::Catalog;
+use crate::policy::{DevicePolicy, DeviceSelector, Policy, Probes};
+use crate::problem::Indented;
+use crate::warned::Warned;
+
+/// The graphs that a runtime's backends have compiled.
+#[derive(Debug)]
+pub(crate) struct Models {
+    pub(crate) map: GraphMap<String, CompiledGraph, ModelCause>,
+    /// For each model and policy, its key in the map and the probes that chose its device. The key
+    /// covers the device, so without these even a hit would have to probe the drivers.
+    probed: Mutex<HashMap<Request, (String, Arc<Probes>)>>,
+    /// These are bounded, because a warning names its model and a server may load models without end.
+    warned: Warned<1024>,
+}
+
+type Request = (Fingerprint, DevicePolicy);
+
+impl Models {
+    pub(crate) fn new(max_entries: Option<usize>, max_bytes: Option<u64>) -> Self {
+        let bounds = Bounds::new()
+            .entries(max_entries.unwrap_or(usize::MAX))
+            .bytes(max_bytes.unwrap_or(u64::MAX), CompiledGraph::memory);
+        Self {
+            map: GraphMap::with_bounds(bounds),
+            probed: Mutex::default(),
+            warned: Warned::default(),
+        }
+    }
+
+    pub(crate) fn load(
+        &self,
+        spec: &ModelSpec<'_>,
+        catalog: &Catalog,
+        policy: &Policy,
+    ) -> Result<Model, ModelError> {
+        let rules = spec.policy.as_ref().unwrap_or(&policy.rules).clone();
+        let rules = spec.device.into_iter().fold(rules, DevicePolicy::exact);
+        let loaded = match &spec.key {
+            Some(key) => self.load_by_key(spec, key, policy, rules),
+            None => self.load_by_fingerprint(spec, catalog, policy, rules),
+        };
+        loaded.map_err(|cause| ModelError::new(spec.name(), cause))
+    }
+
+    fn load_by_key(
+        &self,
+        spec: &ModelSpec<'_>,
+        key: &str,
+        policy: &Policy,
+        rules: DevicePolicy,
+    ) -> Result<Model, ModelCause> {
+        let build = || {
+            let devices = DeviceSelector::with_trial(policy).policy(rules.clone());
+            let choice = Choice::read(spec, &policy.registries)?;
+            let (graph, refusals) = choice.first(devices, |attempt| attempt.compile())?;
+            self.log_fallback(spec, &graph, &refusals);
+            Ok(graph.with_refusals(refusals))
+        };
+        let graph = self.map.get_or_build(key, build).map_err(flatten)?;
+        let (backend, device) = (graph.backend().name(), graph.device());
+        if spec.backend.as_ref().is_some_and(|name| name != backend)
+            || !policy.allows(&rules, device)
+        {
+            return Err(ModelCause::KeyInUse {
+                key: key.to_owned(),
+                backend: backend.to_owned(),
+                device,
+            });
+        }
+        Ok(Model::new(key.to_owned(), graph.refusals().to_vec(), graph))
+    }
+
+    fn load_by_fingerprint(
+        &self,
+        spec: &ModelSpec<'_>,
+        catalog: &Catalog,
+        policy: &Policy,
+        rules: DevicePolicy,
+    ) -> Result<Model, ModelCause> {
+        let choice = Choice::read(spec, &policy.registries)?;
+        let request = (choice.fingerprint()?, rules.clone());
+        let earlier = self.earlier_probes(&request);
+        let probes = earlier.clone().unwrap_or_default();
+        let devices = DeviceSelector::with_trial(policy)
+            .policy(rules)
+            .probes(Arc::clone(&probes));
+        let ((key, graph), refusals) = choice.first(devices, |attempt| {
+            let cover = |key, op: &String| cover_op(key, op, catalog);
+            let key = attempt
+                .ops
+                .iter()
+                .fold(attempt.fingerprint()?, cover)
+                .to_string();
+            let graph = self.map.get_or_build(&key, || attempt.compile());
+            Ok((key, graph.map_err(flatten)?))
+        })?;
+        if earlier.is_none() {
+            self.keep_probes(request, key.clone(), probes);
+        }
+        self.log_fallback(spec, &graph, &refusals);
+        Ok(Model::new(key, refusals, graph))
+    }
+
+    /// The probes of an earlier load of this request, if the map still has its graph.
+    fn earlier_probes(&self, request: &Request) -> Option<Arc<Probes>> {
+        let (key, probes) = self.probed.lock().get(request).cloned()?;
+        // `get` would count as a second hit in the map's statistics.
+        self.map.keys().contains(&key).then_some(probes)
+    }
+
+    /// Also forgets the probes of the models that have left the map.
+    fn keep_probes(&self, request: Request, key: String, probes: Arc<Probes>) {
+        let in_map: HashSet<_> = self.map.keys().into_iter().collect();
+        let mut probed = self.probed.lock();
+        probed.retain(|_, (key, _)| in_map.contains(key));
+        probed.insert(request, (key, probes));
+    }
+
+    /// Says so when a model did not get the best backend or device that is there.
+    fn log_fallback(&self, spec: &ModelSpec<'_>, graph: &CompiledGraph, refusals: &[Refusal]) {
+        let (backend, device) = (graph.backend().name(), graph.device());
+        let mut reasons = String::new();
+        for refusal in refusals {
+            // A backend that is not installed deserves a warning only if it leaves a GPU unused.
+            if refusal.device == device && refusal.failure.kind() == FailureKind::NotInstalled {
+                tracing::info!("passed over {refusal}");
+            } else {
+                let _ = write!(reasons, "\n{}", Indented(2, refusal));
+            }
+        }
+        let model = spec.name();
+        let warning = format!("falling back to {backend} on {device} for {model}{reasons}");
+        if !reasons.is_empty() && self.warned.is_new(&warning) {
+            tracing::warn!("{warning}");
+        }
+    }
+}
+
+/// Adds to `key` the libraries and the kernels behind the op `name`.
+fn cover_op(key: Fingerprint, name: &str, catalog: &Catalog) -> Fingerprint {
+    let Ok(op) = catalog.registries.ops.op(name) else {
+        return key;
+    };
+    let modules = catalog.modules();
+    let providers = modules.iter().filter(|module| module.op(name).is_some());
+    let key = providers.fold(key, |key, module| key.and(module.manifest().text()));
+    op.kernels().fold(key, |key, kernel| {
+        key.and(kernel.device().name())
+            .and(kernel.owner())
+            .and(kernel.signature().to_string())
+    })
+}
+
+fn flatten(error: BuildError<ModelCause>) -> ModelCause {
+    match error {
+        BuildError::Failed(cause) => cause,
+        BuildError::Panicked(message) => opdock_graph::Error::BuilderPanicked(message).into(),
+        _ => opdock_graph::Error::Reentered.into(),
+    }
+}
