@@ -14,7 +14,7 @@ use crate::problem::usage;
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
-    /// Add a plugin file, or every plugin in a folder; may be repeated
+    /// Add a library of any kind that opdock takes, or every plugin in a folder; may be repeated
     #[arg(long = "plugin", value_name = "PATH", value_hint = clap::ValueHint::AnyPath, value_parser = crate::location::library_path())]
     pub plugins: Vec<PathBuf>,
     /// Let a plugin take names that are taken, so that the last --plugin wins

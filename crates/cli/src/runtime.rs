@@ -5,7 +5,7 @@
 )]
 
 use std::env::{self, consts::DLL_SUFFIX};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use opdock::{
@@ -17,17 +17,27 @@ use crate::options::Shared;
 use crate::problem::{Problem, usage, with_help};
 use crate::terminal::escape;
 
-/// A runtime with the user's plugins, none of which is loaded yet.
+/// A runtime with the user's libraries. Those that are plugins are not loaded yet.
 ///
 /// A path given with `--plugin` must be usable. A broken file inside a folder, or one that
 /// `OPDOCK_PLUGIN_PATH` leads to, is only a warning.
 pub fn open(shared: &Shared) -> Result<Runtime> {
-    open_with(Runtime::builder(), shared)
+    open_with(Runtime::builder(), plugins(shared), shared)
 }
 
-/// As [`open`], from a builder that has a command's own settings.
-pub fn open_with(builder: Builder, shared: &Shared) -> Result<Runtime> {
-    let (runtime, errors) = open_despite_errors(builder, shared)?;
+/// The paths that `--plugin` names, with no options of their own.
+pub fn plugins(shared: &Shared) -> Vec<(PathBuf, AddOptions)> {
+    let plain = |path: &PathBuf| (path.clone(), AddOptions::new());
+    shared.plugins.iter().map(plain).collect()
+}
+
+/// As [`open`], with a command's own builder and its own list of files and folders.
+pub fn open_with(
+    builder: Builder,
+    named: Vec<(PathBuf, AddOptions)>,
+    shared: &Shared,
+) -> Result<Runtime> {
+    let (runtime, errors) = open_despite_errors(builder, named, shared)?;
     match errors.into_iter().next() {
         Some(error @ AddError::Conflict(_)) if !shared.overriding => {
             bail!(Problem::of(&error).with_help("to override, pass --override"))
@@ -37,8 +47,12 @@ pub fn open_with(builder: Builder, shared: &Shared) -> Result<Runtime> {
     }
 }
 
-/// As [`open_with`], with an error for each `--plugin` that could not be added.
-pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime, Vec<AddError>)> {
+/// As [`open_with`], with an error for each named path that could not be added.
+pub fn open_despite_errors(
+    builder: Builder,
+    named: Vec<(PathBuf, AddOptions)>,
+    shared: &Shared,
+) -> Result<(Runtime, Vec<AddError>)> {
     let policy = DevicePolicy::new().require_gpu(shared.require_gpu);
     let mut builder = builder
         .environment(true)
@@ -51,14 +65,14 @@ pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime
     let options = AddOptions::new().overriding(shared.overriding);
     // SAFETY: the user set the variable so that its plugins would run.
     let add_from_env = || drop(unsafe { runtime.add_from_env(&options) });
-    // `--plugin` outranks the variable, whether the first or the last to take a name keeps it.
+    // `--plugin` outranks the variable. With `--override` the last to take a name keeps it, so the
+    // variable's plugins then go first.
     if shared.overriding {
         add_from_env();
     }
-    let added = shared
-        .plugins
-        .iter()
-        .map(|path| add(&runtime, path, &options));
+    let added = named
+        .into_iter()
+        .map(|(path, options)| add(&runtime, &path, &options.overriding(shared.overriding)));
     let errors = added.filter_map(Result::err).collect();
     if !shared.overriding {
         add_from_env();
@@ -79,7 +93,7 @@ pub fn open_despite_errors(builder: Builder, shared: &Shared) -> Result<(Runtime
 
 fn add(runtime: &Runtime, path: &Path, options: &AddOptions) -> Result<(), AddError> {
     if !path.is_dir() {
-        // SAFETY: the user named this plugin so that it would run.
+        // SAFETY: the user named this library so that it would run, and gave any signatures for it.
         return unsafe { runtime.add_with(path, options) }.map(drop);
     }
     // SAFETY: the user named this folder so that its plugins would run.

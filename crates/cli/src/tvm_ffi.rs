@@ -1,16 +1,14 @@
 //! The options that make ops of TVM FFI functions.
-#![allow(
-    unsafe_code,
-    reason = "passes on the user's decision to trust a library"
-)]
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use opdock::tvm_ffi::{Declaration, Library};
-use opdock::{DeviceKind, Runtime};
+use opdock::{AddOptions, DeviceKind, LibraryKind, dynlib};
 
+use crate::options::Shared;
 use crate::problem::{Problem, usage, with_help};
+use crate::runtime;
 use crate::terminal::escape;
 use crate::wording::quoted_list;
 
@@ -18,12 +16,12 @@ use crate::wording::quoted_list;
 #[derive(clap::Args)]
 #[command(next_help_heading = "TVM FFI kernels")]
 pub struct TvmFfiOptions {
-    /// A library that was built for Apache TVM FFI; may be repeated
+    /// A library that was built for Apache TVM FFI, which --plugin takes too; may be repeated
     #[arg(long = "tvm-ffi", value_name = "PATH", value_parser = crate::location::library_path())]
     libraries: Vec<PathBuf>,
     /// Declare an op for the function of the same name, which gets its inputs, outputs and
     /// attributes in that order; may be repeated
-    #[arg(long = "signature", value_name = "SIGNATURE", requires = "libraries")]
+    #[arg(long = "signature", value_name = "SIGNATURE")]
     signatures: Vec<String>,
     /// Name an op's function, and optionally order its arguments: ext::f=main or 'ext::f=main(y, x, n)'
     #[arg(long = "tvm-ffi-map", value_name = "OP=FUNCTION[(NAME, ...)]", requires = "signatures", value_parser = Map::parse)]
@@ -71,41 +69,42 @@ impl Map {
 }
 
 impl TvmFfiOptions {
-    /// Loads the libraries, and registers an op for each signature.
-    pub fn register(&self, runtime: &Runtime) -> Result<()> {
+    /// The paths of `--plugin` and `--tvm-ffi`, each with the declarations for its functions.
+    pub fn libraries(&self, shared: &Shared) -> Result<Vec<(PathBuf, AddOptions)>> {
         let declarations = self.declarations()?;
-        let mut libraries = self
-            .libraries
-            .iter()
-            .map(Library::read)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(Problem::from)?;
-        let mut is_used = vec![false; libraries.len()];
+        let (mut named, mut libraries) = (Vec::new(), Vec::new());
+        for (path, options) in runtime::plugins(shared) {
+            match !declarations.is_empty() && has_kernels(&path) {
+                true => libraries.push(Library::read(path).map_err(Problem::from)?),
+                false => named.push((path, options)),
+            }
+        }
+        for path in &self.libraries {
+            libraries.push(Library::read(path).map_err(Problem::from)?);
+        }
+        let mut options = vec![None; libraries.len()];
         for declaration in declarations {
-            let index = library_of(declaration.function_name(), &libraries)?;
-            libraries[index]
-                .declare(declaration)
-                .map_err(Problem::from)?;
-            is_used[index] = true;
+            let options = &mut options[library_of(declaration.function_name(), &libraries)?];
+            *options = Some(AddOptions::declare(
+                options.take().unwrap_or_default(),
+                declaration,
+            ));
         }
-        if let Some((unused, _)) = libraries.iter().zip(is_used).find(|(_, is_used)| !is_used) {
-            let functions = quoted_list(unused.functions().iter().map(String::as_str));
-            bail!(
-                usage(format!(
-                    "no --signature declares a function of {}\n  its functions: {}",
-                    escape(&unused.path().to_string_lossy()),
-                    escape(&functions),
-                ))
-                .with_help("add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'")
-            );
+        for (library, options) in libraries.iter().zip(options) {
+            let Some(options) = options else {
+                let path = library.path().to_string_lossy();
+                let functions = quoted_list(library.functions().iter().map(String::as_str));
+                let message = format!(
+                    "no --signature declares a function of {}\n  its functions: {functions}",
+                    escape(&path)
+                );
+                bail!(usage(message).with_help(
+                    "add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'"
+                ));
+            };
+            named.push((library.path().to_owned(), options));
         }
-        for library in libraries {
-            // SAFETY: the user named this library so that it would run, and gave these signatures.
-            let kernels =
-                unsafe { library.load(&runtime.tvm_ffi_options()) }.map_err(Problem::from)?;
-            runtime.registry().register(kernels)?;
-        }
-        Ok(())
+        Ok(named)
     }
 
     fn declarations(&self) -> Result<Vec<Declaration>> {
@@ -120,15 +119,8 @@ impl TvmFfiOptions {
             .iter()
             .map(declare)
             .collect::<Result<Vec<_>, _>>()?;
-        for (
-            index,
-            Map {
-                op,
-                function,
-                arguments,
-            },
-        ) in self.maps.iter().enumerate()
-        {
+        for (index, map) in self.maps.iter().enumerate() {
+            let op = &map.op;
             if self.maps[..index].iter().any(|earlier| earlier.op == *op) {
                 bail!(usage(format!("--tvm-ffi-map is given twice for {op}")));
             }
@@ -141,16 +133,23 @@ impl TvmFfiOptions {
                     escape(op)
                 )));
             };
-            *declaration = arguments.iter().fold(
-                declaration.clone().function(function),
-                Declaration::arguments,
-            );
+            let renamed = declaration.clone().function(&map.function);
+            *declaration = map.arguments.iter().fold(renamed, Declaration::arguments);
         }
         Ok(declarations)
     }
 }
 
-/// The one library that has `function`. A lone library is chosen anyway, to say what it has.
+fn has_kernels(path: &Path) -> bool {
+    let kind = dynlib::inspect(path)
+        .ok()
+        .as_ref()
+        .and_then(LibraryKind::of);
+    kind.is_some_and(|kind| kind.name() == "tvm-ffi")
+}
+
+/// The one library that has `function`. A lone library is chosen even if it lacks the function, so
+/// that the error lists the functions that it has.
 fn library_of(function: &str, libraries: &[Library]) -> Result<usize> {
     let has_it = |index: &usize| {
         libraries[*index]
@@ -162,6 +161,9 @@ fn library_of(function: &str, libraries: &[Library]) -> Result<usize> {
     let function = escape(function);
     match (0..libraries.len()).filter(has_it).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
+        [] if libraries.is_empty() => bail!(
+            usage("--signature needs a TVM FFI library").with_help("name one with --plugin PATH")
+        ),
         [] if libraries.len() == 1 => Ok(0),
         [] => bail!(with_help(
             format!("none of the TVM FFI libraries has a function {function}"),
@@ -176,20 +178,4 @@ fn library_of(function: &str, libraries: &[Library]) -> Result<usize> {
             "give only one of them"
         )),
     }
-}
-
-/// For `inspect`: the TVM FFI functions of a library that it has read. Most have none.
-pub fn functions(path: &Path) -> Vec<String> {
-    Library::read(path).map_or_else(|_| Vec::new(), |library| library.functions().to_vec())
-}
-
-/// The same, as lines of its report.
-pub fn function_lines(path: &Path) -> Vec<String> {
-    let functions = functions(path);
-    let heading =
-        (!functions.is_empty()).then(|| format!("TVM FFI functions: {}", functions.len()));
-    heading
-        .into_iter()
-        .chain(functions.iter().map(|name| format!("  {name}")))
-        .collect()
 }

@@ -51,8 +51,7 @@ pub struct Args {
 pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     Assignment::check_unique(&args.attrs, "attribute")?;
     let builder = Runtime::builder().threads(args.threads.map_or(0, usize::from));
-    let runtime = runtime::open_with(builder, shared)?;
-    args.tvm_ffi.register(&runtime)?;
+    let runtime = runtime::open_with(builder, args.tvm_ffi.libraries(shared)?, shared)?;
     let op = runtime.op(&args.op).map_err(|error| match &error {
         opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => Problem::of(&error)
             .with_help("add its plugin with --plugin PATH; `opdock ops` lists the ops"),

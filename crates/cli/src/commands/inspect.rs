@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use opdock::dynlib::{self, Dependency, Inspection, Resolution, Symbol, demangle};
 use opdock::schema::MAX_MANIFEST_BYTES;
-use opdock::{Manifest, host};
+use opdock::{LibraryKind, Manifest, host, tvm_ffi};
 use serde_json::{Value, json};
 
 use crate::manifest_json::manifest_json;
@@ -58,6 +58,10 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
     let mut lines = vec![
         format!("file: {} ({} bytes)", library.path.display(), library.size),
         format!("built for: {}", library.platform),
+        match LibraryKind::of(library) {
+            Some(kind) => format!("kind: {kind}"),
+            None => "kind: none that opdock can add".to_owned(),
+        },
     ];
     let versions = Some(library.needed_versions.join(", ")).filter(|versions| !versions.is_empty());
     let tls = (library.tls_size > 0).then(|| format!("{} bytes", library.tls_size));
@@ -101,7 +105,11 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
             .map(symbol_line),
     );
 
-    lines.extend(crate::tvm_ffi::function_lines(&library.path));
+    let functions = tvm_ffi_functions(library);
+    if !functions.is_empty() {
+        lines.push(format!("TVM FFI functions: {}", functions.len()));
+        lines.extend(functions.iter().map(|name| format!("  {name}")));
+    }
 
     match plugin {
         Ok(Some(manifest)) => {
@@ -126,6 +134,11 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
         ),
     }
     lines
+}
+
+fn tvm_ffi_functions(library: &Inspection) -> Vec<String> {
+    let kernels = tvm_ffi::Library::read(&library.path);
+    kernels.map_or_else(|_| Vec::new(), |kernels| kernels.functions().to_vec())
 }
 
 fn dependency_line(dependency: &Dependency) -> String {
@@ -158,6 +171,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
     };
     json!({
         "path": library.path.to_string_lossy(),
+        "library_kind": LibraryKind::of(library).map(|kind| kind.name()),
         "size": library.size,
         "format": library.platform.format.to_string(),
         "os": library.platform.os,
@@ -172,7 +186,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "dependencies": library.dependencies.iter().map(dependency_json).collect::<Vec<_>>(),
         "exports": symbols(&library.exports),
         "imports": symbols(&library.imports),
-        "tvm_ffi_functions": crate::tvm_ffi::functions(&library.path),
+        "tvm_ffi_functions": tvm_ffi_functions(library),
         "plugin": plugin.as_ref().ok().and_then(Option::as_ref).map(manifest_json),
         "manifest_error": plugin.as_ref().err(),
     })

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use opdock::graph::{Refusal, TensorInfo};
-use opdock::{DeviceId, ModelSpec};
+use opdock::{DeviceId, ModelSpec, Runtime};
 use serde_json::{Value, json};
 
 use crate::latency::{Latency, MAX_REPEATS, timed};
@@ -48,8 +48,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         spec = spec.format(format);
     }
     runtime::exact_device(shared)?;
-    let runtime = runtime::open(shared)?;
-    args.tvm_ffi.register(&runtime)?;
+    let runtime = runtime::open_with(Runtime::builder(), args.tvm_ffi.libraries(shared)?, shared)?;
     for (key, value) in &args.options {
         spec = spec.option(key, value);
     }

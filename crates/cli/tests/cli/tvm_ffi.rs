@@ -249,3 +249,63 @@ fn inspect_lists_the_functions_without_running_the_library() {
         .json();
     assert_eq!(json["tvm_ffi_functions"][2], "axpy");
 }
+
+/// A command with the kernels given as `--plugin`.
+fn with_plugin(macros: &[&str], arguments: &[&str]) -> Command {
+    let mut command = opdock();
+    command.env(VARIABLE, tvm_ffi::runtime(&[]));
+    command.arg("--plugin").arg(tvm_ffi::kernels(macros));
+    command.args(arguments);
+    command
+}
+
+#[test]
+fn the_plugin_option_takes_tvm_ffi_kernels_beside_a_plugin() {
+    let call = ["call", "ext::add_one", "-i", "x=[1,2,3]"];
+    let printed = with_plugin(&[], &call)
+        .args(["--signature", ADD_ONE, "--plugin"])
+        .arg(opdock_fixtures::c_sample())
+        .succeeds();
+    assert_eq!(printed.stdout, "y: f32[3]\n[2. 3. 4.]\n");
+
+    let stderr = with_plugin(&[], &call).fails().stderr;
+    assert!(
+        stderr.contains("signature") && stderr.contains("add_one, address"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn doctor_lists_tvm_ffi_kernels_whether_they_load_or_crash() {
+    let stdout = with_plugin(&[], &["doctor"]).succeeds().stdout;
+    assert!(stdout.contains("TVM FFI kernels"), "{stdout}");
+    let report = with_plugin(&["CRASHES"], &["doctor", "--json"])
+        .fails()
+        .json();
+    let message = report["failed"][0]["error"]["message"].as_str().unwrap();
+    assert!(message.contains("SIGABRT"), "{report}");
+}
+
+#[test]
+fn inspect_tells_the_kind_of_a_library() {
+    for (file, kind, line) in [
+        (
+            tvm_ffi::kernels(&["CRASHES"]),
+            Some("tvm-ffi"),
+            "\nkind: TVM FFI kernels\n",
+        ),
+        (
+            opdock_fixtures::c_sample(),
+            Some("plugin"),
+            "\nkind: opdock plugin\n",
+        ),
+        (tvm_ffi::runtime(&[]), None, "\nkind: none that opdock"),
+    ] {
+        let mut command = opdock();
+        command.arg("inspect").arg(file);
+        let stdout = command.succeeds().stdout;
+        assert!(stdout.contains(line), "{stdout}");
+        let report = command.arg("--json").succeeds().json();
+        assert_eq!(report["library_kind"].as_str(), kind);
+    }
+}

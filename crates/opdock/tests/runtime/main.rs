@@ -6,6 +6,7 @@ mod calls;
 mod cpp;
 mod filesystems;
 mod frozen_abi;
+mod kinds;
 mod loading;
 mod plugins;
 mod readding;

@@ -27,7 +27,7 @@ struct Section {
 pub fn run(shared: &Shared) -> Result<ExitCode> {
     // The report lists each broken file, so a warning would say it twice.
     let (runtime, refused) = subscriber::with_default(NoSubscriber::new(), || {
-        runtime::open_despite_errors(opdock::Runtime::builder(), shared)
+        runtime::open_despite_errors(opdock::Runtime::builder(), runtime::plugins(shared), shared)
     })?;
     let selector = runtime::selector(&runtime, shared)?.quiet(true);
 
