@@ -29,6 +29,7 @@ pub mod models;
 mod policy;
 mod problem;
 mod registries;
+pub mod report;
 mod runtime;
 mod threads;
 mod trial;
@@ -48,6 +49,7 @@ pub use opdock_registry::{Attr, BoundCall, Call, Op, PreparedOp};
 pub use opdock_schema::{Manifest, Signature};
 pub use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef, View, ViewMut};
 pub use problem::Problem;
+pub use report::Report;
 pub use runtime::Runtime;
 pub use trial::{answer_trial, trial_main};
 pub use {
@@ -74,7 +76,7 @@ const _: () = {
     const fn shared<T: Send + Sync>() {}
     shared::<(Runtime, Builder, Module, AddOptions, AddError)>();
     shared::<(Model, ModelSpec<'_>, ModelError, DeviceSelection)>();
-    shared::<(DevicePolicy, LibraryKind, Problem)>();
+    shared::<(DevicePolicy, LibraryKind, Problem, Report)>();
     shared::<(Op, registry::Registry, registry::Batch, registry::Error)>();
     shared::<(Tensor, View<'_>, ViewMut<'_>, tensor::Error)>();
     shared::<(graph::CompiledGraph, graph::GraphMap, graph::Error)>();

@@ -21,6 +21,7 @@ use crate::devices::CpuFallbackCall;
 use crate::models::{Model, ModelCause, ModelError, ModelSpec, Models, in_order_of_choice};
 use crate::policy::{DevicePolicy, DeviceSelector, Policy};
 use crate::registries::Registries;
+use crate::report::Report;
 
 /// Libraries, and the ops, devices and backends that they provide. Any number of threads may share
 /// one, and a process may have several.
@@ -67,6 +68,15 @@ impl Runtime {
     /// The op registry, where closures can be registered beside the plugins' kernels.
     pub fn registry(&self) -> &Registry {
         &self.ops
+    }
+
+    /// Loads every plugin, probes every driver and backend, and says what it found.
+    ///
+    /// Drivers are probed in the runtime's [trial](Builder::trial) if it has one, and otherwise in
+    /// this process. Whatever failed before is tried again, so a health page should keep a report
+    /// for a while instead of making one for each request.
+    pub fn report(&self) -> Report {
+        Report::gather(&self.catalog, &self.policy)
     }
 
     /// Releases the compiled models, and then waits for the work that is queued on each device in

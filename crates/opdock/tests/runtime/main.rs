@@ -10,6 +10,7 @@ mod kinds;
 mod loading;
 mod plugins;
 mod readding;
+mod report;
 mod requests;
 mod shutdown;
 mod tables;
