@@ -130,6 +130,9 @@ impl Builder {
 
     /// Names the exact file that the built-in plugin with this name loads, such as its driver.
     ///
+    /// A process starts a driver or an engine once. If another runtime has already started it with
+    /// a different file, the plugin fails to load in this runtime, and the error names both files.
+    ///
     /// # Safety
     ///
     /// The caller must trust the file, as for [`AddOptions::library`].

@@ -161,7 +161,7 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
 
             fn __init(__args: &::opdock_plugin::Settings) -> ::opdock_plugin::Result<()> {
                 #private::run_init(__args, #init)?;
-                #(#private::keep_settings::<#configured>(__args);)*
+                #(#private::keep_settings::<#configured>(__args)?;)*
                 ::core::result::Result::Ok(())
             }
 

@@ -19,14 +19,69 @@ pub struct Settings {
     environment: bool,
 }
 
-/// The latest host's, for each driver and backend, as a `static` cannot be generic.
-static KEPT: Mutex<Vec<(TypeId, Settings)>> = Mutex::new(Vec::new());
+/// One for each driver and backend. They share a list because a `static` cannot be generic.
+static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
 
-/// Keeps a host's settings for the first use of the driver or backend `T`.
-pub fn keep_settings<T: 'static>(settings: &Settings) {
+#[derive(Clone)]
+struct Kept {
+    owner: TypeId,
+    /// The latest host's settings.
+    settings: Settings,
+    /// Whether the owner has tried to start with those settings.
+    is_used: bool,
+    /// The settings with which the owner first started. A process starts it only once.
+    started: Option<Settings>,
+}
+
+/// Keeps a host's settings for the first use of the driver or backend `T`. It fails if they name a
+/// library, and `T` has already started with another.
+pub fn keep_settings<T: 'static>(settings: &Settings) -> Result<()> {
+    let (owner, named) = (TypeId::of::<T>(), settings.option("library"));
+    let earlier = KEPT.lock().iter().find(|kept| kept.owner == owner).cloned();
+    if let Some(earlier) = earlier {
+        earlier.check_library(named)?;
+    }
     let mut kept = KEPT.lock();
-    kept.retain(|(owner, _)| *owner != TypeId::of::<T>());
-    kept.push((TypeId::of::<T>(), settings.clone()));
+    let started = kept
+        .extract_if(.., |kept| kept.owner == owner)
+        .find_map(|kept| kept.started);
+    kept.push(Kept {
+        owner,
+        settings: settings.clone(),
+        is_used: false,
+        started,
+    });
+    Ok(())
+}
+
+impl Kept {
+    /// Makes sure that no host's `library` is ignored silently, when a later host names `named`.
+    fn check_library(&self, named: Option<&str>) -> Result<()> {
+        let real = |path: &str| std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        let Some(started) = &self.started else {
+            let waiting = self.settings.option("library").filter(|_| !self.is_used);
+            if let Some(lost) = waiting.filter(|&path| Some(real(path)) != named.map(real)) {
+                tracing::warn!(
+                    "{lost} will not be used, as a later runtime has given the plugin other settings"
+                );
+            }
+            return Ok(());
+        };
+        match (started.option("library"), named) {
+            (Some(first), Some(named)) if real(first) != real(named) => {
+                let message = format!(
+                    "it cannot use {named}, as this process has already started it with {first}"
+                );
+                return Err(Error::new(Status::INVALID_ARGUMENT, message));
+            }
+            // This is no error, because the library that the plugin found may be the same file.
+            (None, Some(named)) => tracing::warn!(
+                "naming {named} has no effect, as this process has already started the plugin with a library that it found"
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 impl Settings {
@@ -52,12 +107,21 @@ impl Settings {
         })
     }
 
-    pub(crate) fn kept_for<T: 'static>() -> Self {
-        let kept = KEPT.lock();
-        let found = kept.iter().find(|(owner, _)| *owner == TypeId::of::<T>());
-        found
-            .map(|(_, settings)| settings.clone())
-            .unwrap_or_default()
+    /// Starts the driver or backend `T` with the settings that were kept for it.
+    pub(crate) fn start<T: 'static, R, E>(
+        start: impl FnOnce(&Self) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let is_ours = |kept: &&mut Kept| kept.owner == TypeId::of::<T>();
+        let settings = KEPT.lock().iter_mut().find(is_ours).map(|kept| {
+            kept.is_used = true;
+            kept.settings.clone()
+        });
+        let settings = settings.unwrap_or_default();
+        let started = start(&settings)?;
+        if let Some(kept) = KEPT.lock().iter_mut().find(is_ours) {
+            kept.started.get_or_insert(settings);
+        }
+        Ok(started)
     }
 
     /// The last value that was given for this option.

@@ -12,5 +12,6 @@ mod plugins;
 mod readding;
 mod report;
 mod requests;
+mod second_runtime;
 mod shutdown;
 mod tables;

@@ -85,7 +85,7 @@ unsafe extern "C" fn probe<B: Backend>(
     version: OpdockSink,
     error: OpdockSink,
 ) -> Status {
-    let probe = || B::probe(&Settings::kept_for::<B>());
+    let probe = || Settings::start::<B, _, _>(B::probe);
     // SAFETY: both sinks are this call's.
     unsafe { guard(error, || probe().map(|info| version.append(&info.version))) }
 }

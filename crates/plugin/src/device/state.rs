@@ -89,7 +89,7 @@ impl<D: Driver> State<D> {
         }
         let started = self.started.get_or_try_init(|| {
             self.gate.arm();
-            let (driver, listed) = D::start(&Settings::kept_for::<D>())?;
+            let (driver, listed) = Settings::start::<D, _, _>(D::start)?;
             if listed.is_empty() {
                 return Err(Unavailable::no_devices());
             }
