@@ -55,11 +55,11 @@ fn fail_with(report: Value, error: &anyhow::Error, is_json: bool) -> ExitCode {
     })
 }
 
-/// The report may have its `error` already, with more keys than the common ones.
+/// Prints the report with `problem` as its `error`, unless the command has set a fuller one.
 fn print_failure(mut report: Value, problem: &Problem) {
     if report["error"].is_null() {
         report["error"] = json!(problem);
     }
-    // The error is on stderr, and the status is a failure already.
+    // If printing fails, the error is still on stderr and in the exit status.
     let _ = terminal::print_json(&report);
 }

@@ -42,7 +42,7 @@ impl<'a> Invocation<'a> {
         device: DeviceId,
         mut arguments: Arguments<'a>,
     ) -> Result<Self> {
-        // The kernel may be too old to have the last ones.
+        // Absent inputs at the end are left out, because an older kernel may not declare them.
         while arguments.inputs.pop_if(|input| input.is_empty()).is_some() {}
         let devices = runtime.devices();
         let params = op.kernel(device.kind())?.signature().inputs();
@@ -120,7 +120,8 @@ impl<'a> Invocation<'a> {
         self.wait()
     }
 
-    /// Gives `call` the arguments that `takes` chooses by whether they are `const`.
+    /// Gives `call` some of the arguments. `takes` is told whether an argument is `const`, and says
+    /// whether to give it.
     fn give<'c, 'r>(
         &'c mut self,
         call: &'r mut Call<'c>,

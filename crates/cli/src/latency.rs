@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-/// Enough for any percentile, and small enough to keep every sample.
+/// This many runs are enough for any percentile, and few enough to keep every sample.
 pub const MAX_REPEATS: i64 = 10_000_000;
 
 /// What `work` returns, and how long it took.
@@ -18,7 +18,7 @@ pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration),
 pub struct Latency(Vec<Duration>);
 
 impl Latency {
-    /// Collects the times that `run` gives: this many, and at least one.
+    /// Collects the times of this many calls of `run`, and of at least one.
     pub fn measure<E>(
         repeats: u32,
         mut run: impl FnMut() -> Result<Duration, E>,

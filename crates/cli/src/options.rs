@@ -10,7 +10,7 @@ use opdock::tensor::DeviceId;
 
 use crate::problem::usage;
 
-// No doc comment: clap would make it every command's description.
+// This has no doc comment, because clap would make one every command's description.
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {

@@ -23,7 +23,7 @@ pub fn reserve() {
             let _ = done.send(file.write_all(&bytes));
         }
     });
-    // An empty write shows that the thread is ready.
+    // The empty write waits until the thread has taken its own descriptors.
     if started.is_ok() && Results(&writer).write(&[]).is_ok() && WRITER.set(writer).is_ok() {
         // SAFETY: `dup2` touches no memory, and descriptor 1 stays open.
         unsafe { libc::dup2(2, 1) };
@@ -58,7 +58,7 @@ impl Write for Results<'_> {
 fn take_private_descriptors() {
     let none = libc::c_uint::MAX;
     // SAFETY: neither call touches memory or closes a descriptor, and the thread uses only one
-    // that is already open. Containers often refuse the first, and old kernels lack the second.
+    // that is already open. Containers often refuse `unshare`, and old kernels lack `close_range`.
     unsafe {
         if libc::unshare(libc::CLONE_FILES) != 0 {
             libc::syscall(libc::SYS_close_range, none, none, libc::CLOSE_RANGE_UNSHARE);

@@ -30,7 +30,7 @@ fn watch<R>(
     let step = || current.lock().unwrap_or_else(PoisonError::into_inner);
     thread::scope(|scope| {
         let (_working, finished) = mpsc::channel::<()>();
-        // Without a thread, the load is merely silent.
+        // If the thread cannot be started, the load goes on without these lines.
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
             let (mut said, mut silence) = (String::new(), 0);
             while finished.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {

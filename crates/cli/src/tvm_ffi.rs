@@ -12,7 +12,7 @@ use crate::runtime;
 use crate::terminal::escape;
 use crate::wording::quoted_list;
 
-// No doc comment: clap would make it the command's description.
+// This has no doc comment, because clap would make one the command's description.
 #[derive(clap::Args)]
 #[command(next_help_heading = "TVM FFI kernels")]
 pub struct TvmFfiOptions {

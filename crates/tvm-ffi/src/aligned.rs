@@ -35,8 +35,8 @@ pub(crate) fn aligned_zeros(like: RawParts<'_>, alignment: usize) -> Result<Tens
     unsafe { Tensor::from_raw(parts, block) }
 }
 
-/// The bytes that a strided tensor with elements reaches before its first one, and from there on.
-/// A tensor of 4-bit elements is never strided.
+/// How many bytes a strided tensor spans before its first element, and how many from that element
+/// on. The tensor must not be empty. A tensor of 4-bit elements is never strided.
 fn reach(dtype: DType, shape: &[usize], strides: &[i64]) -> Option<(usize, usize)> {
     let (mut before, mut after) = (0, dtype.size());
     for (&size, &stride) in shape.iter().zip(strides) {

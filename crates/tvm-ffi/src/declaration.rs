@@ -17,12 +17,13 @@ pub struct Declaration {
     arguments: Option<Vec<String>>,
 }
 
-/// Where one argument of the function comes from. Tensors count inputs and then outputs.
+/// Where one argument of the function comes from. A tensor's index counts the inputs first, and
+/// then the outputs.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Source {
     Tensor(usize),
     Attr(usize),
-    /// The value of a letter.
+    /// The size that a letter in the signature stands for.
     Size(String),
 }
 

@@ -13,7 +13,7 @@ use crate::Raised;
 use crate::aligned::aligned_zeros;
 use crate::sys::{Allocate, Api, SetError};
 
-/// What DLPack asks of a new tensor.
+/// The alignment that DLPack asks of a new tensor.
 const ALIGNMENT: usize = 256;
 
 /// The kind of device that the running call is on, and the allocator for devices.
@@ -23,7 +23,8 @@ thread_local! {
     static CURRENT: RefCell<Current> = const { RefCell::new(None) };
 }
 
-/// Puts back what was set before when it is dropped, since the thread may also serve a framework.
+/// The stream and the allocator of one call. Dropping it restores the earlier ones, since the thread
+/// may also serve a framework.
 pub(crate) struct Environment {
     api: &'static Api,
     stream: Option<(DLDevice, *mut c_void)>,
@@ -82,7 +83,8 @@ impl Drop for Environment {
     }
 }
 
-/// While a thread is ending, it has no allocator for devices.
+/// Sets this thread's current call, and returns the earlier one. A thread that is ending has lost its
+/// thread-local storage, and so has no allocator for devices.
 fn swap_current(new: Current) -> Current {
     CURRENT
         .try_with(|current| current.replace(new))
@@ -91,6 +93,10 @@ fn swap_current(new: Current) -> Current {
 }
 
 /// Serves `TVMFFIEnvTensorAlloc`.
+///
+/// # Safety
+///
+/// The arguments must be valid, as DLPack's `DLPackManagedTensorAllocator` describes them.
 unsafe extern "C" fn allocate(
     prototype: *const DLTensor,
     out: *mut *mut DLManagedTensorVersioned,
@@ -118,18 +124,18 @@ unsafe extern "C" fn allocate(
 
 /// # Safety
 ///
-/// `prototype` has a valid shape.
+/// The shape of `prototype` must be readable for its number of dimensions.
 unsafe fn like(prototype: &DLTensor) -> Result<Tensor, BoxError> {
     let current = CURRENT
         .try_with(|current| current.borrow().clone())
         .ok()
         .flatten();
-    // Its strides mean nothing, and may not be set.
+    // A prototype's strides mean nothing, and may be uninitialised.
     let prototype = DLTensor {
         strides: ptr::null_mut(),
         ..*prototype
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller ensures that the shape is readable, and the strides are null.
     let wanted @ RawParts {
         dtype,
         device,

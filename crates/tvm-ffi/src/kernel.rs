@@ -16,7 +16,7 @@ use crate::returned;
 use crate::sys::{Any, Api, Function};
 use crate::value::{self, Owned};
 
-// Invariant: whoever loaded `function` promised that it is sound to call as `mapping` says.
+/// Whoever makes one must ensure that `function` is sound to call with the arguments of `mapping`.
 pub(crate) struct Kernel {
     pub(crate) api: &'static Api,
     pub(crate) function: Function,
@@ -72,7 +72,7 @@ impl opdock_registry::Kernel for Kernel {
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let result = {
             let _environment = Environment::enter(self.api, args.stream(), self.allocator.clone())?;
-            // SAFETY: by the invariant. `tensors` and `attrs` keep the arguments alive.
+            // SAFETY: the arguments follow `mapping`, and `tensors` and `attrs` keep them alive.
             unsafe { self.api.invoke(self.function, ptr::null_mut(), &arguments) }?
         };
         let output = self
@@ -82,7 +82,8 @@ impl opdock_registry::Kernel for Kernel {
         if let Some(output) = output.filter(|output| args.has(output.name())) {
             returned::store(&result, output, args)?;
         }
-        // It may be one of the arguments, which would then look as if the function had kept it.
+        // The result goes first. It may refer to an argument, which would then look as if the
+        // function had kept it.
         drop(result);
         tensors.into_iter().try_for_each(Passed::take_back)
     }
@@ -100,7 +101,7 @@ impl Kernel {
         kind: DeviceKind,
         is_written: bool,
     ) -> Result<Passed<'a>, BoxError> {
-        // SAFETY: the caller's promise covers the tensor and each of its items.
+        // SAFETY: the caller keeps the tensor and each of its items valid during `'a`.
         let lend = |tensor: &'a DLTensor| unsafe {
             let parts = RawParts::from_dlpack(tensor, Some(kind))?;
             Lent::new(self.api, param.name(), parts, is_written, self.alignment)

@@ -13,8 +13,8 @@ use crate::aligned::{aligned_zeros, copy_elements};
 use crate::sys::{Api, type_index};
 use crate::value::Owned;
 
-/// It is passed as a tensor object, because a C++ parameter of type `Tensor` accepts no bare
-/// `DLTensor*`, while every kind of parameter accepts an object.
+/// A tensor that is passed as a tensor object. Every kind of C++ parameter accepts an object, while
+/// one of type `Tensor` does not accept a bare `DLTensor*`.
 pub(crate) struct Lent<'a> {
     object: Owned,
     name: &'a str,
@@ -27,8 +27,7 @@ pub(crate) struct Lent<'a> {
 impl<'a> Lent<'a> {
     /// # Safety
     ///
-    /// `original` is a tensor that is valid during `'a`. If it `is_written`, nothing
-    /// else uses it.
+    /// `original` must be valid during `'a`. If it `is_written`, nothing else may use it.
     pub(crate) unsafe fn new(
         api: &'static Api,
         name: &'a str,
@@ -36,7 +35,7 @@ impl<'a> Lent<'a> {
         is_written: bool,
         alignment: usize,
     ) -> Result<Self, BoxError> {
-        // SAFETY: the caller's promise. The view is gone before the function runs.
+        // SAFETY: the caller keeps `original` valid, and the view is gone before the function runs.
         let view = unsafe { View::from_raw(original) }?;
         let is_aligned = view.is_empty() || original.data.addr().is_multiple_of(alignment);
         let mut copy = None;
@@ -97,7 +96,7 @@ impl<'a> Lent<'a> {
 /// An object that borrows what `dl_tensor` points at. The runtime fills in strides that are null.
 fn wrap(api: &'static Api, dl_tensor: DLTensor) -> Result<Owned, BoxError> {
     unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
-        // SAFETY: it is the box from below, and is deleted once.
+        // SAFETY: `managed` is the box that `wrap` made, and the runtime deletes it once.
         drop(unsafe { Box::from_raw(managed) });
     }
     let managed = Box::into_raw(Box::new(DLManagedTensorVersioned {

@@ -14,17 +14,17 @@ use crate::{Declaration, Error, Options};
 
 const PREFIX: &str = "__tvm_ffi_";
 
-/// What follows the prefix in symbols that are not functions to call.
+/// A symbol whose name continues with one of these after the prefix is not a function to call.
 const RESERVED: &[&str] = &["_library_", "_metadata_", "_doc_", "_cubin_"];
 
-/// What the TVM compiler assumes of every tensor.
+/// The alignment that code from the TVM compiler assumes of every tensor.
 const TVM_ALIGNMENT: usize = 64;
 
 /// A library that was built for TVM FFI, and the ops that are declared for its functions.
 #[derive(Debug, Clone)]
 pub struct Library {
     path: PathBuf,
-    /// The working directory may change before it is loaded.
+    /// The path to load, as the working directory may have changed by then.
     absolute: PathBuf,
     functions: Vec<String>,
     linked_runtime: Option<PathBuf>,
@@ -62,14 +62,15 @@ impl Library {
                     }
                     _ => None,
                 });
-        // The C++ headers raise error objects. Generated code always has checks, which raise text.
+        // Code from the TVM compiler always has checks that raise errors from C strings, while code
+        // that uses the C++ headers raises error objects. Only the former assumes aligned tensors.
         let raises_text = exports
             .iter()
             .chain(&imports)
             .any(|name| name.contains("TVMFFIErrorSetRaisedFromCStr"));
         let is_plain_cpp = imports.contains(&"TVMFFIErrorSetRaised") && !raises_text;
         Ok(Self {
-            // It fails only without a working directory, and then the load reports the file missing.
+            // `absolute` fails only without a working directory. The load then reports a missing file.
             absolute: std::path::absolute(&path).unwrap_or_else(|_| Path::new(".").join(&path)),
             path,
             functions,
@@ -109,10 +110,10 @@ impl Library {
     ///
     /// # Safety
     ///
-    /// The library and the runtime libraries that `options` leads to are sound to load. Each
-    /// declared function is sound to call, from any thread, with any arguments that fit its
-    /// declaration. It writes only outputs and `mut` inputs, and uses no tensor after it returns,
-    /// except one on the call's device, through work that it queued on the call's stream.
+    /// The library, and the runtime libraries that `options` leads to, must be sound to load. Each
+    /// declared function must be sound to call, from any thread, with any arguments that fit its
+    /// declaration. It must write only to outputs and `mut` inputs. It must not use a tensor after
+    /// it returns, except one on the call's device, in work that it queued on the call's stream.
     pub unsafe fn load(&self, options: &Options) -> Result<Batch, Error> {
         let devices: Vec<_> = self
             .declared

@@ -17,8 +17,9 @@ use crate::runtime::Runtime;
 use crate::value::Owned;
 use crate::{Error, Options};
 
-/// Embedded device code, and the variable through which host code finds it.
+/// The symbol of embedded device code.
 const DEVICE_CODE: &str = "__tvm_ffi__library_bin";
+/// The variable through which host code finds that device code.
 const CONTEXT: &str = "__tvm_ffi__library_ctx";
 
 #[derive(Debug, Clone)]
@@ -58,7 +59,7 @@ impl Needs {
     ///
     /// # Safety
     ///
-    /// The caller trusts whichever libraries `options` leads to.
+    /// The caller must trust whichever libraries `options` leads to.
     pub(crate) unsafe fn load_tvm(
         &self,
         path: &Path,
@@ -82,7 +83,7 @@ impl Needs {
                 .filter(|dir| dir.is_dir())
                 .fold(finder, Finder::dir)
                 .find();
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller trusts the libraries that `options` leads to.
             unsafe { search.open(&options.loading(LoadFlags::GLOBAL)) }
         };
         let mut optional = Vec::new();
@@ -98,7 +99,8 @@ impl Needs {
         } else if self.has_device_code {
             optional.push("tvm_runtime");
         }
-        // Some builds have these inside the main library. If not, the module loader says what it lacks.
+        // These are optional, because some builds of TVM have them inside the main library. If one
+        // is really missing, the module loader says so.
         for (kind, stem) in [
             (DeviceKind::CUDA, "tvm_runtime_cuda"),
             (DeviceKind::HIP, "tvm_runtime_rocm"),

@@ -42,7 +42,7 @@ pub(crate) fn store(
             copy(&tensor, target)
         }
         type_index::INT | type_index::BOOL => {
-            // SAFETY: both types use this member.
+            // SAFETY: an integer and a bool both use this member of the union.
             let int = unsafe { value.payload.int };
             let target = target(&[])?;
             match (value.type_index, target.dtype(), i32::try_from(int)) {
@@ -54,7 +54,7 @@ pub(crate) fn store(
             }
         }
         type_index::FLOAT => {
-            // SAFETY: its type uses this member.
+            // SAFETY: a float uses this member of the union.
             let float = unsafe { value.payload.float };
             let target = target(&[])?;
             match target.dtype() {
@@ -73,7 +73,7 @@ fn set<T: Element>(target: ViewMut<'_>, value: T) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// The two have the same type and shape, and `target` is contiguous.
+/// Copies `tensor` into `target`, which must be contiguous and have the same type and shape.
 fn copy(tensor: &TensorRef, mut target: ViewMut<'_>) -> Result<(), BoxError> {
     if !tensor.is_contiguous() {
         return copy(&*tensor.to_contiguous()?, target);

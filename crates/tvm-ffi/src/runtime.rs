@@ -12,19 +12,20 @@ use crate::signals::keeping_segv_handler;
 use crate::sys::{Api, GetVersion};
 use crate::{Error, Options};
 
-/// A process has one, because kernels bind to whichever copy's symbols became global first, and
-/// would raise their errors there.
+/// TVM FFI's runtime library. A process has only one, because kernels bind to whichever copy's
+/// symbols became global first, and would raise their errors there.
 pub(crate) struct Runtime {
     pub(crate) api: Api,
     pub(crate) path: PathBuf,
 }
 
 impl Runtime {
-    /// `linked` is the copy that the kernels' own search path leads to.
+    /// The process's runtime, which is loaded if need be. `linked` is the copy that the kernels'
+    /// own search path leads to.
     ///
     /// # Safety
     ///
-    /// The caller trusts whichever runtime library `options` leads to.
+    /// The caller must trust whichever runtime library `options` leads to.
     pub(crate) unsafe fn get(
         options: &Options,
         linked: Option<&Path>,
@@ -40,7 +41,7 @@ impl Runtime {
             .runtime
             .clone()
             .or_else(|| options.environment.then(from_variable)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library that the search finds.
         let load =
             || keeping_segv_handler(|| unsafe { Self::load(options, exact.as_deref(), linked) });
         let runtime = RUNTIME.get_or_try_init(load).map_err(|error| match error {
@@ -60,7 +61,7 @@ impl Runtime {
 
     /// # Safety
     ///
-    /// As for [`Self::get`].
+    /// The caller must trust whichever runtime library the arguments lead to.
     unsafe fn load(
         options: &Options,
         exact: Option<&Path>,
@@ -79,8 +80,9 @@ impl Runtime {
                 .fold(finder, Finder::dir)
                 .find();
         }
-        // Local at first, so that a library that is refused leaves no symbols for kernels to bind to.
-        // SAFETY: the caller's promise.
+        // The symbols stay local until the version is checked, so that kernels cannot bind to a
+        // library that is refused.
+        // SAFETY: the caller trusts the library that the search finds.
         let library =
             unsafe { search.open(&options.loading(LoadFlags::empty())) }.map_err(|cause| {
                 match exact.is_none() && cause.is_not_installed() {
@@ -92,10 +94,11 @@ impl Runtime {
                 }
             })?;
         let path = library.path().to_owned();
-        // SAFETY: this is its declared type. A runtime too old to have it predates any change of ABI.
+        // A runtime that lacks this function is older than any change of the ABI.
+        // SAFETY: TVM FFI's header declares the function with this type.
         if let Ok(get_version) = unsafe { library.get::<GetVersion>("TVMFFIGetVersion") } {
             let mut version = [0; 3];
-            // SAFETY: it writes three numbers.
+            // SAFETY: the function writes three numbers, and `version` has room for them.
             unsafe { get_version(&mut version) };
             let [major, minor, _] = version;
             if (major, minor) != (0, 1) {
@@ -105,13 +108,13 @@ impl Runtime {
         // SAFETY: the version is checked, and without the UNLOAD flag the library stays.
         let api = unsafe { Api::of(&library) }?;
         // Kernels from the TVM compiler import its symbols without naming it as a dependency.
-        // SAFETY: it is already loaded.
+        // SAFETY: the library is already loaded, so no new code runs.
         unsafe { opdock_dynlib::Library::open_with(&path, &options.loading(LoadFlags::GLOBAL)) }?;
         Ok(Self { api, path })
     }
 }
 
-/// Where the wheel is for the first Python on `PATH`, whose environment no variable may name.
+/// The wheel's folders in the first Python on `PATH`, for when no variable names its environment.
 fn folders_of_python_on_path() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let has_python = |bin: &PathBuf| {

@@ -13,7 +13,7 @@ pub(crate) mod type_index {
     pub(crate) const BOOL: i32 = 2;
     pub(crate) const FLOAT: i32 = 3;
     pub(crate) const DATA_TYPE: i32 = 5;
-    /// This and all above are objects with a reference count.
+    /// This index and all higher ones are those of objects, which have a reference count.
     pub(crate) const FIRST_OBJECT: i32 = 64;
     pub(crate) const FUNCTION: i32 = 68;
     pub(crate) const TENSOR: i32 = 70;
@@ -54,7 +54,7 @@ pub(crate) struct TensorObject {
     pub(crate) tensor: DLTensor,
 }
 
-/// Later versions have more fields.
+/// The start of an error object. Later versions of TVM FFI add fields after these.
 #[repr(C)]
 pub(crate) struct ErrorObject {
     header: Object,
@@ -107,7 +107,7 @@ macro_rules! api {
         impl Api {
             /// # Safety
             ///
-            /// `library` is TVM FFI's runtime at version 0.1, and is never unloaded.
+            /// `library` must be TVM FFI's runtime at version 0.1, and must never be unloaded.
             pub(crate) unsafe fn of(library: &Library) -> Result<Self, Error> {
                 // SAFETY: each type is the one that the runtime's headers declare.
                 Ok(unsafe { Self { $($field: library.get($symbol)?,)+ } })

@@ -31,7 +31,7 @@ const fn int_like(type_index: i32, int: i64) -> Any {
     }
 }
 
-/// Holds one reference, if the value is an object.
+/// A value that holds one reference if it is an object, and releases it when dropped.
 pub(crate) struct Owned {
     api: &'static Api,
     any: Any,
@@ -40,7 +40,7 @@ pub(crate) struct Owned {
 impl Owned {
     /// # Safety
     ///
-    /// `object` has this type, and the caller gives up one reference to it.
+    /// `object` must have this type, and the caller must give up one reference to it.
     pub(crate) unsafe fn object(api: &'static Api, type_index: i32, object: *mut Object) -> Self {
         Self {
             api,
@@ -129,7 +129,7 @@ impl Drop for Owned {
 impl Api {
     /// # Safety
     ///
-    /// It is sound to call `function` with `handle` and these arguments.
+    /// It must be sound to call `function` with `handle` and these arguments.
     pub(crate) unsafe fn invoke(
         &'static self,
         function: Function,
@@ -142,7 +142,7 @@ impl Api {
             api: self,
             any: NONE,
         };
-        // SAFETY: the caller's promise. The result starts as None, as the ABI asks.
+        // SAFETY: the caller vouches for the call, and the result starts as None, as the ABI asks.
         self.check(unsafe { function(handle, arguments.as_ptr(), count, &mut result.any) })?;
         Ok(result)
     }
@@ -175,7 +175,7 @@ impl Api {
             return Ok(());
         }
         let mut error = ptr::null_mut();
-        // SAFETY: it stores null or a reference to an error object, which we copy and release.
+        // SAFETY: the runtime stores null or a reference to an error object, which we copy and release.
         unsafe {
             (self.take_error)(&mut error);
             let Some(ErrorObject {

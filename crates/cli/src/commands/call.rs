@@ -92,10 +92,10 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         args.outputs
             .check(name, tensor.dtype(), Some(tensor.shape()))?;
     }
-    // Only the repeats need this copy.
+    // The copy of the `mut` inputs is dropped here unless there are repeats.
     let repeats = args.repeat.zip(Some(unchanged));
 
-    // Otherwise the time of preparing would include that of loading the plugin.
+    // The plugin is loaded first, so that the time of preparing does not include the load.
     op.load(device.kind())?;
     let (prepared, preparing) = timed(|| invocation.prepare())?;
     let outputs = invocation.run(&prepared)?;
@@ -185,8 +185,8 @@ fn attribute<'a>(
     Ok((name, Value::parse(attr.ty(), text).with_context(about)?))
 }
 
-/// The op's inputs, each with the types that any of its kernels takes, or with the one of those
-/// that an attribute chooses.
+/// The op's inputs, each with the element types that any of its kernels takes. Where an attribute
+/// chooses an input's type, the input has only that type.
 fn declared_inputs<'a>(op: &'a Op, attrs: &[(&str, Value)]) -> Vec<Declared<'a>> {
     let signature = newest(op);
     let is_chosen = |index: usize, dtype: &DType| {

@@ -106,14 +106,15 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     ending::conclude(report, outcome, shared)
 }
 
-/// With a trial, none of the library's code runs in this process.
+/// Loads the library and starts any plugin in it. With a trial, none of the library's code runs in
+/// this process.
 fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
     let plugin = read_plugin(path)?;
     let warnings = match (trial, &plugin) {
         // SAFETY: the user named this library so that it would run.
         (Some(trial), None) => unsafe { trial.load(path, LoadFlags::empty()) }?,
         (Some(trial), Some(_)) => {
-            // SAFETY: as above.
+            // SAFETY: the user named this library so that it would run.
             let reply = unsafe { trial.load_and_run(path, LoadFlags::empty(), TASK, &[]) }?;
             if !reply.is_empty() {
                 return Err(Failure::Plugin(read_reply(&reply)));
@@ -121,7 +122,7 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
             dynlib::check(path).unwrap_or_default()
         }
         (None, _) => {
-            // SAFETY: as above.
+            // SAFETY: the user named this library so that it would run.
             let library = unsafe { Library::open(path) }?;
             if plugin.is_some() {
                 start_plugin(&library).map_err(Failure::Plugin)?;

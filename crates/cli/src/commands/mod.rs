@@ -85,7 +85,8 @@ fn grammar() -> clap::Command {
     with_shared_options(Command::command())
 }
 
-// With clap's own `global`, a `--plugin` after the command would discard those before it.
+/// Gives every command its own copy of the shared options. With clap's `global` instead, a
+/// `--plugin` after the command's name would discard those before it.
 fn with_shared_options(command: clap::Command) -> clap::Command {
     Shared::augment_args(command).mut_subcommands(with_shared_options)
 }

@@ -198,7 +198,7 @@ fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Vec<Given<'_>>
             |given| matches!(given, Given::Literal(literal) if literal.to_tensor(dtype).is_ok()),
         )
     };
-    // When none fits, any of them gives the message that names the value.
+    // If no type fits, the first will do: converting to it gives the error that names the value.
     stated
         .or_else(|| allowed.clone().find(fits_all))
         .or_else(|| allowed.next())

@@ -9,7 +9,7 @@ use super::scalar::{self, Scalar};
 
 const QUOTES: [char; 2] = ['"', '\''];
 
-/// Values and a shape that wait for an element type.
+/// A literal's values and shape, before its element type is decided.
 pub struct Literal<'a> {
     /// The type written before it, if any.
     pub dtype: Option<DType>,
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
             .is_some()
     }
 
-    /// The next value, or failing that the next mark.
+    /// The next value or, if there is none, the next punctuation mark.
     fn next_word(&self) -> &'a str {
         let mut chars = self.rest.char_indices();
         if let Some((_, quote)) = chars.next().filter(|(_, first)| QUOTES.contains(first)) {

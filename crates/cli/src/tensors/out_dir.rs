@@ -13,7 +13,7 @@ use tempfile::TempPath;
 use super::{npy, safetensors};
 use crate::terminal::escape;
 
-/// Leaves room for a number and an extension within the usual limit of 255.
+/// The longest file stem. It leaves room for a number and an extension within the usual 255 bytes.
 const MAX_STEM_BYTES: usize = 230;
 
 /// Writes one file for each output, and returns where they are.
@@ -42,13 +42,13 @@ pub fn write_to(
     Ok(locations)
 }
 
-/// Unlike a [`Writer`], it never writes through a link.
+/// Writes to a local folder. Unlike a [`Writer`], it never writes through a link.
 fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(dir)
         .with_context(|| format!("cannot create the folder {}", dir.display()))?;
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
 
-    // All are staged before any is renamed, so that a full disk leaves no mix of two runs.
+    // All files are staged before any is renamed, so that a full disk leaves no mix of two runs.
     let mut staged = Vec::new();
     for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
         let path = dir.join(file_name);
@@ -75,7 +75,7 @@ fn stage(dir: &Path, path: &Path, name: &str, tensor: &Tensor) -> Result<TempPat
         !fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()),
         "a folder has that name"
     );
-    // Created like any other file, and not with the private permissions of a temporary one.
+    // The file is created like any other, and not with the private permissions of a temporary one.
     let (mut file, temporary) = tempfile::Builder::new()
         .prefix(".opdock-")
         .make_in(dir, |path| fs::File::create_new(path))?

@@ -152,7 +152,7 @@ impl Scalar {
 
 /// The bits of `value` in a float type of at most 8 bits, if that has the value.
 fn narrow_code(value: f64, dtype: DType) -> Option<u8> {
-    // In this order, the first NaN is the usual one.
+    // The bit patterns are tried in this order so that the first NaN among them is the usual one.
     let mut codes = (0..0x80).rev().chain(0x80..=0xff);
     codes.find(|&code| {
         matches!(Scalar::decode(dtype, &[code]), Scalar::Float(known)
@@ -160,7 +160,7 @@ fn narrow_code(value: f64, dtype: DType) -> Option<u8> {
     })
 }
 
-/// The type of each part of a complex type. Any other type is its own only part.
+/// The type of the real and the imaginary part of a complex type. Any other type gives itself.
 pub fn part(dtype: DType) -> DType {
     match dtype {
         DType::C64 => DType::F32,
@@ -206,7 +206,7 @@ pub fn shortest(value: f64, dtype: DType) -> f64 {
     if dtype == DType::F64 {
         return value;
     }
-    // Not `{:e}` alone: it knows no 16-bit floats, and breaks a tie upwards where NumPy goes to even.
+    // `{:e}` alone would not do: it knows no 16-bit floats, and breaks a tie upwards where NumPy goes to even.
     (0..9)
         .filter_map(|digits| format!("{value:.digits$e}").parse().ok())
         .find(|&short| round(short, dtype) == Some(value))

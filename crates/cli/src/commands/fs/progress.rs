@@ -16,7 +16,7 @@ pub struct Bar(ProgressBar);
 
 impl Bar {
     pub fn new(file: &Location) -> Self {
-        // From the printed form, as the name in an `s3://` URI may end in a query string.
+        // The name comes from the printed location, which leaves out any query string.
         let shown = Location::new(file.to_string())
             .file_name()
             .unwrap_or_default();

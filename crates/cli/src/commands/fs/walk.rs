@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use anyhow::{Result, ensure};
 use opdock::fs::{FileSystems, Location, Metadata};
 
-/// Deeper folders are taken for a filesystem that loops.
+/// A filesystem with folders deeper than this is assumed to loop.
 const MAX_DEPTH: usize = 512;
 
 pub enum Contents {
@@ -63,7 +63,7 @@ pub fn contents(files: &FileSystems, location: &Location, is_recursive: bool) ->
         {
             path.push("/");
             current = match files.list(location.join(&path)) {
-                // It was emptied meanwhile.
+                // The folder was emptied after its parent was listed.
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 listing => Some((listing?, path, depth)),
             };
@@ -73,7 +73,7 @@ pub fn contents(files: &FileSystems, location: &Location, is_recursive: bool) ->
     Ok(Contents::Folder(found))
 }
 
-/// Whether its spelling says so: it ends in a separator, or is a root such as `s3://bucket`.
+/// Whether a location is spelt as a folder: it ends in a separator, or is a root such as `s3://bucket`.
 pub fn names_folder(location: &Location) -> bool {
     let text = location.to_string();
     location.file_name().is_none() || text.ends_with(std::path::is_separator)

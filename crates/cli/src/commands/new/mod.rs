@@ -21,7 +21,7 @@ macro_rules! templates {
     };
 }
 
-// Cargo would leave a folder with a `Cargo.toml` out of this package.
+// The templates end in `.in`, because Cargo would not package a folder that has a `Cargo.toml`.
 const RUST: &[(&str, &str)] = templates![
     "Cargo.toml" from "rust/Cargo.toml.in",
     "src/lib.rs" from "rust/lib.rs.in",
@@ -41,7 +41,7 @@ const CPP: &[(&str, &str)] = templates![
     ".gitignore" from "c/gitignore.in",
 ];
 
-/// A Rust plugin is built with these, so it cannot be named like one.
+/// The crates that a Rust plugin is built with. A plugin cannot have one of their names.
 const SDK_CRATES: &[&str] = &["abi", "once", "plugin", "plugin_macros", "schema", "tensor"];
 
 #[derive(clap::Args)]

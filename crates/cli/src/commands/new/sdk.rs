@@ -20,11 +20,11 @@ pub fn dependency(git: Option<&str>, path: Option<&Path>) -> Result<String> {
         return by_path(&[dir.join("crates/plugin"), dir.to_owned()]);
     }
     let built_in = Path::new(env!("CARGO_MANIFEST_DIR"));
-    // What cargo downloaded is in its cache, which it prunes and which no other machine has.
+    // Source that cargo downloaded is no use as a path: cargo prunes its cache, and no other machine has it.
     if let Some(entry) = installs().and_then(|installs| by_origin(&installs, built_in)) {
         return Ok(entry);
     }
-    // In a checkout, or among unpacked packages.
+    // The SDK is beside this crate, either in a checkout or among unpacked packages.
     by_path(
         &["plugin".to_owned(), format!("opdock-plugin-{VERSION}")]
             .map(|name| built_in.with_file_name(name)),
@@ -62,7 +62,8 @@ fn by_origin(installs: &Value, built_in: &Path) -> Option<String> {
     }
 }
 
-/// A project's `Cargo.toml` gets shared. Over HTTP even the user's name may be a token.
+/// Removes credentials from a URL, because a project's `Cargo.toml` gets shared. Over HTTP the
+/// user's name goes too, as it may be a token.
 fn without_credentials(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();

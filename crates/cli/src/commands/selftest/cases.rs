@@ -5,16 +5,16 @@ use opdock::{DType, Signature, Tensor};
 
 use crate::tensors::scalar::{self, Scalar, part, round};
 
-/// The most combinations of element types that are tried for one op. One variable can have
-/// all its choices.
+/// The most combinations of element types that are tried for one op. It is enough for every choice
+/// of a single type variable.
 const MAX_TYPINGS: usize = DType::ALL.len();
 const MAX_ELEMENTS: usize = 1 << 22;
 /// The most tensors in a list, and how many it has unless the signature gives a number.
 const MAX_LIST_LEN: usize = 64;
 const LIST_LEN: usize = 3;
 
-/// What `..s` and the innermost letter stand for: empty tensors, and sizes on both sides of a work
-/// group's.
+/// The sizes that `..s` and the innermost letter stand for. They cover empty tensors, and sizes just
+/// below and above that of a work group.
 const SIZES: [(&[usize], usize); 10] = [
     (&[], 1),
     (&[3], 5),
@@ -92,7 +92,7 @@ impl Case {
         let innermost = last_dims
             .into_iter()
             .find(|dim| !matches!(dim, Dim::Fixed(_)));
-        // The dimensions that broadcast to a group are given the whole of it.
+        // An input that may broadcast to a group of dimensions gets the group's full shape.
         let is_innermost = |dim: &Dim| match (dim, innermost) {
             (Dim::Group(a) | Dim::Broadcast(a), Some(Dim::Group(b) | Dim::Broadcast(b))) => a == b,
             _ => Some(dim) == innermost,

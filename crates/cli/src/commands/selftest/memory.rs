@@ -60,7 +60,7 @@ fn copies(device: &Device) -> Result<String> {
         let mut target = filled(device, &stream, &expected)?;
         let part = &bytes[size / 2..];
         stream.copy(&mut target, 1, &source, size / 2, part.len())?;
-        // While the copy may still be queued.
+        // This is done while the copy may still be queued.
         drop(source);
         expected[1..][..part.len()].copy_from_slice(part);
         expect(&stream, &target, 0, &expected)?;

@@ -15,7 +15,7 @@ use crate::problem::usage;
 use crate::{ending, runtime, terminal};
 
 pub fn run(shared: &Shared) -> Result<ExitCode> {
-    // A default would let a test of the GPU pass on the CPU.
+    // There is no default device, because a test that was meant for a GPU could then pass on the CPU.
     if runtime::exact_device(shared)?.is_none() {
         let message = "selftest needs --device, such as --device cuda; `opdock doctor` lists them";
         return Err(usage(message).into());
@@ -37,7 +37,7 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
         .filter(|op| op.kernel(id.kind()).is_ok())
         .map(|op| (op.name().to_owned(), kernels::check(&runtime, &op, id)));
     let mut checks = Checks::default();
-    // Each is printed as it ends, so that the last line shows where a driver crashed.
+    // Each check is printed as it ends, so that the last line shows where a driver crashed.
     for (name, result) in memory.chain(kernels) {
         let (status, detail) =
             result.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
