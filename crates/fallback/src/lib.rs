@@ -13,5 +13,5 @@ pub use error::SelectError;
 pub use opdock_dynlib as dynlib;
 pub use reason::{Reason, Skipped};
 pub use report::{Attempt, Report};
-pub use select::Fallback;
+pub use select::{DEFAULT_ORDER, Fallback};
 pub use selection::Selection;

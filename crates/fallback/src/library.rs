@@ -74,7 +74,8 @@ impl<'a, T> Fallback<'a, T> {
             &[],
         ];
         DEFAULT_ORDER
-            .into_iter()
+            .iter()
+            .copied()
             .zip(hiding)
             .fold(Self::new(), |fallback, (name, hiding)| {
                 // With an empty `dir`, the bare name would be looked for on the loader's path.

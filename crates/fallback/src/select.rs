@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 
 use crate::{Attempt, Candidate, Reason, Report, SelectError, Selection, Skipped};
 
-/// CUDA, then HIP, then the CPU.
-pub(crate) const DEFAULT_ORDER: [&str; 3] = ["cuda", "hip", "cpu"];
+/// The kinds of device that are tried by default, best first: CUDA, then HIP, then the CPU.
+pub const DEFAULT_ORDER: &[&str] = &["cuda", "hip", "cpu"];
 
 /// A list of candidates, and the rules for choosing among them.
 ///

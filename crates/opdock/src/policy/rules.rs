@@ -1,9 +1,7 @@
 //! The rules for choosing a device, as one value.
 
-use opdock_fallback::Fallback;
+use opdock_fallback::{DEFAULT_ORDER, Fallback};
 use opdock_tensor::{DeviceId, DeviceKind};
-
-const DEFAULT_ORDER: &[DeviceKind] = &[DeviceKind::CUDA, DeviceKind::HIP, DeviceKind::CPU];
 
 /// Which devices may be used, and in what order: by default CUDA, then HIP, then the CPU.
 ///
@@ -59,8 +57,15 @@ impl DevicePolicy {
         self
     }
 
-    pub(super) fn kinds(&self) -> &[DeviceKind] {
-        self.order.as_deref().unwrap_or(DEFAULT_ORDER)
+    pub(super) fn kinds(&self) -> Vec<DeviceKind> {
+        let default = || {
+            DEFAULT_ORDER
+                .iter()
+                .copied()
+                .map(DeviceKind::named)
+                .collect()
+        };
+        self.order.clone().unwrap_or_else(default)
     }
 
     /// An empty list of candidates that follows these rules.
@@ -72,8 +77,8 @@ impl DevicePolicy {
 
     /// The policy for the next choice, after a device of `kind` has proved of no use.
     pub(super) fn after(&self, kind: DeviceKind) -> Option<Self> {
-        let later = self.kinds().iter().skip_while(|&&other| other != kind);
-        let later = later.copied().filter(|&other| other != kind);
+        let later = self.kinds().into_iter().skip_while(|&other| other != kind);
+        let later = later.filter(|&other| other != kind);
         (self.exact.is_none() && !self.strict).then(|| self.clone().order(later))
     }
 
@@ -81,12 +86,12 @@ impl DevicePolicy {
     /// a model that was put on another kind of device can still be found by its key.
     pub(super) fn allows(&self, device: DeviceId) -> bool {
         let is_eligible = |kind: &DeviceKind| !self.require_gpu || *kind != DeviceKind::CPU;
-        let mut kinds = self.kinds().iter().copied().filter(is_eligible);
+        let kinds = || self.kinds().into_iter().filter(is_eligible);
         is_eligible(&device.kind())
             && match self.exact {
                 Some(exact) => exact == device,
-                None if self.strict => kinds.next() == Some(device.kind()),
-                None => self.order.is_none() || kinds.any(|kind| kind == device.kind()),
+                None if self.strict => kinds().next() == Some(device.kind()),
+                None => self.order.is_none() || kinds().any(|kind| kind == device.kind()),
             }
     }
 }
