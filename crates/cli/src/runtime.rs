@@ -14,8 +14,11 @@ use opdock::{
 };
 
 use crate::options::Shared;
-use crate::problem::{Problem, usage, with_help};
+use crate::problem::{Problem, usage};
 use crate::terminal::escape;
+
+/// A file or folder that the user named, and the options to add it with.
+pub type Named = (PathBuf, AddOptions);
 
 /// A runtime with the user's libraries. Those that are plugins are not loaded yet.
 ///
@@ -26,17 +29,13 @@ pub fn open(shared: &Shared) -> Result<Runtime> {
 }
 
 /// The paths that `--plugin` names, with no options of their own.
-pub fn plugins(shared: &Shared) -> Vec<(PathBuf, AddOptions)> {
+pub fn plugins(shared: &Shared) -> Vec<Named> {
     let plain = |path: &PathBuf| (path.clone(), AddOptions::new());
     shared.plugins.iter().map(plain).collect()
 }
 
 /// As [`open`], with a command's own builder and its own list of files and folders.
-pub fn open_with(
-    builder: Builder,
-    named: Vec<(PathBuf, AddOptions)>,
-    shared: &Shared,
-) -> Result<Runtime> {
+pub fn open_with(builder: Builder, named: Vec<Named>, shared: &Shared) -> Result<Runtime> {
     let (runtime, errors) = open_despite_errors(builder, named, shared)?;
     match errors.into_iter().next() {
         Some(error @ AddError::Conflict(_)) if !shared.overriding => {
@@ -50,7 +49,7 @@ pub fn open_with(
 /// As [`open_with`], with an error for each named path that could not be added.
 pub fn open_despite_errors(
     builder: Builder,
-    named: Vec<(PathBuf, AddOptions)>,
+    named: Vec<Named>,
     shared: &Shared,
 ) -> Result<(Runtime, Vec<AddError>)> {
     let policy = DevicePolicy::new().require_gpu(shared.require_gpu);
@@ -70,22 +69,19 @@ pub fn open_despite_errors(
     if shared.overriding {
         add_from_env();
     }
-    let added = named
-        .into_iter()
-        .map(|(path, options)| add(&runtime, &path, &options.overriding(shared.overriding)));
-    let errors = added.filter_map(Result::err).collect();
+    let mut errors = Vec::new();
+    for (path, options) in named {
+        errors.extend(add(&runtime, &path, &options.overriding(shared.overriding)).err());
+    }
     if !shared.overriding {
         add_from_env();
     }
     for Shadowed { origin, by, .. } in runtime.shadowed() {
         if matches!(&origin, Origin::File(path) if shared.plugins.contains(path)) {
             let unused = format!("{origin} is not used: it has the same manifest as {by}");
-            match shared.overriding {
-                true => tracing::warn!("{unused}"),
-                false => {
-                    tracing::warn!("{}", with_help(unused, "pass --override to use it instead"))
-                }
-            }
+            let help = (!shared.overriding).then_some("pass --override to use it instead");
+            let unused = Problem::new(Problem::OTHER, unused);
+            tracing::warn!("{}", help.into_iter().fold(unused, Problem::with_help));
         }
     }
     Ok((runtime, errors))

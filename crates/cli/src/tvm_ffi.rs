@@ -8,7 +8,7 @@ use opdock::{AddOptions, DeviceKind, LibraryKind, dynlib};
 
 use crate::options::Shared;
 use crate::problem::{Problem, usage, with_help};
-use crate::runtime;
+use crate::runtime::{self, Named};
 use crate::terminal::escape;
 use crate::wording::quoted_list;
 
@@ -45,15 +45,8 @@ impl Map {
         let (function, arguments) = match call.split_once('(') {
             Some((function, rest)) => {
                 let names = rest.trim_end().strip_suffix(')').ok_or(FORM)?.trim();
-                (
-                    function,
-                    Some(
-                        names
-                            .split_terminator(',')
-                            .map(|name| name.trim().to_owned())
-                            .collect(),
-                    ),
-                )
+                let names = names.split_terminator(',').map(|name| name.trim().into());
+                (function, Some(names.collect()))
             }
             None => (call, None),
         };
@@ -68,71 +61,61 @@ impl Map {
     }
 }
 
+/// A TVM FFI library, and the declarations that are for its functions.
+type Declared = (Library, Vec<Declaration>);
+
 impl TvmFfiOptions {
     /// The paths of `--plugin` and `--tvm-ffi`, each with the declarations for its functions.
-    pub fn libraries(&self, shared: &Shared) -> Result<Vec<(PathBuf, AddOptions)>> {
+    pub fn libraries(&self, shared: &Shared) -> Result<Vec<Named>> {
         let declarations = self.declarations()?;
-        let (mut named, mut libraries) = (Vec::new(), Vec::new());
-        for (path, options) in runtime::plugins(shared) {
-            match !declarations.is_empty() && has_kernels(&path) {
-                true => libraries.push(Library::read(path).map_err(Problem::from)?),
-                false => named.push((path, options)),
-            }
+        let (kernels, mut named): (Vec<_>, Vec<_>) = (runtime::plugins(shared).into_iter())
+            .partition(|(path, _)| !declarations.is_empty() && has_kernels(path));
+        let mut libraries = Vec::new();
+        for path in kernels.iter().map(|(path, _)| path).chain(&self.libraries) {
+            libraries.push((Library::read(path).map_err(Problem::from)?, Vec::new()));
         }
-        for path in &self.libraries {
-            libraries.push(Library::read(path).map_err(Problem::from)?);
-        }
-        let mut options = vec![None; libraries.len()];
         for declaration in declarations {
-            let options = &mut options[library_of(declaration.function_name(), &libraries)?];
-            *options = Some(AddOptions::declare(
-                options.take().unwrap_or_default(),
-                declaration,
-            ));
+            let (_, declared) = library_of(declaration.function_name(), &mut libraries)?;
+            declared.push(declaration);
         }
-        for (library, options) in libraries.iter().zip(options) {
-            let Some(options) = options else {
-                let path = library.path().to_string_lossy();
+        for (library, declared) in libraries {
+            if declared.is_empty() {
                 let functions = quoted_list(library.functions().iter().map(String::as_str));
                 let message = format!(
                     "no --signature declares a function of {}\n  its functions: {functions}",
-                    escape(&path)
+                    shown(&library)
                 );
-                bail!(usage(message).with_help(
-                    "add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'"
-                ));
-            };
+                let help = "add one, such as --signature 'ext::NAME(x: f32[n]) -> (y: f32[n])'";
+                bail!(usage(message).with_help(help));
+            }
+            let options = (declared.into_iter()).fold(AddOptions::new(), AddOptions::declare);
             named.push((library.path().to_owned(), options));
         }
         Ok(named)
     }
 
     fn declarations(&self) -> Result<Vec<Declaration>> {
-        let declare = |text: &String| match Declaration::new(text) {
-            Ok(declaration) => {
-                Ok(declaration.device(self.kernel_device.unwrap_or(DeviceKind::CPU)))
-            }
-            Err(error) => Err(usage(format!("{error}\n  in: {}", escape(text)))),
-        };
-        let mut declarations = self
-            .signatures
-            .iter()
-            .map(declare)
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut declarations = Vec::new();
+        for text in &self.signatures {
+            let declaration = Declaration::new(text)
+                .map_err(|error| usage(format!("{error}\n  in: {}", escape(text))))?;
+            declarations.push(declaration.device(self.kernel_device.unwrap_or(DeviceKind::CPU)));
+        }
         for (index, map) in self.maps.iter().enumerate() {
-            let op = &map.op;
-            if self.maps[..index].iter().any(|earlier| earlier.op == *op) {
+            let op = escape(&map.op);
+            if self.maps[..index].iter().any(|other| other.op == map.op) {
                 bail!(usage(format!("--tvm-ffi-map is given twice for {op}")));
             }
-            let Some(declaration) = declarations
-                .iter_mut()
-                .find(|known| known.signature().name() == op)
-            else {
-                bail!(usage(format!(
-                    "--tvm-ffi-map names {}, which no --signature declares",
-                    escape(op)
-                )));
+            let is_mapped = |known: &&mut Declaration| known.signature().name() == map.op;
+            let unknown = || {
+                usage(format!(
+                    "--tvm-ffi-map names {op}, which no --signature declares"
+                ))
             };
+            let declaration = declarations
+                .iter_mut()
+                .find(is_mapped)
+                .ok_or_else(unknown)?;
             let renamed = declaration.clone().function(&map.function);
             *declaration = map.arguments.iter().fold(renamed, Declaration::arguments);
         }
@@ -141,41 +124,31 @@ impl TvmFfiOptions {
 }
 
 fn has_kernels(path: &Path) -> bool {
-    let kind = dynlib::inspect(path)
-        .ok()
-        .as_ref()
-        .and_then(LibraryKind::of);
-    kind.is_some_and(|kind| kind.name() == "tvm-ffi")
+    let kind = dynlib::inspect(path).map(|file| LibraryKind::of(&file));
+    matches!(kind, Ok(Some(kind)) if kind.name() == "tvm-ffi")
 }
 
 /// The one library that has `function`. A lone library is chosen even if it lacks the function, so
 /// that the error lists the functions that it has.
-fn library_of(function: &str, libraries: &[Library]) -> Result<usize> {
-    let has_it = |index: &usize| {
-        libraries[*index]
-            .functions()
-            .iter()
-            .any(|name| name == function)
-    };
-    let path = |index: usize| escape(&libraries[index].path().to_string_lossy()).into_owned();
-    let function = escape(function);
-    match (0..libraries.len()).filter(has_it).collect::<Vec<_>>()[..] {
-        [only] => Ok(only),
-        [] if libraries.is_empty() => bail!(
-            usage("--signature needs a TVM FFI library").with_help("name one with --plugin PATH")
-        ),
-        [] if libraries.len() == 1 => Ok(0),
-        [] => bail!(with_help(
-            format!("none of the TVM FFI libraries has a function {function}"),
+fn library_of<'a>(function: &str, libraries: &'a mut [Declared]) -> Result<&'a mut Declared> {
+    let (count, name) = (libraries.len(), escape(function));
+    let has_it = |library: &Library| library.functions().iter().any(|own| own == function);
+    let mut found = (libraries.iter_mut()).filter(|(library, _)| count == 1 || has_it(library));
+    match (found.next(), found.next()) {
+        (Some(only), None) => Ok(only),
+        (Some((first, _)), Some((second, _))) => {
+            let (first, second) = (shown(first), shown(second));
+            let message = format!("{first} and {second} both have a function {name}");
+            bail!(with_help(message, "give only one of them"))
+        }
+        (None, _) if count == 0 => bail!(usage("--signature needs a TVM FFI library in --plugin")),
+        (None, _) => bail!(with_help(
+            format!("none of the TVM FFI libraries has a function {name}"),
             "`opdock inspect PATH` lists a library's functions"
         )),
-        [first, second, ..] => bail!(with_help(
-            format!(
-                "{} and {} both have a function {function}",
-                path(first),
-                path(second)
-            ),
-            "give only one of them"
-        )),
     }
+}
+
+fn shown(library: &Library) -> String {
+    escape(&library.path().to_string_lossy()).into_owned()
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use opdock::dynlib::{self, Library, Task, Warning};
+use opdock::dynlib::{self, Library, Symbol, Task, Warning};
 use opdock::host::{self, Build, Settings};
 use opdock::{LoadFlags, Manifest, Runtime, Trial};
 use serde_json::{Value, json};
@@ -68,11 +68,9 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             .destructors(true)
     });
     // A bare name would be looked for on the loader's path.
-    let is_bare = args.path.parent() == Some(Path::new(""));
-    let path = if is_bare {
-        Path::new(".").join(&args.path)
-    } else {
-        args.path.clone()
+    let path = match args.path.parent() == Some(Path::new("")) {
+        true => Path::new(".").join(&args.path),
+        false => args.path.clone(),
     };
     let result = check(&path, trial.as_ref());
 
@@ -83,20 +81,14 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
                 terminal::note(format_args!("warning: {warning}"));
             }
             if !shared.json {
-                let what = passed.plugin.map_or(
-                    "but it is not an opdock plugin: it has no manifest".to_owned(),
-                    |manifest| {
-                        format!(
-                            "and its plugin {} {} initialises",
-                            manifest.name(),
-                            manifest.version()
-                        )
-                    },
-                );
-                terminal::print(escape(&format!(
-                    "ok: {} loads, {what}",
-                    args.path.display()
-                )))?;
+                let what = match passed.plugin {
+                    Some(it) => {
+                        format!("and its plugin {} {} initialises", it.name(), it.version())
+                    }
+                    None => "but it is not an opdock plugin: it has no manifest".to_owned(),
+                };
+                let path = args.path.display();
+                terminal::print(escape(&format!("ok: {path} loads, {what}")))?;
             }
             Ok(())
         }
@@ -142,14 +134,8 @@ fn read_plugin(path: &Path) -> Result<Option<Manifest>, Failure> {
         Err(error) => error,
     };
     // A library whose sections cannot be read may load all the same, but not as a plugin.
-    let has_entry = || {
-        dynlib::inspect(path).is_ok_and(|library| {
-            library
-                .exports
-                .iter()
-                .any(|symbol| symbol.name.starts_with("opdock_plugin_"))
-        })
-    };
+    let is_entry = |symbol: &Symbol| symbol.name.starts_with("opdock_plugin_");
+    let has_entry = || dynlib::inspect(path).is_ok_and(|file| file.exports.iter().any(is_entry));
     match error.cause() {
         host::Cause::NotAPlugin | host::Cause::Library(_) if !has_entry() => Ok(None),
         host::Cause::Library(error) => Err(error.clone().into()),

@@ -43,13 +43,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         terminal::print_json(&to_json(&library, &plugin))?;
     } else {
         let lines = to_lines(&library, &plugin, args.symbols);
-        terminal::print(
-            lines
-                .iter()
-                .map(|line| escape(line))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
+        let lines: Vec<_> = lines.iter().map(|line| escape(line)).collect();
+        terminal::print(lines.join("\n"))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -74,36 +69,28 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
         ("thread-local storage", &tls),
         ("stack", &stack),
     ];
-    lines.extend(
-        optional
-            .iter()
-            .filter_map(|(label, value)| Some(format!("{label}: {}", value.as_ref()?))),
-    );
+    for (label, value) in optional {
+        lines.extend(value.iter().map(|value| format!("{label}: {value}")));
+    }
 
     lines.push(format!("dependencies: {}", library.dependencies.len()));
     lines.extend(library.dependencies.iter().map(dependency_line));
 
+    let Inspection {
+        exports, imports, ..
+    } = library;
     let shown = if all_symbols {
         usize::MAX
     } else {
         EXPORTS_SHOWN
     };
-    lines.push(format!("exports: {}", library.exports.len()));
-    lines.extend(library.exports.iter().take(shown).map(symbol_line));
-    if library.exports.len() > shown {
-        lines.push(format!(
-            "  and {} more; --symbols lists them all",
-            library.exports.len() - shown
-        ));
+    lines.push(format!("exports: {}", exports.len()));
+    lines.extend(exports.iter().take(shown).map(symbol_line));
+    if let more @ 1.. = exports.len().saturating_sub(shown) {
+        lines.push(format!("  and {more} more; --symbols lists them all"));
     }
-    lines.push(format!("imports: {}", library.imports.len()));
-    lines.extend(
-        library
-            .imports
-            .iter()
-            .filter(|_| all_symbols)
-            .map(symbol_line),
-    );
+    lines.push(format!("imports: {}", imports.len()));
+    lines.extend(imports.iter().filter(|_| all_symbols).map(symbol_line));
 
     let functions = tvm_ffi_functions(library);
     if !functions.is_empty() {
@@ -113,25 +100,19 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
 
     match plugin {
         Ok(Some(manifest)) => {
-            lines.push(format!(
-                "opdock plugin: {} {}",
-                manifest.name(),
-                manifest.version()
-            ));
+            let (name, version) = (manifest.name(), manifest.version());
+            lines.push(format!("opdock plugin: {name} {version}"));
+            let text = manifest.text().lines().map(str::trim);
             lines.extend(
-                manifest
-                    .text()
-                    .lines()
-                    .filter(|line| !line.trim().is_empty())
-                    .map(|line| format!("  {}", line.trim())),
+                text.filter(|line| !line.is_empty())
+                    .map(|line| format!("  {line}")),
             );
         }
         Ok(None) => lines.push("not an opdock plugin: it has no manifest".into()),
-        Err(reason) => lines.extend(
-            format!("no usable opdock manifest: {reason}")
-                .lines()
-                .map(str::to_owned),
-        ),
+        Err(reason) => {
+            let text = format!("no usable opdock manifest: {reason}");
+            lines.extend(text.lines().map(str::to_owned));
+        }
     }
     lines
 }
@@ -148,20 +129,18 @@ fn dependency_line(dependency: &Dependency) -> String {
         Resolution::Missing => " => not found".into(),
         _ => String::new(),
     };
-    let user = dependency.needed_by.as_deref().and_then(Path::file_name);
-    let through = user
-        .map(|name| format!(" (through {})", name.display()))
-        .unwrap_or_default();
+    let through = match dependency.needed_by.as_deref().and_then(Path::file_name) {
+        Some(user) => format!(" (through {})", user.display()),
+        None => String::new(),
+    };
     format!("  {}{found}{through}", dependency.name)
 }
 
 fn symbol_line(symbol: &Symbol) -> String {
-    let version = symbol
-        .version
-        .as_ref()
-        .map(|version| format!("@{version}"))
-        .unwrap_or_default();
-    format!("  {}{version}", demangle(&symbol.name))
+    match &symbol.version {
+        Some(version) => format!("  {}@{version}", demangle(&symbol.name)),
+        None => format!("  {}", demangle(&symbol.name)),
+    }
 }
 
 fn to_json(library: &Inspection, plugin: &Plugin) -> Value {

@@ -52,22 +52,15 @@ fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
     let mut staged = Vec::new();
     for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
         let path = dir.join(file_name);
-        staged.push((
-            stage(dir, &path, name, tensor).with_context(|| cannot_write(&path))?,
-            path,
-        ));
+        let temporary = stage(dir, &path, name, tensor).with_context(|| cannot_write(&path))?;
+        staged.push((temporary, path));
     }
     // A rename replaces a link of that name, where opening it would follow it out of the folder.
-    staged
-        .into_iter()
-        .map(|(temporary, path)| {
-            temporary
-                .persist(&path)
-                .map_err(|failure| failure.error)
-                .with_context(|| cannot_write(&path))?;
-            Ok(path)
-        })
-        .collect()
+    let rename = |(temporary, path): (TempPath, PathBuf)| {
+        let renamed = temporary.persist(&path).map_err(|failure| failure.error);
+        renamed.with_context(|| cannot_write(&path)).map(|()| path)
+    };
+    staged.into_iter().map(rename).collect()
 }
 
 fn stage(dir: &Path, path: &Path, name: &str, tensor: &Tensor) -> Result<TempPath> {
