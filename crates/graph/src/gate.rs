@@ -1,9 +1,6 @@
 //! Turn-taking for backends that cannot do two things at once.
 
-use std::convert::Infallible;
-use std::sync::OnceLock;
-
-use opdock_once::{Once, fork};
+use opdock_once::{Lock, fork};
 
 use crate::Failure;
 use crate::release::Parts;
@@ -12,41 +9,31 @@ use crate::release::Parts;
 /// registries may reach the same library.
 pub(crate) struct Gate {
     name: String,
-    /// A turn is a run that always fails, so that the next caller may try. Unlike a mutex, this
-    /// reports re-entry, wait cycles and forks.
-    turn: Once<Infallible, ()>,
-    /// What was let go of from within the current turn, and is released at its end.
+    turn: Lock,
+    /// Graphs that were dropped from within the current turn, and are released at its end.
     deferred: fork::Mutex<Vec<Parts>>,
-    next: OnceLock<Box<Gate>>,
 }
 
 impl Gate {
     pub(crate) fn named(name: &str) -> &'static Self {
-        static FIRST: OnceLock<Box<Gate>> = OnceLock::new();
-        let mut link = &FIRST;
-        loop {
-            let gate = fork::get_or_store(link, || {
-                Box::new(Self {
-                    name: name.to_owned(),
-                    turn: Once::new(),
-                    deferred: fork::Mutex::default(),
-                    next: OnceLock::new(),
-                })
-            });
-            if gate.name == name {
-                return gate;
-            }
-            link = &gate.next;
+        static GATES: fork::Mutex<Vec<&Gate>> = fork::Mutex::new(Vec::new());
+        let mut gates = GATES.lock();
+        if let Some(gate) = gates.iter().find(|gate| gate.name == name) {
+            return gate;
         }
+        let gate = Box::leak(Box::new(Self {
+            name: name.to_owned(),
+            turn: Lock::default(),
+            deferred: fork::Mutex::default(),
+        }));
+        gates.push(gate);
+        gate
     }
 
-    /// Has the turn's owner drop `parts`. That owner is this thread, or is waiting for it.
+    /// Leaves `parts` to be dropped by the thread whose turn it is. That must be this thread, or
+    /// one that is waiting for it.
     pub(crate) fn defer(&self, parts: Parts) {
         self.deferred.lock().push(parts);
-    }
-
-    fn take_deferred(&self) -> Option<Parts> {
-        self.deferred.lock().pop()
     }
 
     /// Calls a backend's code, in turn if there is a gate, and catches its panic.
@@ -58,26 +45,10 @@ impl Gate {
         let Some(gate) = gate else {
             return Failure::catch(call);
         };
-        let mut call = Some(call);
-        loop {
-            let mut result = None;
-            let Err(ended) = gate.turn.get_or_try_init(|| {
-                result = call.take().map(Failure::catch);
-                while let Some(parts) = gate.take_deferred() {
-                    drop(parts);
-                }
-                Err(())
-            }) else {
-                continue;
-            };
-            match (result, ended) {
-                (Some(result), _) => return result,
-                (None, opdock_once::Error::Failed(())) => {}
-                (None, opdock_once::Error::Forked) => {
-                    return Err(Failure::from_once(opdock_once::Error::Forked));
-                }
-                (None, _) => return Err(Failure::from_once(opdock_once::Error::Reentered)),
-            }
-        }
+        let _turn = gate.turn.lock().map_err(Failure::from_once)?;
+        let result = Failure::catch(call);
+        // Releasing one may defer another, so the list is unlocked before each is dropped.
+        std::iter::from_fn(|| gate.deferred.lock().pop()).for_each(drop);
+        result
     }
 }

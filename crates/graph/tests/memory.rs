@@ -57,6 +57,59 @@ fn a_hit_allocates_nothing() {
     assert_eq!(ALLOCATIONS.get(), before);
 }
 
+/// Its graphs take nothing and return nothing.
+#[derive(Clone)]
+struct Idle {
+    serial: bool,
+}
+
+impl Backend for Idle {
+    fn probe(&self) -> Result<BackendInfo, Failure> {
+        Ok(BackendInfo::new("1").with_serial_runs(self.serial))
+    }
+
+    fn open(&self, _: DeviceId) -> Result<Box<dyn Engine>, Failure> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Engine for Idle {
+    fn compile(&self, _: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Graph for Idle {
+    fn inputs(&self) -> Vec<TensorInfo> {
+        Vec::new()
+    }
+
+    fn outputs(&self) -> Vec<TensorInfo> {
+        Vec::new()
+    }
+
+    fn run(&self, _: &[&TensorRef]) -> Result<Vec<Tensor>, Failure> {
+        Ok(Vec::new())
+    }
+}
+
+#[test]
+fn taking_a_turn_in_a_serial_backend_allocates_nothing() {
+    let allocations_in_a_run = |serial| {
+        let backends = Backends::new();
+        backends
+            .register("idle", &["idle"], Idle { serial })
+            .unwrap();
+        let program = Program::new("idle", vec![0]);
+        let graph = backends.compile(&program, DeviceId::CPU).unwrap();
+        graph.run(&[]).unwrap();
+        let before = ALLOCATIONS.get();
+        graph.run(&[]).unwrap();
+        ALLOCATIONS.get() - before
+    };
+    assert_eq!(allocations_in_a_run(true), allocations_in_a_run(false));
+}
+
 const GRAPH_BYTES: usize = 16 << 10;
 
 static GRAPHS_MADE: AtomicUsize = AtomicUsize::new(0);

@@ -8,7 +8,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering;
 
 use crate::sync::{Arc, AtomicUsize, UnsafeCell, current_thread};
-use crate::waits::{Wait, Waits};
+use crate::waits::Waits;
 use crate::{Error, catch_panic, fork};
 
 const EMPTY: usize = 0;
@@ -127,7 +127,6 @@ impl<T, E: Clone> Once<T, E> {
     fn run_or_wait(&self, init: impl FnOnce() -> Result<T, E>) -> Result<&T, Error<E>> {
         // Read before locking: a forked child may have inherited its parent's lock held.
         let stamp = fork::watched_stamp();
-        let thread = current_thread();
         let waits = Waits::lock(stamp);
         if let Some(value) = self.get() {
             return Ok(value);
@@ -141,19 +140,12 @@ impl<T, E: Clone> Once<T, E> {
         let running = self.run.with(|run| unsafe { (*run).clone() });
         let run = match running {
             Some(run) if state != EMPTY => {
-                if waits.depends_on(run.runner, thread) {
-                    return Err(Error::Reentered);
-                }
-                waits.block(Wait {
-                    thread,
-                    runner: run.runner,
-                    run: run.id(),
-                });
+                waits.wait_for::<Run<E>, E>(run.runner, &run)?;
                 run
             }
             _ => {
                 let run = Arc::new(Run {
-                    runner: thread,
+                    runner: current_thread(),
                     failure: UnsafeCell::new(None),
                 });
                 // SAFETY: the lock is held.
@@ -199,13 +191,7 @@ impl<T, E: Clone> Once<T, E> {
         // SAFETY: the lock is held. The caller's reference keeps the run from being dropped here.
         self.run.with_mut(|slot| unsafe { *slot = None });
         self.state.store(state, Ordering::Release);
-        waits.finish(run.id());
-    }
-}
-
-impl<E> Run<E> {
-    fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+        waits.finish(run);
     }
 }
 

@@ -31,6 +31,7 @@ mod cell;
 mod error;
 pub mod fork;
 mod fork_mutex;
+mod lock;
 #[cfg(test)]
 mod model;
 mod panic;
@@ -39,4 +40,5 @@ mod waits;
 
 pub use cell::Once;
 pub use error::Error;
+pub use lock::{Lock, LockGuard};
 pub use panic::catch_panic;

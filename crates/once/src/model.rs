@@ -4,7 +4,7 @@ use loom::sync::Arc;
 use loom::sync::atomic::{AtomicUsize, Ordering};
 use loom::thread;
 
-use crate::{Error, Once};
+use crate::{Error, Lock, Once};
 
 type Cell = Once<usize, usize>;
 
@@ -103,5 +103,35 @@ fn a_finished_wait_is_not_mistaken_for_a_cycle() {
             outer.get_or_try_init(inner_value).copied()
         });
         assert_eq!(seen, [Ok(1), Ok(1)]);
+    });
+}
+
+#[test]
+fn a_lock_admits_one_thread_at_a_time() {
+    model(|| {
+        let shared = (Lock::default(), AtomicUsize::new(0));
+        let mut seen = race(3, shared, |(lock, count), _| {
+            let _guard = lock.lock::<()>().unwrap();
+            let before = count.load(Ordering::Relaxed);
+            count.store(before + 1, Ordering::Relaxed);
+            before
+        });
+        seen.sort_unstable();
+        assert_eq!(seen, [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_cycle_through_a_lock_and_a_cell_never_deadlocks() {
+    model(|| {
+        let seen = race(2, (Lock::default(), Cell::new()), |(lock, cell), index| {
+            let _guard = (index == 0).then(|| lock.lock::<()>().unwrap());
+            let init = || match index {
+                0 => Ok(0),
+                _ => Ok(lock.lock::<()>().map_or(2, |_| 1)),
+            };
+            cell.get_or_try_init(init).copied()
+        });
+        assert!(matches!(seen[0], Ok(_) | Err(Error::Reentered)) && seen[1].is_ok());
     });
 }

@@ -1,10 +1,11 @@
-//! Who waits for whom, among all the cells of this process.
+//! Who waits for whom, among all the cells and locks of this process.
 #![allow(unsafe_code, reason = "replaces a leaked static after a fork")]
 
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
-use crate::sync::{AtomicPtr, Condvar, Mutex, MutexGuard};
+use crate::Error;
+use crate::sync::{AtomicPtr, Condvar, Mutex, MutexGuard, current_thread};
 
 #[cfg(not(test))]
 static CURRENT: AtomicPtr<Room> = AtomicPtr::new(std::ptr::null_mut());
@@ -13,63 +14,61 @@ loom::lazy_static! {
     static ref CURRENT: AtomicPtr<Room> = AtomicPtr::new(std::ptr::null_mut());
 }
 
-/// The one lock of this crate. A forked child makes its own, as its parent's may be held.
+/// The record of waits for one process. A forked child makes its own, as its parent's may be locked.
 struct Room {
     stamp: usize,
     waits: Mutex<Vec<Wait>>,
     finished: Condvar,
 }
 
-/// A blocked thread. Threads appear once each, and the edges to runners never form a cycle.
-pub(crate) struct Wait {
-    pub(crate) thread: usize,
-    pub(crate) runner: usize,
-    pub(crate) run: usize,
+/// A blocked thread. Each appears once, and following `holder` from one to the next never loops.
+struct Wait {
+    thread: usize,
+    holder: usize,
+    /// The address of the lock, or of the run of a cell, that `holder` has.
+    object: usize,
 }
 
-/// The lock, held. It also guards each cell's record of its current run.
+/// The record of waits, locked. This lock also guards each cell's record of its current run.
 pub(crate) struct Waits {
     room: &'static Room,
     waits: MutexGuard<'static, Vec<Wait>>,
 }
 
 impl Waits {
-    /// Takes the lock of the process whose fork stamp is `stamp`, which must be this one.
+    /// Takes the lock. `stamp` must be this process's fork stamp.
     pub(crate) fn lock(stamp: usize) -> Self {
         let room = Room::of(stamp);
         let waits = room.waits.lock().unwrap_or_else(PoisonError::into_inner);
         Self { room, waits }
     }
 
-    /// Whether `runner` is `thread`, or waits for it through any number of others.
-    pub(crate) fn depends_on(&self, mut runner: usize, thread: usize) -> bool {
-        while runner != thread {
-            match self.waits.iter().find(|wait| wait.thread == runner) {
-                Some(wait) => runner = wait.runner,
-                None => return false,
-            }
-        }
-        true
-    }
-
-    /// Releases the lock, and returns once [`Waits::finish`] has been called for the run.
-    pub(crate) fn block(self, wait: Wait) {
+    /// Unlocks, and blocks until the thread `holder` calls [`Waits::finish`] for `object`. Fails at
+    /// once if `holder` is this thread, or is waiting for it through any number of others.
+    pub(crate) fn wait_for<T, E>(self, holder: usize, object: &T) -> Result<(), Error<E>> {
         let Self { room, mut waits } = self;
-        let thread = wait.thread;
-        waits.push(wait);
-        while waits.iter().any(|wait| wait.thread == thread) {
-            waits = room
-                .finished
-                .wait(waits)
-                .unwrap_or_else(PoisonError::into_inner);
+        let thread = current_thread();
+        let awaited = |&other: &usize| Some(waits.iter().find(|it| it.thread == other)?.holder);
+        if std::iter::successors(Some(holder), awaited).any(|other| other == thread) {
+            return Err(Error::Reentered);
         }
+        waits.push(Wait {
+            thread,
+            holder,
+            object: std::ptr::from_ref(object).addr(),
+        });
+        while waits.iter().any(|wait| wait.thread == thread) {
+            let woken = room.finished.wait(waits);
+            waits = woken.unwrap_or_else(PoisonError::into_inner);
+        }
+        Ok(())
     }
 
-    /// Wakes the waiters of `run`. Their edges go now and not when they wake, or the runner could
-    /// take one for part of a cycle.
-    pub(crate) fn finish(mut self, run: usize) {
-        let before = self.waits.len();
-        self.waits.retain(|wait| wait.run != run);
+    /// Wakes the threads that wait for `object`. Their records are removed now: if they stayed until
+    /// the threads woke, this thread could mistake one for part of a cycle.
+    pub(crate) fn finish<T>(mut self, object: &T) {
+        let (before, object) = (self.waits.len(), std::ptr::from_ref(object).addr());
+        self.waits.retain(|wait| wait.object != object);
         if self.waits.len() != before {
             self.room.finished.notify_all();
         }

@@ -104,7 +104,7 @@ fn the_value_is_dropped_once_or_taken() {
 mod after_fork {
     use std::sync::atomic::AtomicBool;
 
-    use opdock_once::{catch_panic, fork};
+    use opdock_once::{Lock, catch_panic, fork};
 
     use super::*;
 
@@ -149,6 +149,18 @@ mod after_fork {
         assert!(flag.is_raised());
         flag.lower();
         assert!(!flag.is_raised());
+    }
+
+    #[test]
+    fn a_lock_that_was_held_at_the_fork_is_an_error_in_the_child() {
+        let (held, free) = (Lock::default(), Lock::default());
+        drop(free.lock::<()>());
+        let _guard = held.lock::<()>().unwrap();
+        assert_eq!(held.lock::<()>().unwrap_err(), Error::Reentered);
+        in_child(|| {
+            assert_eq!(held.lock::<()>().unwrap_err(), Error::Forked);
+            assert!(free.lock::<()>().is_ok());
+        });
     }
 
     #[test]
