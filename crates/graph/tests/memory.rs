@@ -43,7 +43,17 @@ unsafe impl GlobalAlloc for Counting {
 
 #[test]
 fn a_hit_allocates_nothing() {
-    let map = GraphMap::<String, u32, ()>::bounded(8);
+    assert_hits_allocate_nothing(&GraphMap::bounded(8));
+}
+
+#[test]
+fn a_hit_allocates_nothing_while_held_entries_keep_the_map_over_its_bound() {
+    let map = GraphMap::bounded(1);
+    let _held = ["a", "b"].map(|key| map.get_or_build(key, || Ok(1)).unwrap());
+    assert_hits_allocate_nothing(&map);
+}
+
+fn assert_hits_allocate_nothing(map: &GraphMap<String, u32, ()>) {
     for key in ["a", "b", "a", "b"] {
         map.get_or_build(key, || Ok(1)).unwrap();
     }
@@ -253,8 +263,6 @@ fn stress(requests_per_thread: usize) -> (Stats, usize, usize) {
         }
     });
 
-    // Two threads that let go at the same moment may leave the trimming to the next request.
-    map.keys().iter().for_each(|key| drop(map.get(key)));
     let stats = map.stats();
     assert!(
         stats.entries <= 8 && stats.hits > 0 && stats.failures > 0 && stats.evictions > 0,

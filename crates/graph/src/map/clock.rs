@@ -1,57 +1,64 @@
 //! The order of use. No time is given out twice, and a later use gets a later time on any thread.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
+
+use super::sync::AtomicU64;
 
 /// Small enough that a new lease every 10 ns would not wrap the clock in 90 years.
 const LEASE_LENGTH: u64 = 64;
 
-/// The latest time that has been given out or leased.
-#[derive(Default)]
-pub(super) struct Clock(CachePadded<AtomicU64>);
+/// A number that hits write, on a cache line of its own.
+pub(super) type Counter = Arc<CachePadded<AtomicU64>>;
 
-/// Times that one lane may give out without writing to the clock, until anybody else moves it.
 #[derive(Default)]
-pub(super) struct Lease {
-    pub(super) latest: u64,
-    end: u64,
+pub(super) struct Clock {
+    /// The end of the newest lease.
+    leased: Counter,
+    /// How often each ticker has ticked.
+    ticks: Vec<Counter>,
+}
+
+/// One lane's source of times. It leases a range of them from the clock, and uses that for as long
+/// as no other lane takes a newer one. So a lane that is alone rarely writes to the clock.
+pub(super) struct Ticker {
+    leased: Counter,
+    ticks: Counter,
+    lease: Range<u64>,
 }
 
 impl Clock {
-    #[inline]
-    pub(super) fn tick(&self) -> u64 {
-        self.0.fetch_add(1, Ordering::Relaxed) + 1
+    pub(super) fn ticker(&mut self) -> Ticker {
+        Ticker {
+            leased: Arc::clone(&self.leased),
+            ticks: Arc::clone(self.ticks.push_mut(Counter::default())),
+            lease: 0..0,
+        }
     }
 
-    #[inline]
-    pub(super) fn tick_from(&self, lease: &mut Lease) -> u64 {
-        if lease.latest == lease.end || self.0.load(Ordering::Relaxed) != lease.end {
-            lease.latest = self.0.fetch_add(LEASE_LENGTH, Ordering::Relaxed);
-            lease.end = lease.latest + LEASE_LENGTH;
-        }
-        lease.latest += 1;
-        lease.latest
+    /// A time that is no earlier than any given out so far.
+    pub(super) fn now(&self) -> u64 {
+        self.leased.load(Relaxed)
     }
 
-    /// Makes `time` the latest, and writes nothing if it already is.
-    #[inline]
-    pub(super) fn renew(&self, time: &AtomicU64) {
-        if time.load(Ordering::Relaxed) != self.0.load(Ordering::Relaxed) {
-            time.fetch_max(self.tick(), Ordering::Relaxed);
-        }
+    /// How many times have been given out.
+    pub(super) fn ticks(&self) -> u64 {
+        self.ticks.iter().map(|ticks| ticks.load(Relaxed)).sum()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_renewal_keeps_a_later_time_that_overtook_it() {
-        // As if another lane took tick 2 and stored it while this one was taking tick 1.
-        let time = AtomicU64::new(2);
-        Clock::default().renew(&time);
-        assert_eq!(time.into_inner(), 2);
+impl Ticker {
+    #[inline]
+    pub(super) fn tick(&mut self) -> u64 {
+        self.ticks.store(self.ticks.load(Relaxed) + 1, Relaxed);
+        if self.lease.is_empty() || self.leased.load(Relaxed) != self.lease.end {
+            let start = self.leased.fetch_add(LEASE_LENGTH, Relaxed);
+            self.lease = start..start + LEASE_LENGTH;
+        }
+        self.lease.start += 1;
+        self.lease.start
     }
 }

@@ -1,60 +1,67 @@
 use std::fmt;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
+use super::sync::{Arc, Weak};
+
 /// A value from a [`GraphMap`](crate::GraphMap). While any handle to it exists, it is not dropped,
 /// and the map's bounds do not push it out.
-pub struct Handle<V> {
-    /// `None` only while being dropped.
-    hold: Option<Arc<Hold<V>>>,
+pub struct Handle<V>(Arc<CachePadded<Hold<V>>>);
+
+/// A way to a new [`Handle`], for as long as another that shares its [`Hold`] exists.
+pub(super) struct WeakHandle<V>(Weak<CachePadded<Hold<V>>>);
+
+/// One reference to a value, shared by many handles. Each lane has its own, so that threads in
+/// different lanes count their handles on different cache lines.
+struct Hold<V> {
+    // Fields drop in order, so the trim finds that this hold has let go of the value.
+    value: Arc<V>,
+    map: TrimOnDrop,
 }
 
-/// One reference to an entry, shared by the handles from one lane, so that threads on different
-/// lanes count on different cache lines.
-pub(super) type Hold<V> = CachePadded<Arc<Entry<V>>>;
-
-pub(super) struct Entry<V> {
-    pub(super) value: V,
-    /// When it was built, or last hit twice running in one lane. The lanes keep its other hits.
-    pub(super) last_used: AtomicU64,
-    /// Set while the map is beyond its bounds, and so wants to hear of handles being dropped.
-    pub(super) overfull: Arc<CachePadded<AtomicBool>>,
-    pub(super) map: Weak<dyn Trim>,
-}
+struct TrimOnDrop(Option<std::sync::Weak<dyn Trim>>);
 
 /// A map, whatever its key.
 pub(super) trait Trim: Send + Sync {
+    /// Drops unheld entries until the map is within its bounds.
     fn trim(&self);
 }
 
 impl<V> Handle<V> {
-    #[inline]
-    pub(super) fn new(hold: Arc<Hold<V>>) -> Self {
-        Self { hold: Some(hold) }
+    /// The first handle of a new hold. Dropping the last one trims `map`.
+    pub(super) fn new(value: Arc<V>, map: Option<std::sync::Weak<dyn Trim>>) -> Self {
+        let map = TrimOnDrop(map);
+        Self(Arc::new(CachePadded::new(Hold { value, map })))
     }
 
     /// Whether both handles are to the very same value.
     pub fn ptr_eq(this: &Self, other: &Self) -> bool {
-        std::ptr::eq(this.entry(), other.entry())
+        Arc::ptr_eq(&this.0.value, &other.0.value)
     }
 
+    pub(super) fn downgrade(this: &Self) -> WeakHandle<V> {
+        WeakHandle(Arc::downgrade(&this.0))
+    }
+
+    /// Drops a handle for a caller that has locked the map, which a trim would lock again.
+    pub(super) fn drop_without_trim(this: Self) {
+        if let Some(mut hold) = Arc::into_inner(this.0) {
+            hold.map.0 = None;
+        }
+    }
+}
+
+impl<V> WeakHandle<V> {
     #[inline]
-    fn entry(&self) -> &Entry<V> {
-        self.hold.as_ref().expect("only drop takes the hold")
+    pub(super) fn upgrade(&self) -> Option<Handle<V>> {
+        self.0.upgrade().map(Handle)
     }
+}
 
-    #[cold]
-    fn release_and_trim(&mut self) {
-        let Some(hold) = self.hold.take() else { return };
-        let (map, holders) = (hold.map.upgrade(), Arc::downgrade(&hold));
-        drop(hold);
-        // A lane keeps one reference of its own.
-        if let Some(map) = map
-            && holders.strong_count() <= 1
-        {
+impl Drop for TrimOnDrop {
+    fn drop(&mut self) {
+        if let Some(map) = self.0.as_ref().and_then(std::sync::Weak::upgrade) {
             map.trim();
         }
     }
@@ -65,26 +72,14 @@ impl<V> Deref for Handle<V> {
 
     #[inline]
     fn deref(&self) -> &V {
-        &self.entry().value
+        &self.0.value
     }
 }
 
 impl<V> Clone for Handle<V> {
     #[inline]
     fn clone(&self) -> Self {
-        Self {
-            hold: self.hold.clone(),
-        }
-    }
-}
-
-impl<V> Drop for Handle<V> {
-    #[inline]
-    fn drop(&mut self) {
-        // A drop that races with the flag being set leaves the trimming to the next one.
-        if self.entry().overfull.load(Ordering::Relaxed) {
-            self.release_and_trim();
-        }
+        Self(Arc::clone(&self.0))
     }
 }
 

@@ -1,16 +1,25 @@
-//! The map: one builder per key, hits that rarely contend, and prompt drops.
+//! The map: one builder for each key, hits that rarely contend, and prompt drops.
 //!
-//! The `table` is the truth, behind one mutex that is held only for bookkeeping. In front of it are
-//! the `lanes`: small copies of the part that a few threads use, each with its own lock and its own
-//! reference counts. A hit on a key that its lane knows locks only that lane, and takes its time from
-//! the `clock`. Locks are taken table first, then lanes in order.
+//! The `table` has every entry, behind a lock that is held only for bookkeeping. In front of it are
+//! the `lanes`, which are caches that each serve a few threads. A hit on a key that its lane knows
+//! locks only that lane and takes its time from the `clock`. Nothing ever locks two lanes. Locks are
+//! taken in the order table, lane, entry.
+//!
+//! A lane refers to a value weakly, and the `entry` keeps that reference working with a handle of
+//! its own, the anchor. To evict an entry, the map drops its anchors. Either that leaves the value
+//! unheld, and no lane can reach it again; or a user still has a handle, and dropping the last one
+//! trims the map. Reference counts decide which, so there is no race in which a trim could be lost.
 
 mod bounds;
 mod clock;
+mod entry;
 mod handle;
 mod lanes;
+#[cfg(test)]
+mod model;
 mod state;
 mod stats;
+mod sync;
 mod table;
 
 use std::borrow::Borrow;
@@ -28,9 +37,10 @@ pub use stats::Stats;
 /// Values that are costly to make, such as compiled graphs, by key.
 ///
 /// Each key is built once, however many threads ask; different keys build in parallel; and a hit
-/// never waits for a build. Only a thread's first hit on a key allocates, and its first after
-/// contention in any map. Builders, weighers and drops run with no lock held, and may use the map.
-/// A key's `Eq` may not.
+/// never waits for a build. Repeated hits allocate nothing. A thread's first hit on a key may, and
+/// so may its first after contention in any map or after an attempt to drop that entry.
+///
+/// Builders, weighers and drops run with no lock held, and may use the map. A key's `Eq` must not.
 ///
 /// The child of a `fork` sees an empty map, and never drops the entries of its parent.
 ///
@@ -141,13 +151,14 @@ where
         let (state, hash) = (self.state(), self.hasher.hash_one(key));
         match state.get(hash, key) {
             Some(handle) => Ok(handle),
-            None => state.build(hash, Arc::new(key.to_owned()), build),
+            None => state.build(hash, key.to_owned(), build),
         }
     }
 
     /// Drops the entry for `key` now, unless somebody holds it.
     ///
     /// If it is being built, those who asked for it still get it, but the map will not keep it.
+    /// A later request waits for that build to end, and then starts another.
     pub fn remove<Q>(&self, key: &Q) -> Removal
     where
         K: Borrow<Q>,
@@ -171,16 +182,14 @@ where
         self.state().clear();
     }
 
-    /// The keys of the built entries, least recently used first. Hits wait while it lists them.
+    /// The keys of the built entries, least recently used first. Hits go on while it lists them.
     pub fn keys(&self) -> Vec<K>
     where
         K: Clone,
     {
-        self.state()
-            .keys()
-            .iter()
-            .map(|key| K::clone(key))
-            .collect()
+        let mut keys = self.state().keys();
+        keys.sort_unstable_by_key(|&(used, _)| used);
+        keys.iter().map(|(_, key)| K::clone(key)).collect()
     }
 
     /// The number of built entries.

@@ -1,44 +1,50 @@
-//! The map's operations. Whatever may be a last reference is declared before the guards that it
-//! must outlive, so that keys and values are dropped with no lock held.
+//! The map's operations.
+//!
+//! Keys and values must be dropped with no lock held. Locals drop in reverse order, so a variable
+//! that may get the last reference to one is declared before the lock's guard.
 
 use std::borrow::Borrow;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
-use opdock_once::{Once, catch_panic, fork};
+use opdock_once::{catch_panic, fork};
 
 use super::clock::Clock;
-use super::handle::{Entry, Handle, Trim};
+use super::entry::Entry;
+use super::handle::{Handle, Trim};
 use super::lanes::Lanes;
-use super::table::{Record, Table};
+use super::sync::{self, Lock, RwLock, unpoisoned};
+use super::table::Table;
 use super::{Bounds, BuildError, Removal, Stats};
 
 pub(super) struct State<K, V, E> {
     pub(super) generation: u64,
     pub(super) bounds: Bounds<V>,
     lanes: Lanes<K, V>,
-    overfull: Arc<CachePadded<AtomicBool>>,
+    /// Ticks once for each hit and each successful build.
     clock: Clock,
-    books: CachePadded<Mutex<Books<K, V, E>>>,
+    books: RwLock<Books<K, V, E>>,
 }
 
 struct Books<K, V, E> {
     table: Table<K, V>,
-    builds: HashTable<Arc<Build<K, V, E>>>,
-    /// Its hits are those on builds in progress; the lanes count the rest.
+    /// The builds in progress, and whether each is still wanted. One that was removed stays here
+    /// until it ends, so that no other build of its key starts.
+    builds: HashTable<(Arc<Build<K, V, E>>, bool)>,
+    /// Has the counters that only builds and trims change.
     stats: Stats,
 }
 
-/// One attempt at a key, which is in `Books::builds` until it ends or is removed.
 struct Build<K, V, E> {
     hash: u64,
     key: Arc<K>,
-    /// Fails with `None` if the attempt was over before its runner arrived.
-    outcome: Once<Handle<V>, Option<BuildError<E>>>,
+    /// Held by the builder's thread until `outcome` is set.
+    running: Lock,
+    outcome: OnceLock<Outcome<V, E>>,
 }
+
+type Outcome<V, E> = Result<Handle<V>, BuildError<E>>;
 
 impl<K, V, E> State<K, V, E> {
     pub(super) fn new(bounds: Bounds<V>) -> Self {
@@ -47,109 +53,73 @@ impl<K, V, E> State<K, V, E> {
             builds: HashTable::new(),
             stats: Stats::default(),
         };
+        let mut clock = Clock::default();
         Self {
             generation: fork::generation(),
             bounds,
-            lanes: Lanes::new(),
-            overfull: Arc::default(),
-            clock: Clock::default(),
-            books: CachePadded::new(Mutex::new(books)),
+            lanes: Lanes::new(&mut clock),
+            clock,
+            books: RwLock::new(books),
         }
     }
 
-    fn books(&self) -> MutexGuard<'_, Books<K, V, E>> {
-        // Only a key's `Eq` can panic under the lock, and never in the middle of a change.
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    fn tick(&self) -> u64 {
+        self.lanes.enter(|lane| lane.ticker.tick())
     }
 
-    #[inline]
-    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Handle<V>>
+    pub(super) fn remove<Q: Eq + ?Sized>(&self, hash: u64, key: &Q, force: bool) -> Removal
     where
         K: Borrow<Q>,
     {
-        let hit = self.lanes.enter().hit(hash, key, &self.clock);
-        hit.or_else(|| self.get_from_table(hash, key))
-    }
-
-    #[cold]
-    fn get_from_table<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Handle<V>>
-    where
-        K: Borrow<Q>,
-    {
-        self.books()
-            .table
-            .find(hash, key)
-            .map(|record| self.hit(record))
-    }
-
-    fn hit(&self, record: &Record<K, V>) -> Handle<V> {
-        self.lanes.enter().learn(record, &self.clock)
-    }
-
-    pub(super) fn remove<Q: Eq + ?Sized>(&self, hash: u64, key: &Q, even_if_held: bool) -> Removal
-    where
-        K: Borrow<Q>,
-    {
-        let (_build, _record);
-        let mut books = self.books();
-        if let Ok(build) = books
+        let removed;
+        let books = &mut *unpoisoned(self.books.write());
+        let building = books
             .builds
-            .find_entry(hash, |build| K::borrow(&build.key) == key)
-        {
-            _build = build.remove().0;
+            .find_mut(hash, |(it, _)| K::borrow(&it.key) == key);
+        if building.is_some_and(|(_, wanted)| std::mem::take(wanted)) {
             return Removal::Removed;
         }
-        let Some(record) = books.table.find(hash, key) else {
+        let Some(entry) = books.table.find(hash, key) else {
             return Removal::Absent;
         };
-        let mut lanes = self.lanes.stop();
-        if !even_if_held && lanes.is_held(hash, &record.entry) {
-            return Removal::Held;
-        }
-        let id = record.id();
-        _record = books.table.take(id, &mut lanes);
-        self.overfull
-            .store(books.table.is_overfull(), Ordering::Relaxed);
-        Removal::Removed
+        removed = books.table.take(entry.queued, force, &self.lanes);
+        removed.as_ref().map_or(Removal::Held, |_| Removal::Removed)
     }
 
     pub(super) fn clear(&self) {
-        let (_builds, _records): (_, Vec<_>);
-        let mut books = self.books();
-        let mut lanes = self.lanes.stop();
-        let ids: Vec<_> = books.table.records().map(Record::id).collect();
-        _records = ids
-            .into_iter()
-            .filter_map(|id| books.table.take(id, &mut lanes))
-            .collect();
-        _builds = std::mem::take(&mut books.builds);
-        self.overfull.store(false, Ordering::Relaxed);
+        let _removed;
+        let books = &mut *unpoisoned(self.books.write());
+        books
+            .builds
+            .iter_mut()
+            .for_each(|(_, wanted)| *wanted = false);
+        _removed = books.table.take_where(|_| true, true, &self.lanes);
     }
 
-    pub(super) fn keys(&self) -> Vec<Arc<K>> {
-        let mut keys: Vec<_> = {
-            let books = self.books();
-            let lanes = self.lanes.stop();
-            let used = |record: &Record<K, V>| {
-                (
-                    lanes.last_used(record.hash, &record.entry),
-                    Arc::clone(&record.key),
-                )
-            };
-            books.table.records().map(used).collect()
-        };
-        keys.sort_unstable_by_key(|&(used, _)| used);
-        keys.into_iter().map(|(_, key)| key).collect()
+    /// The keys of the built entries, each with the time of its latest use.
+    pub(super) fn keys(&self) -> Vec<(u64, Arc<K>)> {
+        let timed = |entry: &Entry<K, V>| (entry.last_used(), Arc::clone(&entry.key));
+        unpoisoned(self.books.read())
+            .table
+            .entries()
+            .map(timed)
+            .collect()
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let books = self.books();
+        let books = unpoisoned(self.books.read());
         Stats {
-            entries: books.table.records().len(),
+            entries: books.table.entries().len(),
             bytes: books.table.bytes(),
-            hits: books.stats.hits + self.lanes.stop().hits(),
+            hits: self.clock.ticks() - books.stats.builds,
             ..books.stats
         }
+    }
+
+    fn take_excess(&self, books: &mut Books<K, V, E>) -> Vec<Entry<K, V>> {
+        let excess = books.table.take_excess(self.clock.now(), &self.lanes);
+        books.stats.evictions += excess.len() as u64;
+        excess
     }
 }
 
@@ -159,110 +129,121 @@ where
     V: Send + Sync + 'static,
     E: Clone + Send + Sync + 'static,
 {
+    #[inline]
+    pub(super) fn get<Q: Eq + ?Sized>(self: &Arc<Self>, hash: u64, key: &Q) -> Option<Handle<V>>
+    where
+        K: Borrow<Q>,
+    {
+        let hit = self.lanes.enter(|lane| lane.hit(hash, key));
+        hit.or_else(|| self.get_from(&unpoisoned(self.books.read()).table, hash, key))
+    }
+
+    #[cold]
+    fn get_from<Q>(self: &Arc<Self>, table: &Table<K, V>, hash: u64, key: &Q) -> Option<Handle<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let entry = table.find(hash, key)?;
+        Some(self.lend(entry, self.tick(), table.is_in_excess(entry)))
+    }
+
+    fn lend(self: &Arc<Self>, entry: &Entry<K, V>, now: u64, in_excess: bool) -> Handle<V> {
+        let map = Arc::downgrade(self);
+        self.lanes
+            .enter(|lane| entry.lend(lane, now, in_excess, map))
+    }
+
     #[cold]
     pub(super) fn build(
         self: &Arc<Self>,
         hash: u64,
-        key: Arc<K>,
+        key: K,
         builder: impl FnOnce() -> Result<V, E>,
-    ) -> Result<Handle<V>, BuildError<E>> {
-        let mut builder = Some(builder);
+    ) -> Outcome<V, E> {
+        let ours = Arc::new(Build {
+            hash,
+            key: Arc::new(key),
+            running: Lock::default(),
+            outcome: OnceLock::new(),
+        });
+        let running = ours
+            .running
+            .lock::<()>()
+            .expect("no other thread knows it yet");
         loop {
-            let build = {
-                let mut books = self.books();
-                if let Some(record) = books.table.find::<K>(hash, &key) {
-                    return Ok(self.hit(record));
-                }
-                let new = || {
-                    Arc::new(Build {
-                        hash,
-                        key: Arc::clone(&key),
-                        outcome: Once::new(),
-                    })
-                };
-                let build = books
-                    .builds
-                    .entry(hash, |build| build.key == key, |build| build.hash);
-                Arc::clone(build.or_insert_with(new).get())
+            let mut books = unpoisoned(self.books.write());
+            if let Some(handle) = self.get_from::<K>(&books.table, hash, &ours.key) {
+                return Ok(handle);
+            }
+            let found = books.builds.find(hash, |(it, _)| it.key == ours.key);
+            let Some((theirs, wanted)) = found.cloned() else {
+                let build = (Arc::clone(&ours), true);
+                books.builds.insert_unique(hash, build, |(it, _)| it.hash);
+                break;
             };
-            let outcome = build.outcome.get_or_try_init(|| {
-                let current = self
-                    .books()
-                    .builds
-                    .find(hash, |other| Arc::ptr_eq(other, &build))
-                    .is_some();
-                let builder = builder.take_if(|_| current).ok_or(None)?;
-                self.run(&build, builder).map_err(Some)
-            });
-            return match outcome {
-                Ok(handle) => {
-                    match builder {
-                        Some(_) => self.books().stats.hits += 1,
-                        None => self.trim(),
-                    }
-                    Ok(handle.clone())
-                }
-                Err(opdock_once::Error::Failed(None)) => continue,
-                Err(opdock_once::Error::Failed(Some(error))) => Err(error),
-                Err(opdock_once::Error::Reentered) => Err(BuildError::Reentered),
-                // `run` catches panics, and a forked child has its own builds.
-                Err(_) => Err(BuildError::Panicked("its build was interrupted".to_owned())),
-            };
+            drop(books);
+            drop(
+                theirs
+                    .running
+                    .lock::<()>()
+                    .map_err(|_| BuildError::Reentered)?,
+            );
+            // A build that was removed before this request may be of something out of date.
+            if wanted && let Some(outcome) = theirs.outcome.get() {
+                return outcome.clone().inspect(|_| _ = self.tick());
+            }
         }
+
+        let mut excess = Vec::new();
+        let outcome = ours
+            .outcome
+            .get_or_init(|| self.run(&ours, builder, &mut excess));
+        // The waiters go first, as releasing the excess may be slow.
+        drop(running);
+        outcome.clone()
     }
 
+    /// Runs the builder, and files its value. The entries that make room for it go to `excess`.
     fn run(
         self: &Arc<Self>,
         build: &Arc<Build<K, V, E>>,
         builder: impl FnOnce() -> Result<V, E>,
-    ) -> Result<Handle<V>, BuildError<E>> {
+        excess: &mut Vec<Entry<K, V>>,
+    ) -> Outcome<V, E> {
         let start = Instant::now();
-        let built = match catch_panic(|| builder().map(|value| (self.bounds.weigh(&value), value)))
-        {
+        let built = match catch_panic(|| builder().map(|it| (self.bounds.weigh(&it), it))) {
             Ok(built) => built.map_err(BuildError::Failed),
             Err(message) => Err(BuildError::Panicked(message)),
         };
 
-        let mut books = self.books();
-        let wanted = books
+        let books = &mut *unpoisoned(self.books.write());
+        let found = books
             .builds
-            .find_entry(build.hash, |other| Arc::ptr_eq(other, build));
-        let wanted = wanted.map(|entry| entry.remove()).is_ok();
+            .find_entry(build.hash, |(it, _)| Arc::ptr_eq(it, build));
+        let wanted = found.is_ok_and(|found| matches!(found.remove(), ((_, true), _)));
         books.stats.build_time += start.elapsed();
         let (bytes, value) = built.inspect_err(|_| books.stats.failures += 1)?;
         books.stats.builds += 1;
-        let entry = Arc::new(Entry {
-            value,
-            last_used: AtomicU64::new(self.clock.tick()),
-            overfull: Arc::clone(&self.overfull),
-            map: Arc::<Self>::downgrade(self),
-        });
-        if wanted {
-            books.table.insert(
-                build.hash,
-                Arc::clone(&build.key),
-                Arc::clone(&entry),
-                bytes,
-            );
+        let now = self.tick();
+        if !wanted {
+            return Ok(Handle::new(sync::Arc::new(value), None));
         }
-        Ok(Handle::new(Arc::new(CachePadded::new(entry))))
+        let entry = Entry::new(build.hash, Arc::clone(&build.key), value, bytes, now);
+        let handle = self.lend(&entry, now, false);
+        books.table.insert(entry);
+        *excess = self.take_excess(books);
+        Ok(handle)
     }
 }
 
 impl<K: Send + Sync, V: Send + Sync, E: Send + Sync> Trim for State<K, V, E> {
     fn trim(&self) {
-        if self.generation != fork::generation() {
-            return;
-        }
-        let _excess;
-        let mut books = self.books();
-        if books.table.is_overfull() {
-            // Raised before looking for holders, so that one who leaves meanwhile comes back here.
-            self.overfull.store(true, Ordering::SeqCst);
-            _excess = books.table.take_excess(&mut self.lanes.stop());
-            books.stats.evictions += _excess.len() as u64;
-            self.overfull
-                .store(books.table.is_overfull(), Ordering::Relaxed);
+        // A forked child may have inherited the lock held, and never drops its parent's entries.
+        if self.generation == fork::generation() {
+            let _excess;
+            let books = &mut *unpoisoned(self.books.write());
+            _excess = self.take_excess(books);
         }
     }
 }

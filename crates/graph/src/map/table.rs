@@ -2,39 +2,29 @@
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use hashbrown::HashTable;
 
 use super::Bounds;
-use super::handle::Entry;
-use super::lanes::Stopped;
+use super::entry::Entry;
+use super::lanes::Lanes;
 
 pub(super) struct Table<K, V> {
-    records: HashTable<Record<K, V>>,
-    /// Each record's hash, by its `filed` time. Hits do not touch this: a record that turns out to
-    /// have been used since is filed again when it reaches the front.
+    entries: HashTable<Entry<K, V>>,
+    /// Each entry's hash, by its `queued` time. Hits do not touch this: an entry that turns out to
+    /// have been used since is queued again when it reaches the front.
     queue: BTreeMap<u64, u64>,
     max_entries: usize,
     max_bytes: u64,
-    /// The weight of the records that could fit, and of those that alone are over the limit.
+    /// The weight of the entries that could fit, and of those that alone are over the limit.
     fitting_bytes: u128,
     oversized_bytes: u128,
-}
-
-pub(super) struct Record<K, V> {
-    pub(super) hash: u64,
-    pub(super) key: Arc<K>,
-    pub(super) entry: Arc<Entry<V>>,
-    bytes: u64,
-    filed: u64,
 }
 
 impl<K, V> Table<K, V> {
     pub(super) fn new(bounds: &Bounds<V>) -> Self {
         Self {
-            records: HashTable::new(),
+            entries: HashTable::new(),
             queue: BTreeMap::new(),
             max_entries: bounds.entries,
             max_bytes: bounds.bytes,
@@ -43,98 +33,96 @@ impl<K, V> Table<K, V> {
         }
     }
 
-    pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&Record<K, V>>
+    pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&Entry<K, V>>
     where
         K: Borrow<Q>,
     {
-        self.records
-            .find(hash, |record| K::borrow(&record.key) == key)
+        self.entries
+            .find(hash, |entry| K::borrow(&entry.key) == key)
     }
 
-    pub(super) fn records(&self) -> impl ExactSizeIterator<Item = &Record<K, V>> {
-        self.records.iter()
+    pub(super) fn entries(&self) -> impl ExactSizeIterator<Item = &Entry<K, V>> {
+        self.entries.iter()
     }
 
     pub(super) fn bytes(&self) -> u64 {
         u64::try_from(self.fitting_bytes + self.oversized_bytes).unwrap_or(u64::MAX)
     }
 
-    pub(super) fn insert(&mut self, hash: u64, key: Arc<K>, entry: Arc<Entry<V>>, bytes: u64) {
-        let filed = entry.last_used.load(Ordering::Relaxed);
-        *self.account_for(bytes) += u128::from(bytes);
-        self.queue.insert(filed, hash);
-        self.records.insert_unique(
-            hash,
-            Record {
-                hash,
-                key,
-                entry,
-                bytes,
-                filed,
-            },
-            |record| record.hash,
-        );
+    pub(super) fn insert(&mut self, entry: Entry<K, V>) {
+        *self.account_for(entry.bytes) += u128::from(entry.bytes);
+        self.queue.insert(entry.queued, entry.hash);
+        self.entries.insert_unique(entry.hash, entry, |it| it.hash);
     }
 
-    /// Takes out the record with this [`Record::id`], for the caller to drop with no lock held.
+    /// Takes out the entry that was `queued` at this time, unless it is held and not to be forced.
+    /// The caller must drop it with no lock held.
     pub(super) fn take(
         &mut self,
-        (filed, hash): (u64, u64),
-        lanes: &mut Stopped<K, V>,
-    ) -> Option<Record<K, V>> {
-        let (record, _) = self
-            .records
-            .find_entry(hash, |record| record.filed == filed)
-            .ok()?
-            .remove();
-        self.queue.remove(&filed);
-        *self.account_for(record.bytes) -= u128::from(record.bytes);
-        lanes.forget(hash, &record.entry);
-        Some(record)
-    }
-
-    pub(super) fn is_overfull(&self) -> bool {
-        self.is_crowded() || self.oversized_bytes > 0
-    }
-
-    /// Takes out unheld records, least recently used first, until the rest are within bounds.
-    pub(super) fn take_excess(&mut self, lanes: &mut Stopped<K, V>) -> Vec<Record<K, V>> {
-        let mut excess = Vec::new();
-        if self.oversized_bytes > 0 {
-            let oversized = self
-                .records
-                .iter()
-                .filter(|record| record.bytes > self.max_bytes);
-            let unheld = oversized.filter(|record| !lanes.is_held(record.hash, &record.entry));
-            let ids: Vec<_> = unheld.map(Record::id).collect();
-            excess.extend(ids.into_iter().filter_map(|id| self.take(id, lanes)));
+        queued: u64,
+        force: bool,
+        lanes: &Lanes<K, V>,
+    ) -> Option<Entry<K, V>> {
+        let hash = self.queue[&queued];
+        let mut found = self
+            .entries
+            .find_entry(hash, |it| it.queued == queued)
+            .ok()?;
+        if !found.get_mut().release() && !force {
+            return None;
         }
+        let (mut entry, _) = found.remove();
+        entry.leave(lanes);
+        self.queue.remove(&queued);
+        *self.account_for(entry.bytes) -= u128::from(entry.bytes);
+        Some(entry)
+    }
 
+    /// Takes out the entries that match, with `force` as in [`Self::take`].
+    pub(super) fn take_where(
+        &mut self,
+        matches: impl Fn(&&Entry<K, V>) -> bool,
+        force: bool,
+        lanes: &Lanes<K, V>,
+    ) -> Vec<Entry<K, V>> {
+        let times: Vec<_> = self.entries().filter(matches).map(|it| it.queued).collect();
+        let take = |queued| self.take(queued, force, lanes);
+        times.into_iter().filter_map(take).collect()
+    }
+
+    /// Whether `entry` stays only because it is held.
+    pub(super) fn is_in_excess(&self, entry: &Entry<K, V>) -> bool {
+        self.is_crowded() || entry.bytes > self.max_bytes
+    }
+
+    /// Takes out unheld entries, least recently used first, until the rest are within bounds.
+    /// Every entry that is still [in excess](Self::is_in_excess) afterwards has been released.
+    pub(super) fn take_excess(&mut self, now: u64, lanes: &Lanes<K, V>) -> Vec<Entry<K, V>> {
+        let (mut excess, limit) = (Vec::new(), self.max_bytes);
+        if self.oversized_bytes > 0 {
+            excess = self.take_where(|entry| entry.bytes > limit, false, lanes);
+        }
         let mut next = 0;
         while self.is_crowded()
-            && let Some((&filed, &hash)) = self.queue.range(next..).next()
+            && let Some((&queued, &hash)) = self.queue.range(next..).next()
+            && let Some(entry) = self.entries.find_mut(hash, |entry| entry.queued == queued)
         {
-            next = filed + 1;
-            let Some(record) = self.records.find_mut(hash, |record| record.filed == filed) else {
-                continue;
-            };
-            if lanes.is_held(hash, &record.entry) {
-                continue;
-            }
-            let used = lanes.last_used(hash, &record.entry);
-            if used > filed {
-                record.filed = used;
-                self.queue.remove(&filed);
+            next = queued + 1;
+            let used = entry.last_used();
+            // Hits go on meanwhile. Without the second test, they could keep this loop going.
+            if used > queued && queued <= now {
+                entry.queued = used;
+                self.queue.remove(&queued);
                 self.queue.insert(used, hash);
             } else {
-                excess.extend(self.take((filed, hash), lanes));
+                excess.extend(self.take(queued, false, lanes));
             }
         }
         excess
     }
 
     fn is_crowded(&self) -> bool {
-        self.records.len() > self.max_entries || self.fitting_bytes > u128::from(self.max_bytes)
+        self.entries.len() > self.max_entries || self.fitting_bytes > u128::from(self.max_bytes)
     }
 
     fn account_for(&mut self, bytes: u64) -> &mut u128 {
@@ -143,12 +131,5 @@ impl<K, V> Table<K, V> {
         } else {
             &mut self.fitting_bytes
         }
-    }
-}
-
-impl<K, V> Record<K, V> {
-    /// Names this record for as long as the table stays locked.
-    pub(super) fn id(&self) -> (u64, u64) {
-        (self.filed, self.hash)
     }
 }

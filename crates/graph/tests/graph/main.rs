@@ -5,5 +5,6 @@ mod compiling;
 mod fork;
 mod map;
 mod map_model;
+mod map_waiting;
 mod recorder;
 mod running;
