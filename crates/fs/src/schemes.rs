@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use opdock_once::fork::Mutex;
+use opdock_once::{Reservations, Reserved};
 
 use crate::local::Local;
 use crate::location::is_scheme;
@@ -80,40 +81,24 @@ impl Batch {
 #[must_use = "the filesystems are not registered until this is committed"]
 pub struct Prepared<'a> {
     table: &'a Schemes,
-    schemes: Vec<Scheme>,
+    reserved: Reserved<Scheme>,
 }
 
 impl Prepared<'_> {
     /// Registers all of the batch's filesystems at once.
-    pub fn commit(mut self) {
-        let mut replaced = Vec::new();
-        let mut state = self.table.0.lock();
-        for scheme in self.schemes.drain(..) {
-            state.reserved.remove(&scheme.name);
-            replaced.extend(state.active.insert(scheme.name.clone(), scheme));
-        }
-        // Their destructors are foreign code.
-        drop(state);
-        drop(replaced);
-    }
-}
-
-impl Drop for Prepared<'_> {
-    fn drop(&mut self) {
-        for scheme in &self.schemes {
-            self.table.0.lock().reserved.remove(&scheme.name);
-        }
+    pub fn commit(self) {
+        self.reserved.commit(|batch| {
+            let mut active = self.table.active.lock();
+            let insert = |new: &Arc<Scheme>| active.insert(new.name.clone(), Scheme::clone(new));
+            batch.iter().map(insert).collect::<Vec<_>>()
+        });
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Schemes(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    active: BTreeMap<String, Scheme>,
-    /// The owner of each scheme that is prepared and not committed.
-    reserved: BTreeMap<String, String>,
+pub(crate) struct Schemes {
+    active: Mutex<BTreeMap<String, Scheme>>,
+    reservations: Reservations<Scheme>,
 }
 
 impl Default for Schemes {
@@ -123,61 +108,46 @@ impl Default for Schemes {
             owner: "opdock itself".to_owned(),
             filesystem: Arc::new(Local),
         };
-        let active = BTreeMap::from([(file.name.clone(), file)]);
-        Self(Mutex::new(State {
-            active,
-            ..State::default()
-        }))
+        Self {
+            active: Mutex::new(BTreeMap::from([(file.name.clone(), file)])),
+            reservations: Reservations::default(),
+        }
     }
 }
 
 impl Schemes {
     pub(crate) fn find(&self, name: &str) -> Option<Arc<dyn FileSystem>> {
-        Some(self.0.lock().active.get(name)?.filesystem.clone())
+        Some(self.active.lock().get(name)?.filesystem.clone())
     }
 
     pub(crate) fn all(&self) -> Vec<Scheme> {
-        self.0.lock().active.values().cloned().collect()
+        self.active.lock().values().cloned().collect()
     }
 
     pub(crate) fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, RegisterError> {
-        self.reserve(&batch)?;
+        let check = |new: &Scheme, rivals: &[Arc<Scheme>]| {
+            let (scheme, owner) = (new.name.clone(), new.owner.clone());
+            if !is_scheme(scheme.as_bytes()) {
+                return Err(RegisterError::InvalidScheme { scheme, owner });
+            }
+            let active = self.active.lock();
+            let staying = active
+                .get(&scheme)
+                .filter(|_| !batch.overriding || scheme == "file");
+            match staying.or(rivals.first().map(|rival| &**rival)) {
+                None => Ok(()),
+                Some(rival) => Err(RegisterError::Conflict {
+                    scheme,
+                    owner: rival.owner.clone(),
+                    newcomer: owner,
+                }),
+            }
+        };
         Ok(Prepared {
             table: self,
-            schemes: batch.schemes,
+            reserved: self
+                .reservations
+                .reserve(batch.schemes, Scheme::name, check)?,
         })
-    }
-
-    fn reserve(&self, batch: &Batch) -> Result<(), RegisterError> {
-        let mut state = self.0.lock();
-        for (index, Scheme { name, owner, .. }) in batch.schemes.iter().enumerate() {
-            if !is_scheme(name.as_bytes()) {
-                return Err(RegisterError::InvalidScheme {
-                    scheme: name.clone(),
-                    owner: owner.clone(),
-                });
-            }
-            let active = state
-                .active
-                .get(name)
-                .filter(|_| !batch.overriding || name == "file");
-            let twin = batch.schemes[..index]
-                .iter()
-                .find(|twin| twin.name == *name);
-            let rival = active.or(twin).map(|rival| &rival.owner);
-            if let Some(existing) = rival.or(state.reserved.get(name)) {
-                return Err(RegisterError::Conflict {
-                    scheme: name.clone(),
-                    owner: existing.clone(),
-                    newcomer: owner.clone(),
-                });
-            }
-        }
-        let names = batch
-            .schemes
-            .iter()
-            .map(|scheme| (scheme.name.clone(), scheme.owner.clone()));
-        state.reserved.extend(names);
-        Ok(())
     }
 }

@@ -1,18 +1,15 @@
 use std::fmt;
 
-use opdock_once::fork::{Mutex, MutexGuard};
+use opdock_once::fork::Mutex;
+use opdock_once::{Reservations, Reserved};
 
 use crate::{Backend, CompiledGraph, Error, Program, RegisteredBackend, Target};
 
 /// Backends by name, in the order in which they are tried.
 #[derive(Default)]
-pub struct Backends(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    backends: Vec<RegisteredBackend>,
-    /// Those of prepared batches.
-    reserved: Vec<RegisteredBackend>,
+pub struct Backends {
+    backends: Mutex<Vec<RegisteredBackend>>,
+    reservations: Reservations<RegisteredBackend>,
 }
 
 /// Backends to register together or not at all.
@@ -29,7 +26,7 @@ pub struct Batch {
 #[must_use = "nothing is registered until `commit`"]
 pub struct Prepared<'a> {
     registry: &'a Backends,
-    backends: Vec<RegisteredBackend>,
+    reserved: Reserved<RegisteredBackend>,
 }
 
 impl Batch {
@@ -97,30 +94,31 @@ impl Backends {
     ///
     /// [`Error::Conflict`], if a name is taken or reserved.
     pub fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, Error> {
-        let mut state = self.state();
-        for (index, new) in batch.backends.iter().enumerate() {
-            let committed = state.backends.iter().filter(|_| !batch.overriding);
-            let mut others = committed
-                .chain(&state.reserved)
-                .chain(&batch.backends[..index]);
-            if let Some(other) = others.find(|other| other.name() == new.name()) {
-                return Err(Error::Conflict {
-                    name: new.name().to_owned(),
-                    owner: other.owner().to_owned(),
-                    newcomer: new.owner().to_owned(),
-                });
-            }
-        }
-        state.reserved.extend(batch.backends.iter().cloned());
+        let reserved =
+            self.reservations
+                .reserve(batch.backends, RegisteredBackend::name, |new, rivals| {
+                    let backends = self.backends.lock();
+                    let staying = backends
+                        .iter()
+                        .find(|old| !batch.overriding && old.name() == new.name());
+                    match staying.or(rivals.first().map(|rival| &**rival)) {
+                        None => Ok(()),
+                        Some(rival) => Err(Error::Conflict {
+                            name: new.name().to_owned(),
+                            owner: rival.owner().to_owned(),
+                            newcomer: new.owner().to_owned(),
+                        }),
+                    }
+                })?;
         Ok(Prepared {
             registry: self,
-            backends: batch.backends,
+            reserved,
         })
     }
 
     /// Every backend, in order of registration.
     pub fn list(&self) -> Vec<RegisteredBackend> {
-        self.state().backends.clone()
+        self.backends.lock().clone()
     }
 
     /// The backend of this name.
@@ -190,46 +188,21 @@ impl Backends {
         }
         Err(Error::Refused(refusals))
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
 }
 
 impl Prepared<'_> {
     /// Makes the batch's backends visible, all at once.
     pub fn commit(self) {
-        // Declared first, so that replaced backends are dropped after the lock.
-        let mut replaced = Vec::new();
-        let mut this = self;
-        let mut state = this.registry.state();
-        for new in std::mem::take(&mut this.backends) {
-            state
-                .reserved
-                .retain(|reserved| reserved.name() != new.name());
-            match state
-                .backends
-                .iter_mut()
-                .find(|old| old.name() == new.name())
-            {
-                Some(old) => replaced.push(std::mem::replace(old, new)),
-                None => state.backends.push(new),
+        self.reserved.commit(|batch| {
+            let (mut backends, mut replaced) = (self.registry.backends.lock(), Vec::new());
+            for new in batch.iter().map(|new| RegisteredBackend::clone(new)) {
+                match backends.iter_mut().find(|old| old.name() == new.name()) {
+                    Some(old) => replaced.push(std::mem::replace(old, new)),
+                    None => backends.push(new),
+                }
             }
-        }
-    }
-}
-
-impl Drop for Prepared<'_> {
-    fn drop(&mut self) {
-        let ours = |reserved: &RegisteredBackend| {
-            self.backends
-                .iter()
-                .any(|new| new.name() == reserved.name())
-        };
-        self.registry
-            .state()
-            .reserved
-            .retain(|reserved| !ours(reserved));
+            replaced
+        });
     }
 }
 

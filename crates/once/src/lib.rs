@@ -24,8 +24,11 @@
 //! assert_eq!(DRIVER.get(), Some(&12));
 //! ```
 //!
+//! [`Lock`] gives the same guarantees about waiting to work that takes turns. [`Reservations`] makes
+//! registration all or nothing, and [`fork`] has the other tools that survive a `fork`.
+//!
 //! Each shared library that links this crate has its own copy of it, and a cycle across threads is
-//! found only among the cells of one copy.
+//! found only among the cells and locks of one copy.
 
 mod cell;
 mod error;
@@ -35,6 +38,7 @@ mod lock;
 #[cfg(test)]
 mod model;
 mod panic;
+mod reservations;
 mod sync;
 mod waits;
 
@@ -42,3 +46,4 @@ pub use cell::Once;
 pub use error::Error;
 pub use lock::{Lock, LockGuard};
 pub use panic::catch_panic;
+pub use reservations::{Reservations, Reserved};

@@ -1,8 +1,8 @@
 //! Registering kernels, all or nothing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use opdock_once::Reserved;
 use opdock_schema::Signature;
 use opdock_tensor::{BoxError, DeviceKind};
 
@@ -89,91 +89,59 @@ impl Batch {
     }
 }
 
-/// The kernels of prepared batches, by op name.
-pub(crate) type Reservations = HashMap<Box<str>, Vec<Arc<KernelInfo>>>;
-
 /// A batch that is known to fit. Dropping it registers nothing.
 #[derive(Debug)]
 #[must_use = "nothing is registered until `commit`"]
 pub struct Prepared {
     registry: Registry,
-    /// Sorted by op name. These references keep the kernels from being dropped under the lock.
-    kernels: Vec<Arc<KernelInfo>>,
+    /// Sorted by op name.
+    reserved: Reserved<KernelInfo>,
 }
 
 impl Prepared {
     pub(crate) fn new(registry: &Registry, batch: Batch) -> Result<Self, Error> {
         let mut kernels: Vec<_> = batch.kernels.into_iter().map(Arc::new).collect();
-        kernels.sort_by(|a, b| a.signature().name().cmp(b.signature().name()));
-        let mut reservations = registry.0.reservations.lock();
-        let verdict = by_op(&kernels).try_for_each(|(name, new)| {
+        kernels.sort_by(|a, b| op_name(a).cmp(op_name(b)));
+        let check = |new: &KernelInfo, rivals: &[Arc<KernelInfo>]| {
+            let name = op_name(new);
+            let is_replaced = |old: &KernelInfo| {
+                let rest = &kernels[kernels.partition_point(|it| op_name(it) < name)..];
+                replaces(&rest[..rest.partition_point(|it| op_name(it) == name)], old)
+            };
             let registered = registry.0.ops.get(name).map_or(&[][..], |kernels| kernels);
             let staying = registered
                 .iter()
-                .filter(|old| !(batch.overriding && replaces(new, old)));
-            let others = staying.chain(reservations.get(name).into_iter().flatten());
-            new.iter().enumerate().try_for_each(|(index, kernel)| {
-                others
-                    .clone()
-                    .chain(&new[..index])
-                    .try_for_each(|other| compatible(other, kernel))
-            })
-        });
-        if verdict.is_ok() {
-            for (name, new) in by_op(&kernels) {
-                reservations
-                    .entry(name.into())
-                    .or_default()
-                    .extend_from_slice(new);
-            }
-        }
-        drop(reservations);
-        verdict.map(|()| Self {
+                .filter(|old| !(batch.overriding && is_replaced(old)));
+            staying
+                .chain(rivals)
+                .try_for_each(|other| compatible(other, new))
+        };
+        let reservations = &registry.0.reservations;
+        Ok(Self {
             registry: registry.clone(),
-            kernels,
+            reserved: reservations.reserve(kernels.clone(), op_name, check)?,
         })
     }
 
     /// Makes every kernel of the batch visible at once.
-    pub fn commit(mut self) {
-        let shared = &self.registry.0;
-        let mut reservations = shared.reservations.lock();
-        let merged = by_op(&self.kernels).map(|(name, new)| {
-            let registered = shared.ops.get(name).map_or(&[][..], |kernels| kernels);
-            let staying = registered.iter().filter(|old| !replaces(new, old));
-            let mut kernels: Vec<_> = staying.chain(new).cloned().collect();
-            kernels.sort_by_key(|kernel| (kernel.device != DeviceKind::CPU, kernel.device));
-            (name.into(), kernels.into())
+    pub fn commit(self) {
+        let ops = &self.registry.0.ops;
+        self.reserved.commit(|batch| {
+            let merged = batch.chunk_by(|a, b| op_name(a) == op_name(b)).map(|new| {
+                let name = op_name(&new[0]);
+                let registered = ops.get(name).map_or(&[][..], |kernels| kernels);
+                let staying = registered.iter().filter(|old| !replaces(new, old));
+                let mut kernels: Vec<_> = staying.chain(new).cloned().collect();
+                kernels.sort_by_key(|kernel| (kernel.device != DeviceKind::CPU, kernel.device));
+                (name.into(), kernels.into())
+            });
+            ops.publish(merged.collect());
         });
-        shared.ops.publish(merged.collect());
-        release(&mut reservations, &self.kernels);
-        drop(reservations);
-        self.kernels.clear();
     }
 }
 
-impl Drop for Prepared {
-    fn drop(&mut self) {
-        if !self.kernels.is_empty() {
-            release(&mut self.registry.0.reservations.lock(), &self.kernels);
-        }
-    }
-}
-
-fn release(reservations: &mut Reservations, kernels: &[Arc<KernelInfo>]) {
-    for (name, ours) in by_op(kernels) {
-        if let Some(reserved) = reservations.get_mut(name) {
-            reserved.retain(|kernel| !replaces(ours, kernel));
-            if reserved.is_empty() {
-                reservations.remove(name);
-            }
-        }
-    }
-}
-
-fn by_op(sorted: &[Arc<KernelInfo>]) -> impl Iterator<Item = (&str, &[Arc<KernelInfo>])> {
-    let groups = sorted.chunk_by(|a, b| a.signature().name() == b.signature().name());
-    groups.map(|group| (group[0].signature().name(), group))
+fn op_name(kernel: &KernelInfo) -> &str {
+    kernel.signature().name()
 }
 
 fn replaces(new: &[Arc<KernelInfo>], old: &KernelInfo) -> bool {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use opdock_once::Reservations;
 use opdock_once::fork::Mutex;
 use opdock_schema::{Signature, nearest};
 use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef};
 
-use crate::batch::Reservations;
 use crate::op::Kernels;
 use crate::table::Table;
-use crate::{Batch, Call, Error, Op, Pool, Prepared, Skipped};
+use crate::{Batch, Call, Error, KernelInfo, Op, Pool, Prepared, Skipped};
 
 /// Ops by name. Clones share one registry.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub(crate) struct Shared {
     pub(crate) ops: Table<Kernels>,
     pub(crate) allocator: Option<Arc<dyn Allocator>>,
     pub(crate) pool: OnceLock<Arc<dyn Pool>>,
-    pub(crate) reservations: Mutex<Reservations>,
+    pub(crate) reservations: Reservations<KernelInfo>,
     skipped: Mutex<BTreeMap<String, String>>,
 }
 

@@ -80,6 +80,26 @@ fn overriding_is_explicit_and_leaves_held_handles_alone() {
 }
 
 #[test]
+fn an_override_may_change_a_signature_only_if_it_replaces_every_kernel_of_the_op() {
+    let registry = Registry::new();
+    for device in [DeviceKind::CPU, DeviceKind::HIP] {
+        registry
+            .register(batch("old", device, ["t::b() -> ()"]))
+            .unwrap();
+    }
+    let changed = "t::b(x: f32[n]) -> ()";
+    let overriding = |on_hip: &str| {
+        let mut batch = batch("new", DeviceKind::CPU, [changed]);
+        batch.kernel(on_hip, DeviceKind::HIP, |_| Ok(())).unwrap();
+        batch.overriding(true);
+        registry.register(batch)
+    };
+    assert!(overriding("t::a() -> ()").is_err());
+    assert!(overriding("t::c() -> ()").is_err());
+    overriding(changed).unwrap();
+}
+
+#[test]
 fn an_unknown_op_suggests_near_names_and_names_skipped_sources() {
     let registry = Registry::new();
     registry
