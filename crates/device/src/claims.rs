@@ -1,13 +1,13 @@
-//! Who provides which kind: a log of claims, in which the earlier of two rivals wins.
+//! Which driver provides which kind.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use once_cell::race::OnceBox;
+use opdock_once::{Reservations, Reserved};
 use opdock_tensor::DeviceKind;
 
 use crate::append_only::AppendOnly;
 use crate::lazy::Kind;
+use crate::usage::Suspension;
 use crate::{Driver, Error};
 
 /// Drivers to register together, or not at all.
@@ -35,6 +35,8 @@ impl Batch {
     }
 
     /// Lets the batch replace other owners' drivers, unless their devices are in use.
+    ///
+    /// Once the batch is prepared, and unless it is then dropped, those drivers initialise no device.
     pub fn overriding(&mut self, overriding: bool) -> &mut Self {
         self.overriding = overriding;
         self
@@ -56,160 +58,98 @@ impl std::fmt::Debug for Batch {
 #[must_use = "the drivers are not registered until this is committed"]
 pub struct Prepared<'a> {
     claims: &'a Claims,
-    ticket: Arc<Ticket>,
-    kinds: Vec<(&'a Claim, Box<Kind>)>,
+    owner: String,
+    // Fields drop in order, so the old drivers resume before another batch can reserve their kinds.
+    overridden: Vec<Suspension<'a>>,
+    reserved: Reserved<Kind>,
 }
 
 impl Prepared<'_> {
     /// Registers all of the batch's drivers at once.
-    pub fn commit(mut self) {
-        let mut installed = Vec::new();
-        for (claim, kind) in self.kinds.drain(..) {
-            claim.installed.get_or_init(|| kind);
-            let rivals = self
-                .claims
-                .0
-                .iter()
-                .filter(|rival| rival.kind == claim.kind);
-            installed.extend(rivals.filter(|rival| rival.active().is_some()));
-        }
-        self.ticket.state.store(COMMITTED, Ordering::SeqCst);
-        // Afterwards, so that a reader always finds one of the two.
-        for replaced in installed {
-            replaced.replaced.store(true, Ordering::SeqCst);
-        }
-    }
-}
-
-impl Drop for Prepared<'_> {
-    fn drop(&mut self) {
-        if self.ticket.state.load(Ordering::SeqCst) == PENDING {
-            self.ticket.state.store(ABANDONED, Ordering::SeqCst);
-        }
+    pub fn commit(self) {
+        self.reserved.commit(|kinds| {
+            // Most plugins have no driver, and their batches would only slow lookups down.
+            if !kinds.is_empty() {
+                self.claims.batches.push(kinds.to_vec());
+            }
+            // This comes second, so that a reader always finds the old driver or the new one.
+            self.overridden.into_iter().for_each(Suspension::retire);
+        });
     }
 }
 
 impl std::fmt::Debug for Prepared<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Prepared")
-            .field("owner", &self.ticket.owner)
+            .field("owner", &self.owner)
             .finish_non_exhaustive()
     }
 }
 
-const PENDING: u8 = 0;
-const COMMITTED: u8 = 1;
-const ABANDONED: u8 = 2;
-
-/// Shared by a batch's claims, so that one store commits them all.
-struct Ticket {
-    owner: String,
-    state: AtomicU8,
-}
-
-struct Claim {
-    kind: DeviceKind,
-    ticket: Arc<Ticket>,
-    installed: OnceBox<Kind>,
-    replaced: AtomicBool,
-}
-
-impl Claim {
-    #[inline]
-    fn active(&self) -> Option<&Kind> {
-        let committed = self.ticket.state.load(Ordering::SeqCst) == COMMITTED;
-        let active = committed && !self.replaced.load(Ordering::SeqCst);
-        self.installed.get().filter(|_| active)
-    }
-}
-
 #[derive(Default)]
-pub(crate) struct Claims(AppendOnly<Claim>);
+pub(crate) struct Claims {
+    /// The drivers of each committed batch, which one push makes visible together.
+    batches: AppendOnly<Vec<Arc<Kind>>>,
+    reservations: Reservations<Kind>,
+}
 
 impl Claims {
-    /// The kind's driver, and its owner.
+    /// The kind's current driver.
     #[inline]
-    pub(crate) fn find(&self, kind: DeviceKind) -> Option<(&Kind, &str)> {
-        self.0.find_map(|claim| {
-            let claim = Some(claim).filter(|claim| claim.kind == kind)?;
-            Some((claim.active()?, claim.ticket.owner.as_str()))
-        })
+    pub(crate) fn find(&self, kind: DeviceKind) -> Option<&Kind> {
+        let is_current = |it: &&Kind| it.backend.kind == kind && !it.backend.usage.is_retired();
+        self.batches
+            .find_map(|batch| batch.iter().map(|it| &**it).find(is_current))
     }
 
-    /// Every driver that was ever committed, as a replaced one's handles still work.
+    /// Every driver that was ever committed, including those that were overridden.
     pub(crate) fn all(&self) -> impl Iterator<Item = &Kind> {
-        self.0.iter().filter_map(|claim| claim.installed.get())
+        self.batches.iter().flatten().map(|kind| &**kind)
     }
 
     pub(crate) fn kinds(&self) -> Vec<DeviceKind> {
         let mut kinds = Vec::new();
-        for claim in self.0.iter().filter(|claim| claim.active().is_some()) {
-            if !kinds.contains(&claim.kind) {
-                kinds.push(claim.kind);
+        for backend in self.all().map(|kind| &kind.backend) {
+            // During a commit, a kind has two drivers that are not retired.
+            if !backend.usage.is_retired() && !kinds.contains(&backend.kind) {
+                kinds.push(backend.kind);
             }
         }
         kinds
     }
 
     pub(crate) fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, Error> {
-        let mut prepared = Prepared {
-            claims: self,
-            ticket: Arc::new(Ticket {
-                owner: batch.owner,
-                state: AtomicU8::new(PENDING),
-            }),
-            kinds: Vec::new(),
+        let check = |new: &Kind, rivals: &[Arc<Kind>]| {
+            let staying = self.find(new.backend.kind).filter(|_| !batch.overriding);
+            match staying.or(rivals.first().map(|rival| &**rival)) {
+                None => Ok(()),
+                Some(rival) => Err(Error::Conflict {
+                    kind: new.backend.kind,
+                    owner: rival.owner.clone(),
+                    newcomer: new.owner.clone(),
+                }),
+            }
         };
-        let ticket = prepared.ticket.clone();
-        // Also checked first, so that a batch that is refused again and again does not grow the log.
-        for (kind, _) in &batch.drivers {
-            self.check(*kind, usize::MAX, &ticket.owner, batch.overriding)?;
-        }
-        for (kind, driver) in batch.drivers {
-            let index = self.0.push(Claim {
+        let kinds: Vec<_> = batch.drivers.iter().map(|&(kind, _)| kind).collect();
+        let new = |(kind, driver)| Kind::new(kind, driver, batch.owner.clone());
+        let drivers = batch.drivers.into_iter().map(new);
+        let reserved = self
+            .reservations
+            .reserve(drivers, |it| it.backend.kind.name(), check)?;
+        // The kinds are reserved, so no other batch can suspend or replace these drivers meanwhile.
+        let overridden = kinds.into_iter().filter_map(|kind| {
+            let old = self.find(kind)?;
+            Some(old.backend.usage.suspend().ok_or_else(|| Error::InUse {
                 kind,
-                ticket: ticket.clone(),
-                installed: OnceBox::new(),
-                replaced: AtomicBool::new(false),
-            });
-            self.check(kind, index, &ticket.owner, batch.overriding)?;
-            let claim = self.0.get(index).expect("it was just pushed");
-            prepared
-                .kinds
-                .push((claim, Box::new(Kind::new(kind, driver))));
-        }
-        Ok(prepared)
-    }
-
-    /// Looks for a rival among the first `earlier` claims.
-    fn check(
-        &self,
-        kind: DeviceKind,
-        earlier: usize,
-        owner: &str,
-        overriding: bool,
-    ) -> Result<(), Error> {
-        for rival in self.0.iter().take(earlier).filter(|c| c.kind == kind) {
-            let names = || (rival.ticket.owner.clone(), owner.to_owned());
-            let pending = rival.ticket.state.load(Ordering::SeqCst) == PENDING;
-            let active = rival.active();
-            if pending || (active.is_some() && !overriding) {
-                let (owner, newcomer) = names();
-                return Err(Error::Conflict {
-                    kind,
-                    owner,
-                    newcomer,
-                });
-            }
-            if active.is_some_and(Kind::is_in_use) {
-                let (owner, newcomer) = names();
-                return Err(Error::InUse {
-                    kind,
-                    owner,
-                    newcomer,
-                });
-            }
-        }
-        Ok(())
+                owner: old.owner.clone(),
+                newcomer: batch.owner.clone(),
+            }))
+        });
+        Ok(Prepared {
+            claims: self,
+            overridden: overridden.collect::<Result<_, _>>()?,
+            owner: batch.owner,
+            reserved,
+        })
     }
 }

@@ -10,8 +10,8 @@ use crate::{Batch, Device, Driver, Error, Prepared};
 
 /// The drivers that a program knows, by kind. Clones share them.
 ///
-/// Registering a driver and taking a [`Device`] handle run none of the driver's code. No method
-/// takes a lock, so a slow driver holds up only those who need it.
+/// Registering a driver and taking a [`Device`] handle do not start it. No lock is held while
+/// a driver runs, so a slow driver holds up only those who need it.
 #[derive(Clone, Default)]
 pub struct Devices(Arc<Claims>);
 
@@ -40,14 +40,14 @@ impl Devices {
 
     /// Who registered the kind's driver.
     pub fn owner(&self, kind: DeviceKind) -> Option<&str> {
-        self.0.find(kind).map(|(_, owner)| owner)
+        self.0.find(kind).map(|kind| kind.owner.as_str())
     }
 
     /// Whether the kind's driver has been started, here or in the parent of this forked process.
     /// If so, the child of a `fork` cannot use its devices.
     pub fn is_started(&self, kind: DeviceKind) -> bool {
         let found = self.0.find(kind);
-        found.is_some_and(|(kind, _)| kind.backend.is_started())
+        found.is_some_and(|kind| kind.backend.is_started())
     }
 
     /// A handle to a device, or to the first of a kind. Whether it exists is found on first use.
@@ -111,13 +111,10 @@ impl Devices {
     }
 
     fn kind(&self, kind: DeviceKind) -> Result<&Kind, Error> {
-        match self.0.find(kind) {
-            Some((found, _)) => Ok(found),
-            None => Err(Error::UnknownKind {
-                kind,
-                known: self.kinds(),
-            }),
-        }
+        self.0.find(kind).ok_or_else(|| Error::UnknownKind {
+            kind,
+            known: self.kinds(),
+        })
     }
 
     #[cold]
@@ -134,7 +131,7 @@ impl Allocator for Devices {
     #[inline]
     fn prepare(&self, device: DeviceId) -> Result<StreamRef<'_>, BoxError> {
         let kind = self.0.find(device.kind());
-        let slot = kind.and_then(|(kind, _)| kind.existing_slot(device.ordinal()));
+        let slot = kind.and_then(|kind| kind.existing_slot(device.ordinal()));
         if !slot.is_some_and(|slot| slot.is_ready()) {
             self.init(device)?;
         }

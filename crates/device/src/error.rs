@@ -124,7 +124,7 @@ pub enum Error {
         /// Who was refused.
         newcomer: String,
     },
-    /// A driver cannot be overridden once one of its devices is initialised.
+    /// A driver cannot be overridden once one of its devices is initialised, or is being.
     #[error(
         "{newcomer} cannot replace {owner} as the driver of {kind} devices, which are in use; \
          override a driver before its first use"
@@ -223,6 +223,9 @@ pub enum Unavailable {
     /// The driver's initialisation uses the device that it is initialising.
     #[error("it is needed by its own initialisation")]
     Reentered,
+    /// The driver was overridden, or is about to be, before any of its devices was initialised.
+    #[error("its driver was overridden before its first use; look the device up again")]
+    Overridden,
 }
 
 impl Unavailable {

@@ -9,6 +9,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 use crate::append_only::{AppendOnly, Renewable};
 use crate::host_memory::HostMemory;
 use crate::ready_flag::ReadyFlag;
+use crate::usage::Usage;
 use crate::{Context, DeviceInfo, Driver, DriverError, Error, MAX_DEVICES, Unavailable};
 
 /// A registered driver and its devices.
@@ -16,10 +17,11 @@ pub(crate) struct Kind {
     // Fields drop in order, and a device goes before its driver.
     slots: AppendOnly<Arc<Slot>>,
     pub(crate) backend: Arc<Backend>,
+    pub(crate) owner: String,
 }
 
 impl Kind {
-    pub(crate) fn new(kind: DeviceKind, driver: Box<dyn Driver>) -> Self {
+    pub(crate) fn new(kind: DeviceKind, driver: Box<dyn Driver>, owner: String) -> Self {
         let backend = Backend {
             kind,
             needs_init: kind != DeviceKind::CPU && driver.needs_init(),
@@ -27,10 +29,12 @@ impl Kind {
             listing: Renewable::default(),
             started_in: AtomicU64::new(NOT_STARTED),
             preset: AtomicBool::new(false),
+            usage: Usage::default(),
         };
         Self {
             slots: AppendOnly::default(),
             backend: Arc::new(backend),
+            owner,
         }
     }
 
@@ -73,11 +77,6 @@ impl Kind {
         let cells = self.slots.iter().flat_map(|slot| slot.opened.all());
         cells.filter_map(|cell| cell.get()?.as_ref())
     }
-
-    pub(crate) fn is_in_use(&self) -> bool {
-        let mut cells = self.slots.iter().flat_map(|slot| slot.opened.all());
-        self.backend.kind != DeviceKind::CPU && cells.any(|cell| cell.get().is_some())
-    }
 }
 
 const NOT_STARTED: u64 = u64::MAX;
@@ -92,6 +91,7 @@ pub(crate) struct Backend {
     /// The fork generation of the first start. No reset clears it: the driver remembers too.
     started_in: AtomicU64,
     preset: AtomicBool,
+    pub(crate) usage: Usage,
 }
 
 impl Backend {
@@ -229,8 +229,20 @@ impl Slot {
         self.open()?.ok_or(Error::NoContext { device: self.id })
     }
 
-    #[cold]
     fn open(&self) -> Result<Option<&Arc<Open>>, Error> {
+        // The CPU's memory is not its driver's, so using it does not prevent an override.
+        if self.id == DeviceId::CPU || self.opened.current().get().is_some() {
+            return self.open_uncounted();
+        }
+        let counted = self.backend.usage.count(|| self.open_uncounted());
+        counted.unwrap_or(Err(Error::Unavailable {
+            kind: self.id.kind(),
+            ordinal: None,
+            reason: Unavailable::Overridden,
+        }))
+    }
+
+    fn open_uncounted(&self) -> Result<Option<&Arc<Open>>, Error> {
         let is_cpu = self.id == DeviceId::CPU;
         if !is_cpu {
             self.info()?;

@@ -13,6 +13,7 @@ mod host_memory;
 mod lazy;
 mod ready_flag;
 mod stream;
+mod usage;
 
 pub use buffer::Buffer;
 pub use claims::{Batch, Prepared};

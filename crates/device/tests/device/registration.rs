@@ -1,4 +1,4 @@
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::thread;
 
 use opdock_device::{Batch, Buffer, Device, DeviceKind, Devices, Error, Event, Stream};
@@ -71,6 +71,82 @@ fn overriding_replaces_a_driver_unless_it_is_in_use() {
     devices.device(CUDA).unwrap().init().unwrap();
     assert!(matches!(overriding("third"), Err(Error::InUse { .. })));
     assert_eq!(devices.owner(CUDA), Some("second"));
+}
+
+fn overriding(owner: &str, kinds: &[DeviceKind]) -> Batch {
+    let mut batch = batch(owner, kinds);
+    batch.overriding(true);
+    batch
+}
+
+#[test]
+fn a_driver_cannot_come_into_use_between_the_two_halves_of_an_override() {
+    let old = Logged::default();
+    let devices = old.register(CUDA);
+    let prepared = devices.prepare(overriding("new", &[CUDA])).unwrap();
+    let error = devices.device(CUDA).unwrap().init().unwrap_err();
+    assert!(error.to_string().contains("overridden"), "{error}");
+    prepared.commit();
+    devices.device(CUDA).unwrap().init().unwrap();
+    assert!(old.log().is_empty());
+}
+
+#[test]
+fn a_handle_from_before_an_override_does_not_initialise_the_old_driver() {
+    let old = Logged::default();
+    let devices = old.register(CUDA);
+    let handle = devices.device(CUDA).unwrap();
+    devices
+        .prepare(overriding("new", &[CUDA]))
+        .unwrap()
+        .commit();
+    let error = handle.init().unwrap_err();
+    assert!(error.to_string().contains("overridden"), "{error}");
+    assert!(old.log().is_empty());
+}
+
+#[test]
+fn a_driver_that_is_initialising_a_device_is_in_use() {
+    let (devices, meet) = (Devices::new(), Arc::new(Barrier::new(2)));
+    let inside = Arc::clone(&meet);
+    let slow = move || {
+        inside.wait();
+        inside.wait();
+        one_device()
+    };
+    devices.register(CUDA, slow).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| devices.device(CUDA).unwrap().init().unwrap());
+        meet.wait();
+        let outcome = devices.prepare(overriding("new", &[CUDA])).map(drop);
+        meet.wait();
+        assert!(matches!(outcome, Err(Error::InUse { .. })), "{outcome:?}");
+    });
+}
+
+#[test]
+fn an_override_that_is_dropped_or_refused_leaves_the_old_driver_usable() {
+    let devices = Logged::default().register(CUDA);
+    devices.register(HIP, one_device).unwrap();
+    devices.device(HIP).unwrap().init().unwrap();
+    drop(devices.prepare(overriding("dropped", &[CUDA])).unwrap());
+    let refused = devices.prepare(overriding("refused", &[CUDA, HIP]));
+    assert!(matches!(refused, Err(Error::InUse { .. })));
+    devices.device(CUDA).unwrap().init().unwrap();
+}
+
+#[test]
+fn a_driver_that_failed_and_the_driver_of_the_cpu_can_be_overridden() {
+    let (devices, kinds) = (Devices::new(), [CUDA, DeviceKind::CPU]);
+    devices.register(CUDA, || Ok(Vec::new())).unwrap();
+    devices.device(CUDA).unwrap().init().unwrap_err();
+    devices.register(DeviceKind::CPU, one_device).unwrap();
+    let cpu = devices.device(DeviceKind::CPU).unwrap();
+    cpu.allocate(1).unwrap();
+
+    devices.prepare(overriding("new", &kinds)).unwrap().commit();
+    assert_eq!(kinds.map(|kind| devices.owner(kind)), [Some("new"); 2]);
+    cpu.allocate(1).unwrap();
 }
 
 #[test]
