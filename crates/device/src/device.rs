@@ -1,7 +1,6 @@
 #![allow(unsafe_code, reason = "accepts foreign streams and memory")]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
 
@@ -15,16 +14,11 @@ use crate::{Buffer, DeviceInfo, Error, Handle, MemoryUsage, Stream};
 #[derive(Clone)]
 pub struct Device {
     slot: Arc<Slot>,
-    /// The slot's flag, one load nearer.
-    ready: &'static AtomicBool,
 }
 
 impl Device {
     pub(crate) fn new(slot: &Arc<Slot>) -> Self {
-        Self {
-            slot: slot.clone(),
-            ready: slot.ready.cell(),
-        }
+        Self { slot: slot.clone() }
     }
 
     /// Its kind and ordinal.
@@ -35,7 +29,7 @@ impl Device {
     /// Whether work can be sent to it now. False in a forked child whose parent had started its driver.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.ready.load(Ordering::Acquire) || self.slot.refresh()
+        self.slot.is_ready()
     }
 
     /// Starts the driver and initialises this device, unless it [is ready](Self::is_ready).

@@ -8,7 +8,6 @@ use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::append_only::{AppendOnly, Renewable};
 use crate::host_memory::HostMemory;
-use crate::ready_flag::ReadyFlag;
 use crate::usage::Usage;
 use crate::{Context, DeviceInfo, Driver, DriverError, Error, MAX_DEVICES, Unavailable};
 
@@ -52,7 +51,7 @@ impl Kind {
         }
         Ok(self.slots.get_or_insert_with(ordinal, || {
             Arc::new(Slot {
-                ready: ReadyFlag::new(),
+                ready: fork::Flag::new(),
                 id: device,
                 opened: Renewable::default(),
                 backend: self.backend.clone(),
@@ -176,8 +175,8 @@ impl Drop for Backend {
 
 /// One ordinal of a kind.
 pub(crate) struct Slot {
-    /// Caches a true answer of [`Slot::is_initialised`].
-    pub(crate) ready: ReadyFlag,
+    /// Caches a true answer of [`Slot::is_initialised`]. A forked child has to ask again.
+    ready: fork::Flag,
     pub(crate) id: DeviceId,
     opened: Renewable<Once<Option<Arc<Open>>, Unavailable>>,
     backend: Arc<Backend>,
@@ -186,11 +185,11 @@ pub(crate) struct Slot {
 impl Slot {
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready.cell().load(Ordering::Acquire) || self.refresh()
+        self.ready.is_raised() || self.refresh()
     }
 
     #[cold]
-    pub(crate) fn refresh(&self) -> bool {
+    fn refresh(&self) -> bool {
         if !self.is_initialised() {
             return false;
         }

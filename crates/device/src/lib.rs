@@ -11,7 +11,6 @@ mod error;
 mod event;
 mod host_memory;
 mod lazy;
-mod ready_flag;
 mod stream;
 mod usage;
 
