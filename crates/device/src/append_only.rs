@@ -34,16 +34,15 @@ impl<T> AppendOnly<T> {
         chunk.items[index].get_or_init(|| Box::new(make()))
     }
 
-    /// Puts `item` in the first free place, and returns its index.
-    pub(crate) fn push(&self, item: T) -> usize {
-        let (mut chunk, mut item, mut index) = (self, Box::new(item), 0);
+    /// Puts `item` in the first free place.
+    pub(crate) fn push(&self, item: T) {
+        let (mut chunk, mut item) = (self, Box::new(item));
         loop {
             for place in &chunk.items {
                 match place.set(item) {
-                    Ok(()) => return index,
+                    Ok(()) => return,
                     Err(refused) => item = refused,
                 }
-                index += 1;
             }
             chunk = chunk.next.get_or_init(Box::default);
         }

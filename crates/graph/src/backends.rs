@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use opdock_once::fork::Mutex;
 use opdock_once::{Reservations, Reserved};
@@ -94,25 +95,23 @@ impl Backends {
     ///
     /// [`Error::Conflict`], if a name is taken or reserved.
     pub fn prepare(&self, batch: Batch) -> Result<Prepared<'_>, Error> {
-        let reserved =
-            self.reservations
-                .reserve(batch.backends, RegisteredBackend::name, |new, rivals| {
-                    let backends = self.backends.lock();
-                    let staying = backends
-                        .iter()
-                        .find(|old| !batch.overriding && old.name() == new.name());
-                    match staying.or(rivals.first().map(|rival| &**rival)) {
-                        None => Ok(()),
-                        Some(rival) => Err(Error::Conflict {
-                            name: new.name().to_owned(),
-                            owner: rival.owner().to_owned(),
-                            newcomer: new.owner().to_owned(),
-                        }),
-                    }
-                })?;
+        let check = |new: &RegisteredBackend, rivals: &[Arc<RegisteredBackend>]| {
+            let backends = self.backends.lock();
+            let old = backends.iter().find(|old| old.name() == new.name());
+            let staying = old.filter(|_| !batch.overriding);
+            match staying.or(rivals.first().map(|rival| &**rival)) {
+                None => Ok(()),
+                Some(rival) => Err(Error::Conflict {
+                    name: new.name().to_owned(),
+                    owner: rival.owner().to_owned(),
+                    newcomer: new.owner().to_owned(),
+                }),
+            }
+        };
+        let reservations = &self.reservations;
         Ok(Prepared {
             registry: self,
-            reserved,
+            reserved: reservations.reserve(batch.backends, RegisteredBackend::name, check)?,
         })
     }
 

@@ -4,10 +4,10 @@
 //! that may get the last reference to one is declared before the lock's guard.
 
 use std::borrow::Borrow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use hashbrown::HashTable;
 use opdock_once::{catch_panic, fork};
 
 use super::clock::Clock;
@@ -29,9 +29,9 @@ pub(super) struct State<K, V, E> {
 
 struct Books<K, V, E> {
     table: Table<K, V>,
-    /// The builds in progress, and whether each is still wanted. One that was removed stays here
-    /// until it ends, so that no other build of its key starts.
-    builds: HashTable<(Arc<Build<K, V, E>>, bool)>,
+    /// The builds in progress. One that was removed stays here until it ends, so that no other
+    /// build of its key starts.
+    builds: Vec<Arc<Build<K, V, E>>>,
     /// Has the counters that only builds and trims change.
     stats: Stats,
 }
@@ -39,6 +39,8 @@ struct Books<K, V, E> {
 struct Build<K, V, E> {
     hash: u64,
     key: Arc<K>,
+    /// Cleared by a removal. It is only read and written with the books locked.
+    wanted: AtomicBool,
     /// Held by the builder's thread until `outcome` is set.
     running: Lock,
     outcome: OnceLock<Outcome<V, E>>,
@@ -46,11 +48,21 @@ struct Build<K, V, E> {
 
 type Outcome<V, E> = Result<Handle<V>, BuildError<E>>;
 
+impl<K, V, E> Books<K, V, E> {
+    fn build_of<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&Arc<Build<K, V, E>>>
+    where
+        K: Borrow<Q>,
+    {
+        let mut builds = self.builds.iter();
+        builds.find(|build| build.hash == hash && K::borrow(&build.key) == key)
+    }
+}
+
 impl<K, V, E> State<K, V, E> {
     pub(super) fn new(bounds: Bounds<V>) -> Self {
         let books = Books {
             table: Table::new(&bounds),
-            builds: HashTable::new(),
+            builds: Vec::new(),
             stats: Stats::default(),
         };
         let mut clock = Clock::default();
@@ -73,10 +85,8 @@ impl<K, V, E> State<K, V, E> {
     {
         let removed;
         let books = &mut *unpoisoned(self.books.write());
-        let building = books
-            .builds
-            .find_mut(hash, |(it, _)| K::borrow(&it.key) == key);
-        if building.is_some_and(|(_, wanted)| std::mem::take(wanted)) {
+        let build = books.build_of(hash, key);
+        if build.is_some_and(|build| build.wanted.swap(false, Relaxed)) {
             return Removal::Removed;
         }
         let Some(entry) = books.table.find(hash, key) else {
@@ -89,21 +99,17 @@ impl<K, V, E> State<K, V, E> {
     pub(super) fn clear(&self) {
         let _removed;
         let books = &mut *unpoisoned(self.books.write());
-        books
-            .builds
-            .iter_mut()
-            .for_each(|(_, wanted)| *wanted = false);
+        for build in &books.builds {
+            build.wanted.store(false, Relaxed);
+        }
         _removed = books.table.take_where(|_| true, true, &self.lanes);
     }
 
     /// The keys of the built entries, each with the time of its latest use.
     pub(super) fn keys(&self) -> Vec<(u64, Arc<K>)> {
         let timed = |entry: &Entry<K, V>| (entry.last_used(), Arc::clone(&entry.key));
-        unpoisoned(self.books.read())
-            .table
-            .entries()
-            .map(timed)
-            .collect()
+        let books = unpoisoned(self.books.read());
+        books.table.entries().map(timed).collect()
     }
 
     pub(super) fn stats(&self) -> Stats {
@@ -164,53 +170,43 @@ where
         let ours = Arc::new(Build {
             hash,
             key: Arc::new(key),
+            wanted: AtomicBool::new(true),
             running: Lock::default(),
             outcome: OnceLock::new(),
         });
-        let running = ours
-            .running
-            .lock::<()>()
-            .expect("no other thread knows it yet");
+        let reentered = |_: opdock_once::Error<()>| BuildError::Reentered;
+        let running = ours.running.lock().map_err(reentered)?;
         loop {
             let mut books = unpoisoned(self.books.write());
             if let Some(handle) = self.get_from::<K>(&books.table, hash, &ours.key) {
                 return Ok(handle);
             }
-            let found = books.builds.find(hash, |(it, _)| it.key == ours.key);
-            let Some((theirs, wanted)) = found.cloned() else {
-                let build = (Arc::clone(&ours), true);
-                books.builds.insert_unique(hash, build, |(it, _)| it.hash);
+            let Some(theirs) = books.build_of::<K>(hash, &ours.key).cloned() else {
+                books.builds.push(Arc::clone(&ours));
                 break;
             };
-            drop(books);
-            drop(
-                theirs
-                    .running
-                    .lock::<()>()
-                    .map_err(|_| BuildError::Reentered)?,
-            );
             // A build that was removed before this request may be of something out of date.
-            if wanted && let Some(outcome) = theirs.outcome.get() {
+            let is_current = theirs.wanted.load(Relaxed);
+            drop(books);
+            drop(theirs.running.lock().map_err(reentered)?);
+            if is_current && let Some(outcome) = theirs.outcome.get() {
                 return outcome.clone().inspect(|_| _ = self.tick());
             }
         }
 
-        let mut excess = Vec::new();
-        let outcome = ours
-            .outcome
-            .get_or_init(|| self.run(&ours, builder, &mut excess));
-        // The waiters go first, as releasing the excess may be slow.
+        let (outcome, _excess) = self.run(&ours, builder);
+        let outcome = ours.outcome.get_or_init(|| outcome);
+        // The waiters go first, as dropping the excess may be slow.
         drop(running);
         outcome.clone()
     }
 
-    /// Runs the builder, and files its value. The entries that make room for it go to `excess`.
+    /// Runs the builder and stores its value. Also returns the entries that made room for it.
     fn run(
         self: &Arc<Self>,
         build: &Arc<Build<K, V, E>>,
         builder: impl FnOnce() -> Result<V, E>,
-        excess: &mut Vec<Entry<K, V>>,
-    ) -> Outcome<V, E> {
+    ) -> (Outcome<V, E>, Vec<Entry<K, V>>) {
         let start = Instant::now();
         let built = match catch_panic(|| builder().map(|it| (self.bounds.weigh(&it), it))) {
             Ok(built) => built.map_err(BuildError::Failed),
@@ -218,22 +214,21 @@ where
         };
 
         let books = &mut *unpoisoned(self.books.write());
-        let found = books
-            .builds
-            .find_entry(build.hash, |(it, _)| Arc::ptr_eq(it, build));
-        let wanted = found.is_ok_and(|found| matches!(found.remove(), ((_, true), _)));
+        books.builds.retain(|other| !Arc::ptr_eq(other, build));
         books.stats.build_time += start.elapsed();
-        let (bytes, value) = built.inspect_err(|_| books.stats.failures += 1)?;
-        books.stats.builds += 1;
-        let now = self.tick();
-        if !wanted {
-            return Ok(Handle::new(sync::Arc::new(value), None));
-        }
-        let entry = Entry::new(build.hash, Arc::clone(&build.key), value, bytes, now);
-        let handle = self.lend(&entry, now, false);
-        books.table.insert(entry);
-        *excess = self.take_excess(books);
-        Ok(handle)
+        books.stats.failures += u64::from(built.is_err());
+        let outcome = built.map(|(bytes, value)| {
+            books.stats.builds += 1;
+            let now = self.tick();
+            if !build.wanted.load(Relaxed) {
+                return Handle::new(sync::Arc::new(value), None);
+            }
+            let entry = Entry::new(build.hash, Arc::clone(&build.key), value, bytes, now);
+            let handle = self.lend(&entry, now, false);
+            books.table.insert(entry);
+            handle
+        });
+        (outcome, self.take_excess(books))
     }
 }
 

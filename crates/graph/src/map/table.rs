@@ -63,11 +63,8 @@ impl<K, V> Table<K, V> {
         force: bool,
         lanes: &Lanes<K, V>,
     ) -> Option<Entry<K, V>> {
-        let hash = self.queue[&queued];
-        let mut found = self
-            .entries
-            .find_entry(hash, |it| it.queued == queued)
-            .ok()?;
+        let is_it = |entry: &Entry<K, V>| entry.queued == queued;
+        let mut found = self.entries.find_entry(self.queue[&queued], is_it).ok()?;
         if !found.get_mut().release() && !force {
             return None;
         }
@@ -109,7 +106,7 @@ impl<K, V> Table<K, V> {
         {
             next = queued + 1;
             let used = entry.last_used();
-            // Hits go on meanwhile. Without the second test, they could keep this loop going.
+            // Hits go on meanwhile, and could keep this loop going if their times were queued too.
             if used > queued && queued <= now {
                 entry.queued = used;
                 self.queue.remove(&queued);
