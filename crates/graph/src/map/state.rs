@@ -1,7 +1,6 @@
 //! The map's operations.
 //!
-//! Keys and values must be dropped with no lock held. Locals drop in reverse order, so a variable
-//! that may get the last reference to one is declared before the lock's guard.
+//! Keys and values are dropped only after the books are unlocked, as their drops may use the map.
 
 use std::borrow::Borrow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -83,8 +82,7 @@ impl<K, V, E> State<K, V, E> {
     where
         K: Borrow<Q>,
     {
-        let removed;
-        let books = &mut *unpoisoned(self.books.write());
+        let mut books = unpoisoned(self.books.write());
         let build = books.build_of(hash, key);
         if build.is_some_and(|build| build.wanted.swap(false, Relaxed)) {
             return Removal::Removed;
@@ -92,17 +90,19 @@ impl<K, V, E> State<K, V, E> {
         let Some(entry) = books.table.find(hash, key) else {
             return Removal::Absent;
         };
-        removed = books.table.take(entry.queued, force, &self.lanes);
-        removed.as_ref().map_or(Removal::Held, |_| Removal::Removed)
+        let queued = entry.queued;
+        let removed = books.table.take(queued, force, &self.lanes);
+        drop(books);
+        removed.map_or(Removal::Held, |_| Removal::Removed)
     }
 
     pub(super) fn clear(&self) {
-        let _removed;
-        let books = &mut *unpoisoned(self.books.write());
+        let mut books = unpoisoned(self.books.write());
         for build in &books.builds {
             build.wanted.store(false, Relaxed);
         }
-        _removed = books.table.take_where(|_| true, true, &self.lanes);
+        let _removed = books.table.take_where(|_| true, true, &self.lanes);
+        drop(books);
     }
 
     /// The keys of the built entries, each with the time of its latest use.
@@ -236,9 +236,9 @@ impl<K: Send + Sync, V: Send + Sync, E: Send + Sync> Trim for State<K, V, E> {
     fn trim(&self) {
         // A forked child may have inherited the lock held, and never drops its parent's entries.
         if self.generation == fork::generation() {
-            let _excess;
-            let books = &mut *unpoisoned(self.books.write());
-            _excess = self.take_excess(books);
+            let mut books = unpoisoned(self.books.write());
+            let _excess = self.take_excess(&mut books);
+            drop(books);
         }
     }
 }
