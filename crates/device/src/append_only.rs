@@ -91,7 +91,7 @@ impl<T: Default> Renewable<T> {
 
     pub(crate) fn renew(&self) {
         let index = self.current.load(Ordering::SeqCst);
-        // A value that nobody has asked for is fresh already.
+        // If the current value has not been made yet, there is nothing to replace.
         if self.values.get(index).is_some() {
             self.current.fetch_max(index + 1, Ordering::SeqCst);
         }

@@ -20,7 +20,7 @@ pub struct Buffer {
 
 // SAFETY: the handle is only passed to its `Context`, which is `Send` and `Sync`.
 unsafe impl Send for Buffer {}
-// SAFETY: as above; writing needs `&mut Buffer`.
+// SAFETY: a shared buffer is only read, as writing to it needs `&mut Buffer`.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
@@ -52,7 +52,7 @@ impl Buffer {
 
     /// # Safety
     ///
-    /// As for [`Device::borrow_memory`](crate::Device::borrow_memory).
+    /// `memory` must meet the conditions of [`Device::borrow_memory`](crate::Device::borrow_memory).
     pub(crate) unsafe fn borrow(open: &Arc<Open>, memory: Handle, len: usize) -> Self {
         Self {
             open: open.clone(),

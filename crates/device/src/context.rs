@@ -63,33 +63,33 @@ impl MemoryUsage {
 /// different streams may touch the same memory at once, which may garble that memory but nothing
 /// else.
 pub unsafe trait Context: Send + Sync + 'static {
-    /// The device that this is. Never the CPU.
+    /// The device that this context belongs to, which must not be the CPU.
     fn id(&self) -> DeviceId;
 
     /// Allocates `size` bytes, aligned for any element type. Their values are unspecified.
     fn allocate(&self, size: usize) -> Result<Handle, DriverError>;
 
-    /// Frees memory, but not before all work queued so far, on any stream, has finished with it.
+    /// Frees memory. It must stay valid until the work queued so far, on any stream, has finished.
     ///
     /// # Safety
     ///
-    /// `memory` came from [`allocate`](Self::allocate) with this `size`, and is not used again.
+    /// `memory` must come from [`allocate`](Self::allocate) with this `size`, and not be used again.
     unsafe fn free(&self, memory: Handle, size: usize) -> Result<(), DriverError>;
 
-    /// Copies from the host after the work on `stream`. Returns, even with an error, only when it
-    /// has finished with `from`.
+    /// Copies from the host after the work on `stream`. It must have finished with `from` when it
+    /// returns, even with an error.
     ///
     /// # Safety
     ///
-    /// `stream` and `to` are live, and `to` has room for `from`.
+    /// `stream` and `to` must be live, and `to` must have room for `from`.
     unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<(), DriverError>;
 
-    /// Copies initialised bytes to the host after the work on `stream`. Returns, even with an
-    /// error, only when it has finished with `to`.
+    /// Copies initialised bytes to the host after the work on `stream`. It must have finished with
+    /// `to` when it returns, even with an error.
     ///
     /// # Safety
     ///
-    /// `stream` and `from` are live, and `from` has enough bytes to fill `to`.
+    /// `stream` and `from` must be live, and `from` must have enough bytes to fill `to`.
     unsafe fn download(
         &self,
         stream: Handle,
@@ -101,7 +101,7 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `stream`, `to` and `from` are live, and both have `size` bytes, which do not overlap.
+    /// `stream` must be live. `to` and `from` must each have `size` live bytes, and must not overlap.
     unsafe fn copy(
         &self,
         stream: Handle,
@@ -129,7 +129,7 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `stream` came from [`create_stream`](Self::create_stream), is not null, and is not used again.
+    /// `stream` must be a non-null result of [`Self::create_stream`], and must not be used again.
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<(), DriverError> {
         let _ = stream;
         Ok(())
@@ -139,20 +139,20 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `stream` is live.
+    /// `stream` must be live.
     unsafe fn synchronize_stream(&self, stream: Handle) -> Result<(), DriverError> {
         let _ = stream;
         self.synchronize()
     }
 
-    /// Makes an event that happens when the work queued so far on `stream` has finished. Null
-    /// means that it has happened already, and is never passed back.
+    /// Makes an event that happens when the work queued so far on `stream` has finished. A null
+    /// result means that the work has finished already. No method is ever given a null event.
     ///
     /// # Safety
     ///
-    /// `stream` is live.
+    /// `stream` must be live.
     unsafe fn record_event(&self, stream: Handle) -> Result<Handle, DriverError> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller ensures that `stream` is live.
         unsafe { self.synchronize_stream(stream) }.map(|()| ptr::null_mut())
     }
 
@@ -160,10 +160,10 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `stream` is live, and `event` is a live event of this context.
+    /// `stream` must be live, and `event` must be a live event of this context.
     unsafe fn wait_event(&self, stream: Handle, event: Handle) -> Result<(), DriverError> {
         let _ = stream;
-        // SAFETY: the caller says that `event` is live.
+        // SAFETY: the caller ensures that `event` is a live event of this context.
         unsafe { self.synchronize_event(event) }
     }
 
@@ -171,9 +171,9 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `event` is a live event of this context.
+    /// `event` must be a live event of this context.
     unsafe fn query_event(&self, event: Handle) -> Result<bool, DriverError> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller ensures that `event` is a live event of this context.
         unsafe { self.synchronize_event(event) }.map(|()| true)
     }
 
@@ -181,7 +181,7 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `event` is a live event of this context.
+    /// `event` must be a live event of this context.
     unsafe fn synchronize_event(&self, event: Handle) -> Result<(), DriverError> {
         let _ = event;
         self.synchronize()
@@ -191,7 +191,7 @@ pub unsafe trait Context: Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// `event` is a live event of this context, and is not used again.
+    /// `event` must be a live event of this context, and must not be used again.
     unsafe fn destroy_event(&self, event: Handle) -> Result<(), DriverError> {
         let _ = event;
         Ok(())

@@ -101,12 +101,12 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// Until the result is dropped, `raw` is null or a live stream of this device that any thread
-    /// may use, and is not being captured into a graph. For CUDA, it belongs to the device's primary
-    /// context.
+    /// Until the result is dropped, `raw` must be null or a live stream of this device that any
+    /// thread may use, and must not be captured into a graph. For CUDA, it must belong to the
+    /// device's primary context.
     pub unsafe fn borrow_stream(&self, raw: Handle) -> Result<Stream, Error> {
         let open = self.slot.context()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller ensures that `raw` is a live stream of this device, which `open` serves.
         Ok(unsafe { Stream::borrow(open, raw) })
     }
 
@@ -115,12 +115,12 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// `raw` is `len` bytes of this device's memory, until the result is dropped and the work queued
-    /// on it has finished. No other [`Buffer`] covers them. On the CPU they are initialised, and
-    /// nothing else touches them meanwhile.
+    /// `raw` must be `len` bytes of this device's memory until the result is dropped and the work
+    /// queued on it has finished. No other [`Buffer`] may cover them. On the CPU they must be
+    /// initialised, and nothing else may touch them meanwhile.
     pub unsafe fn borrow_memory(&self, raw: Handle, len: usize) -> Result<Buffer, Error> {
         let open = self.slot.context()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller ensures that `raw` is `len` bytes of this device, which `open` serves.
         Ok(unsafe { Buffer::borrow(open, raw, len) })
     }
 }

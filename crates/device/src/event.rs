@@ -8,19 +8,19 @@ use crate::{Error, Handle};
 /// A point in a stream's queue, made by [`Stream::record`](crate::Stream::record).
 pub struct Event {
     open: Arc<Open>,
-    /// Null if it had happened when it was made.
+    /// Null if the work had already finished when the event was recorded.
     raw: Handle,
 }
 
 // SAFETY: the handle is only passed to its `Context`, which is `Send` and `Sync`.
 unsafe impl Send for Event {}
-// SAFETY: as for `Send`.
+// SAFETY: a `Context` is `Sync`, so it accepts one event from several threads at once.
 unsafe impl Sync for Event {}
 
 impl Event {
     /// # Safety
     ///
-    /// `raw` is a result of this context's `record_event`, and has no other owner.
+    /// `raw` must come from this context's `record_event`, and must have no other owner.
     pub(crate) unsafe fn own(open: &Arc<Open>, raw: Handle) -> Self {
         Self {
             open: open.clone(),
@@ -28,7 +28,7 @@ impl Event {
         }
     }
 
-    /// The handle, if it is a real event of that very context.
+    /// The handle, unless it is null or belongs to another context than `open`.
     pub(crate) fn pending_in(&self, open: &Arc<Open>) -> Option<Handle> {
         (Arc::ptr_eq(&self.open, open) && !self.raw.is_null()).then_some(self.raw)
     }

@@ -22,7 +22,7 @@ fn address(place: Place) -> *mut u8 {
 }
 
 // SAFETY: memory is zeroed, so it is always initialised, and all work ends before its call does.
-// The trait's rule against claiming the CPU exists to leave that to this type.
+// The trait forbids other contexts to claim the CPU, so this is the only one with its id.
 unsafe impl Context for HostMemory {
     fn id(&self) -> DeviceId {
         DeviceId::CPU
@@ -44,13 +44,13 @@ unsafe impl Context for HostMemory {
     }
 
     unsafe fn upload(&self, _: Handle, to: Place, from: &[u8]) -> Result<(), DriverError> {
-        // SAFETY: the caller says that `to` has room for `from`.
+        // SAFETY: the caller ensures that `to` has room for `from`.
         unsafe { ptr::copy(from.as_ptr(), address(to), from.len()) };
         Ok(())
     }
 
     unsafe fn download(&self, _: Handle, to: &mut [u8], from: Place) -> Result<(), DriverError> {
-        // SAFETY: the caller says that `from` can fill `to`.
+        // SAFETY: the caller ensures that `from` can fill `to`.
         unsafe { ptr::copy(address(from), to.as_mut_ptr(), to.len()) };
         Ok(())
     }
@@ -62,7 +62,7 @@ unsafe impl Context for HostMemory {
         from: Place,
         size: usize,
     ) -> Result<(), DriverError> {
-        // SAFETY: the caller says that both have `size` bytes.
+        // SAFETY: the caller ensures that both have `size` bytes.
         unsafe { ptr::copy(address(from), address(to), size) };
         Ok(())
     }

@@ -87,7 +87,7 @@ pub(crate) struct Backend {
     driver: Option<Box<dyn Driver>>,
     needs_init: bool,
     listing: Renewable<Once<Vec<DeviceInfo>, Unavailable>>,
-    /// The fork generation of the first start. No reset clears it: the driver remembers too.
+    /// The fork generation of the first start. A reset keeps it, as the driver's own state stays.
     started_in: AtomicU64,
     preset: AtomicBool,
     pub(crate) usage: Usage,
@@ -134,7 +134,7 @@ impl Backend {
     fn mark_started(&self) {
         let now = fork::generation();
         let order = Ordering::SeqCst;
-        // Losing means that it was started earlier, which is the fact to keep.
+        // The exchange fails if the driver was started before, and that generation must stay.
         let _ = self
             .started_in
             .compare_exchange(NOT_STARTED, now, order, order);
@@ -194,7 +194,7 @@ impl Slot {
             return false;
         }
         self.ready.raise();
-        // A reset may have lowered the flag just before that. It renews first, so this sees it.
+        // A reset changes the state and then lowers the flag. If that raise undid it, this notices.
         if !self.is_initialised() {
             self.ready.lower();
         }
@@ -283,7 +283,7 @@ pub(crate) struct Open {
 }
 
 impl Open {
-    /// The only way to the context, so that a forked child never reaches it.
+    /// Every call of the context goes through here, so that a forked child never makes one.
     pub(crate) fn call<T>(
         &self,
         action: &'static str,
@@ -301,7 +301,7 @@ impl Open {
         self.call("finish queued work", |context| context.synchronize())
     }
 
-    /// [`call`](Self::call) for destructors, which have nobody to tell.
+    /// Like [`call`](Self::call), for destructors: it logs an error instead of returning it.
     pub(crate) fn release(
         &self,
         action: &'static str,

@@ -23,7 +23,7 @@ pub struct Stream {
 
 // SAFETY: the handle is only passed to its `Context`, which is `Send` and `Sync`.
 unsafe impl Send for Stream {}
-// SAFETY: as for `Send`.
+// SAFETY: a `Context` is `Sync`, so it accepts one stream from several threads at once.
 unsafe impl Sync for Stream {}
 
 impl Stream {
@@ -43,7 +43,7 @@ impl Stream {
 
     /// # Safety
     ///
-    /// As for [`Device::borrow_stream`](crate::Device::borrow_stream).
+    /// `raw` must meet the conditions of [`Device::borrow_stream`](crate::Device::borrow_stream).
     pub(crate) unsafe fn borrow(open: &Arc<Open>, raw: Handle) -> Self {
         Self {
             open: open.clone(),
@@ -88,7 +88,7 @@ impl Stream {
             return event.synchronize();
         };
         self.open.call("wait for an event", |context| {
-            // SAFETY: both are borrowed, and `pending_in` says that the event is this context's.
+            // SAFETY: the stream and event are borrowed, and `pending_in` matched their contexts.
             unsafe { context.wait_event(self.raw, raw) }
         })
     }
@@ -124,7 +124,7 @@ impl Stream {
         self.expect(to.device())?;
         let (target, source) = (to.place(to_offset, size)?, from.place(from_offset, size)?);
         if from.device() == self.device() {
-            // SAFETY: both are on this device and in bounds, and `&mut` keeps them apart.
+            // SAFETY: both ranges are on this device and in bounds, and `&mut` rules out overlap.
             return unsafe { self.copy_raw(target, source, size) };
         }
         let other = Self::null(from.context());
@@ -158,7 +158,7 @@ impl Stream {
         let target = self.place_of(to)?;
         if from.device() != DeviceId::CPU {
             let source = self.place_of(from)?;
-            // SAFETY: both are on this device and of one size, and `&mut` keeps them apart.
+            // SAFETY: both tensors are on this device and of one size, and `&mut` rules out overlap.
             return unsafe { self.copy_raw(target, source, from.byte_len()) };
         }
         if !from.is_contiguous() {
@@ -209,33 +209,33 @@ impl Stream {
 
     /// # Safety
     ///
-    /// `to` is live memory of this device, with room for `from`.
+    /// `to` must be live memory of this device, with room for `from`.
     unsafe fn write_raw(&self, to: Place, from: &[u8]) -> Result<(), Error> {
         self.open.call("copy from the host", |context| match from {
             [] => Ok(()),
-            // SAFETY: the stream lives as long as `self`; the caller vouches for `to`.
+            // SAFETY: the stream lives as long as `self`; the caller ensures that `to` has room.
             _ => unsafe { context.upload(self.raw, to, from) },
         })
     }
 
     /// # Safety
     ///
-    /// `from` is live memory of this device, with enough bytes to fill `to`.
+    /// `from` must be live memory of this device, with enough bytes to fill `to`.
     unsafe fn read_raw(&self, to: &mut [u8], from: Place) -> Result<(), Error> {
         self.open.call("copy to the host", |context| match to {
             [] => Ok(()),
-            // SAFETY: the stream lives as long as `self`; the caller vouches for `from`.
+            // SAFETY: the stream lives as long as `self`; the caller ensures that `from` fills `to`.
             _ => unsafe { context.download(self.raw, to, from) },
         })
     }
 
     /// # Safety
     ///
-    /// Both are live memory of this device, with `size` bytes that do not overlap.
+    /// `to` and `from` must each be `size` bytes of this device's live memory, and not overlap.
     unsafe fn copy_raw(&self, to: Place, from: Place, size: usize) -> Result<(), Error> {
         self.open.call("copy memory", |context| match size {
             0 => Ok(()),
-            // SAFETY: the stream lives as long as `self`; the caller vouches for the rest.
+            // SAFETY: the stream lives as long as `self`; the caller ensures that both places fit.
             _ => unsafe { context.copy(self.raw, to, from, size) },
         })
     }

@@ -175,7 +175,7 @@ impl fmt::Display for Error {
     }
 }
 
-// `fn main() -> Result` prints this.
+// The same as `Display`, because a `main` that returns this error prints its `Debug` form.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

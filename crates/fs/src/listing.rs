@@ -24,7 +24,7 @@ impl Entry {
         }
     }
 
-    /// Its name, for [`Location::join`]. A [`Listing`] gives none that leads out of the folder.
+    /// Its name, for [`Location::join`]. A name from a [`Listing`] never leads out of the folder.
     pub fn name(&self) -> &OsStr {
         &self.name
     }

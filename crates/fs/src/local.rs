@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
 
-/// An uncommitted file's name is this pair around a random number.
+/// The prefix and suffix of an uncommitted file's name. A random number goes between them.
 const DRAFT: (&str, &str) = (".opdock-", ".part");
 
-/// More than any system follows.
+/// More symbolic links than any system follows in one path.
 const MAX_LINKS: usize = 64;
 
 pub(crate) struct Local;
@@ -19,7 +19,7 @@ pub(crate) struct Local;
 impl FileSystem for Local {
     fn open(&self, file: &Location) -> io::Result<(Box<dyn ReadFile>, Metadata)> {
         let path = path(file)?;
-        // Before opening: that would wait for ever on a pipe with no writer.
+        // Check the type first, because opening a pipe that has no writer would wait for ever.
         require_file(&fs::metadata(path)?)?;
         let mut file = File::open(path)?;
         let metadata = describe(&file.metadata()?);
@@ -59,7 +59,8 @@ impl FileSystem for Local {
         let random = RandomState::new().hash_one(std::process::id());
         let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
         let mut options = File::options();
-        // Whoever opened a wider draft now could read the private file later.
+        // The file to replace may be private. Anyone who opened the draft before it got that
+        // file's permissions could go on reading it, so it starts private too.
         #[cfg(unix)]
         if existing.is_some() {
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -140,7 +141,7 @@ fn require_file(metadata: &fs::Metadata) -> io::Result<()> {
     }
 }
 
-/// Describes the file that a rename to `target` would replace. It must not replace `/dev/null`.
+/// Describes the file that a rename to `target` would replace, and refuses a folder or a device.
 fn check_target(target: &Path) -> io::Result<Option<fs::Metadata>> {
     let name = target.file_name().unwrap_or_default().as_encoded_bytes();
     if name.is_empty() || !target.as_os_str().as_encoded_bytes().ends_with(name) {
@@ -193,7 +194,7 @@ fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     std::os::windows::fs::FileExt::seek_read(file, buffer, offset)
 }
 
-/// The permissions of a replaced file, without those that run it as its owner.
+/// The permissions of a replaced file, without the setuid, setgid and sticky bits.
 #[cfg(unix)]
 fn inherited(existing: &fs::Metadata) -> fs::Permissions {
     use std::os::unix::fs::PermissionsExt;
@@ -206,7 +207,7 @@ fn inherited(existing: &fs::Metadata) -> fs::Permissions {
 }
 
 struct Draft {
-    // Closed before `name` deletes it, as Windows prefers.
+    // Fields drop in order, so the file is closed before `name` deletes it, as Windows prefers.
     file: File,
     name: DraftName,
     target: PathBuf,
@@ -221,7 +222,7 @@ impl WriteFile for Draft {
     }
 
     fn commit(mut self: Box<Self>) -> io::Result<()> {
-        // Or a crash could leave the new name on data that never reached the disk.
+        // Without this, a crash could leave the new name on data that never reached the disk.
         self.file.sync_all()?;
         if let Some(draft) = &self.name.0 {
             fs::rename(draft, &self.target)?;
@@ -234,7 +235,7 @@ impl WriteFile for Draft {
 impl Drop for DraftName {
     fn drop(&mut self) {
         if let Some(draft) = &self.0 {
-            // A draft that cannot be deleted is still never listed.
+            // A failure is harmless, because listings leave drafts out.
             let _ = fs::remove_file(draft);
         }
     }

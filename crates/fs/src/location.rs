@@ -44,7 +44,7 @@ enum Form {
 }
 
 impl Location {
-    /// Reads a path or a URI. Text that names nothing is refused when it is used.
+    /// Reads a path or a URI. This never fails: invalid text is refused when it is used.
     pub fn new(text: impl AsRef<OsStr>) -> Self {
         let text = text.as_ref();
         let bytes = text.as_encoded_bytes();
@@ -160,7 +160,7 @@ impl Location {
         )
     }
 
-    /// `message`, unless it repeats one of this location's secrets.
+    /// Replaces this location's user, password and query string wherever `message` repeats them.
     pub(crate) fn hide_secrets_in(&self, mut message: String) -> String {
         let Some(uri) = self.uri() else {
             return message;
@@ -209,7 +209,7 @@ fn after_scheme(uri: &str) -> usize {
     uri.find("://").map_or(0, |colon| colon + "://".len())
 }
 
-/// The user and password, and the query string.
+/// Where a URI has its user and password, and where it has its query string.
 fn secrets(uri: &str) -> (Option<Range<usize>>, Option<Range<usize>>) {
     let start = after_scheme(uri);
     let rest = &uri[start..];

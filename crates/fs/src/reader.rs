@@ -9,7 +9,7 @@ use crate::{Cause, Error, Location, Metadata, Operation, ReadFile};
 /// Smaller reads through [`Read`] are served from a buffer of this size.
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// A range's memory is touched in steps of this size, as the size is only a server's word.
+/// A range is read in steps of this size, so that a server's false size commits little memory.
 const STEP_BYTES: usize = 64 << 20;
 
 /// One version of a file, read by range or through [`Read`] and [`Seek`].

@@ -90,6 +90,7 @@ impl Prepared<'_> {
         self.reserved.commit(|batch| {
             let mut active = self.table.active.lock();
             let insert = |new: &Arc<Scheme>| active.insert(new.name.clone(), Scheme::clone(new));
+            // The replaced filesystems are returned, so that they are dropped with no lock held.
             batch.iter().map(insert).collect::<Vec<_>>()
         });
     }

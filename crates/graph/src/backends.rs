@@ -170,7 +170,7 @@ impl Backends {
     ///
     /// # Errors
     ///
-    /// That of [`Program::check`] or [`Self::for_format`], or [`Error::Refused`] with every reason.
+    /// An error of [`Program::check`] or [`Self::for_format`], or [`Error::Refused`] with the reasons.
     pub fn compile(
         &self,
         program: &Program<'_>,

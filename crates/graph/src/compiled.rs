@@ -64,7 +64,7 @@ impl CompiledGraph {
     /// Binds `inputs` by name, in any order, and runs the graph.
     ///
     /// Nothing is converted, except that a strided or misaligned CPU tensor is copied. A run is
-    /// on no stream, so wait first for queued work that writes an input.
+    /// not ordered with any stream, so first wait for queued work that writes an input.
     ///
     /// # Errors
     ///

@@ -99,7 +99,7 @@ pub enum Error {
     Reentered,
 }
 
-// `fn main() -> Result` prints this.
+// The same as `Display`, because a `main` that returns this error prints its `Debug` form.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -180,12 +180,12 @@ impl Failure {
         }
     }
 
-    /// Its sort.
+    /// What sort of failure it is.
     pub fn kind(&self) -> FailureKind {
         self.kind
     }
 
-    /// Its text.
+    /// The cause, in the backend's words.
     pub fn message(&self) -> &str {
         &self.message
     }

@@ -16,7 +16,7 @@ impl Fingerprint {
     ///
     /// # Errors
     ///
-    /// That of [`Program::check`].
+    /// An error of [`Program::check`].
     pub fn of(program: &Program<'_>) -> Result<Self, Error> {
         program.check()?;
         let mut hash = Fields::default();
@@ -46,7 +46,7 @@ impl Fingerprint {
     ///
     /// # Errors
     ///
-    /// That of [`RegisteredBackend::probe`].
+    /// An error of [`RegisteredBackend::probe`].
     pub fn on(self, backend: &RegisteredBackend, device: DeviceId) -> Result<Self, Failure> {
         let version = &backend.probe()?.version;
         Ok(self
@@ -56,7 +56,7 @@ impl Fingerprint {
             .and(device.to_string()))
     }
 
-    /// Also covers `more`.
+    /// A fingerprint of this one and of `more`.
     #[must_use]
     pub fn and(self, more: impl AsRef<[u8]>) -> Self {
         Fields::default().add(self.0).add(more).finish()

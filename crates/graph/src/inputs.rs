@@ -15,7 +15,7 @@ pub(crate) fn bind<R>(
     let mut slots: Vec<Option<&TensorRef>> = vec![None; declared.len()];
     let mut copies = Vec::new();
     for (position, &(name, tensor)) in given.iter().enumerate() {
-        // Callers mostly keep the graph's order, and a language model can have a hundred inputs.
+        // Try the same position first: callers mostly keep the order, and there may be many inputs.
         let index = match declared.get(position) {
             Some(info) if info.name() == name => Some(position),
             _ => declared.iter().position(|info| info.name() == name),

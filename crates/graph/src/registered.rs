@@ -84,7 +84,7 @@ impl RegisteredBackend {
     ///
     /// # Errors
     ///
-    /// That of [`Program::check`], or [`Error::Refused`] with this backend's reason.
+    /// An error of [`Program::check`], or [`Error::Refused`] with this backend's reason.
     pub fn compile(
         &self,
         program: &Program<'_>,

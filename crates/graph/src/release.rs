@@ -122,7 +122,7 @@ impl Parts {
 impl Drop for Parts {
     fn drop(&mut self) {
         if self.is_inherited() {
-            // They are the parent's to release.
+            // This is a forked child, and only its parent may release these.
             std::mem::forget((
                 self.graph.take(),
                 self.engine.take(),
@@ -135,7 +135,7 @@ impl Drop for Parts {
             self.release_now();
             Ok(())
         });
-        // The backend is in the middle of a call that led here.
+        // The gate refuses if this drop comes from within one of the backend's own calls.
         if let (Err(_), Some(gate)) = (in_turn, self.gate)
             && self.engine.is_some()
         {

@@ -17,8 +17,8 @@ const EMPTY: usize = 0;
 ///
 /// See the [crate's documentation](crate) for its guarantees.
 pub struct Once<T, E> {
-    /// `EMPTY`; the (odd) fork stamp of the process that made the value; or, during a run, that
-    /// stamp plus one. It changes only under the [`Waits`] lock, and never once it is odd.
+    /// Starts as `EMPTY`. During a run it is the process's fork stamp plus one, and with a value it
+    /// is that stamp, which is odd. It changes only under the [`Waits`] lock, and never once odd.
     state: AtomicUsize,
     /// Written by the runner alone; read only while `state` is odd, and then it is `Some`.
     value: UnsafeCell<Option<T>>,
@@ -136,7 +136,7 @@ impl<T, E: Clone> Once<T, E> {
         if state != EMPTY && state != stamp + 1 {
             return Err(Error::Forked);
         }
-        // SAFETY: the lock is held.
+        // SAFETY: `waits` is locked, as every access to `run` requires.
         let running = self.run.with(|run| unsafe { (*run).clone() });
         let run = match running {
             Some(run) if state != EMPTY => {
@@ -148,7 +148,7 @@ impl<T, E: Clone> Once<T, E> {
                     runner: current_thread(),
                     failure: UnsafeCell::new(None),
                 });
-                // SAFETY: the lock is held.
+                // SAFETY: `waits` is locked, as every access to `run` requires.
                 self.run
                     .with_mut(|slot| unsafe { *slot = Some(run.clone()) });
                 self.state.store(stamp + 1, Ordering::Relaxed);
@@ -186,9 +186,9 @@ impl<T, E: Clone> Once<T, E> {
                 EMPTY
             }
         };
-        // Not `stamp`: the initialiser may itself have forked.
+        // The stamp is read again, because the initialiser may itself have forked.
         let waits = Waits::lock(fork::stamp());
-        // SAFETY: the lock is held. The caller's reference keeps the run from being dropped here.
+        // SAFETY: `waits` is locked, as `run` requires. The caller's reference keeps the run alive.
         self.run.with_mut(|slot| unsafe { *slot = None });
         self.state.store(state, Ordering::Release);
         waits.finish(run);

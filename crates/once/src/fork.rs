@@ -1,4 +1,4 @@
-//! Notices that the process has forked, for the price of a load.
+//! Tools for state that a `fork` may copy. Noticing a fork costs one atomic load.
 #![allow(unsafe_code, reason = "calls pthread_atfork")]
 
 use std::sync::OnceLock;
@@ -18,9 +18,9 @@ pub fn generation() -> u64 {
     (watched_stamp() >> 1) as u64
 }
 
-/// [`OnceLock::get_or_init`], on which a child that was forked meanwhile would wait for ever.
+/// Like [`OnceLock::get_or_init`], but a child that is forked while `make` runs does not wait for it.
 ///
-/// Here each racing thread makes a value, and the first is kept.
+/// Threads that race may each call `make`, and the first value is kept.
 #[inline]
 pub fn get_or_store<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
     static STORING: Mutex<()> = Mutex::new(());
@@ -58,14 +58,14 @@ impl Flag {
     }
 }
 
-/// The stamp, for comparing with one that [`watched_stamp`] gave.
+/// The current stamp, only for comparing with one that [`watched_stamp`] returned.
 #[inline]
 pub(crate) fn stamp() -> usize {
-    // Only a child's one thread writes it, before any other thread exists.
+    // `Relaxed` is enough: it is written only in a new child, which has a single thread.
     STAMP.load(Ordering::Relaxed)
 }
 
-/// The stamp, for keeping: every later fork changes it.
+/// The current stamp, for storing. This installs the handler that changes it in each later fork.
 #[inline]
 pub(crate) fn watched_stamp() -> usize {
     #[cfg(unix)]
@@ -88,7 +88,7 @@ mod handler {
         }
     }
 
-    // Racing threads each install the handler, which only makes the stamp take longer steps.
+    // Racing threads may each install the handler. The stamp then grows faster, which is harmless.
     // `std::sync::Once` would block a child that was forked while it ran.
     #[cold]
     fn install_now() {

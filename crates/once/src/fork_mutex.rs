@@ -7,17 +7,17 @@ use std::sync::PoisonError;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// The number of threads that hold or await one of these mutexes, and [`FORKING`].
+/// Counts the threads that hold or await one of these mutexes. A forking thread adds [`FORKING`].
 static GATE: AtomicUsize = AtomicUsize::new(0);
 const FORKING: usize = 1 << (usize::BITS - 1);
 
 thread_local! {
-    /// This thread's guards. Only the first passes the gate, so that nesting cannot deadlock.
+    /// How many guards this thread has. Only the first waits at the gate, so nesting cannot deadlock.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A mutex for short bookkeeping. `fork` waits until no other thread holds one, so the child finds
-/// it unlocked and its value whole. Never hold it across foreign code, or anything that waits.
+/// it unlocked and its value whole. It must not be held across foreign code or any wait.
 ///
 /// It is not poisoned by a panic.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Mutex<T>(std::sync::Mutex<T>);
 /// Unlocks a [`Mutex`] when dropped.
 #[derive(Debug)]
 pub struct MutexGuard<'a, T> {
-    // In this order, so that the gate is left after the mutex is unlocked.
+    // Fields drop in order, so the mutex is unlocked before a fork can go ahead.
     inner: std::sync::MutexGuard<'a, T>,
     _inside: Inside,
 }

@@ -10,7 +10,7 @@ use crate::{Cause, Error, FileSystems, Location};
 type Outcome<T = ()> = Result<T, Stop>;
 type Check = fn(&Scratch<'_>) -> Outcome;
 
-/// The first decides whether reading could be checked at all.
+/// Every check, by name. The first must be that of reading: a report needs it to have passed.
 pub(super) const CHECKS: &[(&str, Check)] = &[
     ("a file of any size reads back whole", whole_files),
     ("a range gives exactly its bytes, in any order", ranges),
@@ -40,7 +40,7 @@ pub(super) const CHECKS: &[(&str, Check)] = &[
     ("rename moves a file, and replaces another", renames),
 ];
 
-/// Beyond the size at which object stores start to upload in parts.
+/// A size above the one at which object stores start to upload in parts.
 const LARGE: usize = (9 << 20) + 17;
 
 pub(super) enum Stop {
@@ -84,7 +84,7 @@ impl Scratch<'_> {
         Ok(self.at(name))
     }
 
-    /// Sorted, with a `/` after each folder.
+    /// The names in `folder`, sorted, with a `/` after each one that is a folder.
     fn names_in(&self, folder: &Location) -> Outcome<Vec<String>> {
         let mut names = Vec::new();
         for entry in self.files.list(folder)? {
@@ -114,13 +114,13 @@ impl Scratch<'_> {
 
     pub(super) fn clean(&self) {
         for name in self.used.borrow().iter() {
-            // Some were never made, and the filesystem may be unable to delete.
+            // Failures are expected: some files were never made, and not every filesystem deletes.
             let _ = opdock_once::catch_panic(|| self.files.delete(self.writable.join(name)));
         }
     }
 }
 
-/// Bytes in which no misplaced range goes unnoticed.
+/// Pseudo-random bytes, so that a range read from the wrong offset does not match.
 fn noise(len: usize, seed: u64) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(len + 8);
     let mut state = seed;
@@ -280,7 +280,7 @@ fn names(s: &Scratch<'_>) -> Outcome {
 
 fn versions(s: &Scratch<'_>) -> Outcome {
     let old = noise(3_000_000, 5);
-    // A server that tells versions apart by the second cannot see a quick change that keeps the size.
+    // Without version tags, a change within one second is only noticed if the size changes too.
     let is_tagged = s.files.stat(s.put("file", "x")?)?.version().is_some();
     let new = noise(old.len() + usize::from(!is_tagged), 6);
     let file = s.put("file", &old)?;

@@ -81,7 +81,7 @@ impl Suite {
             (name, verdict)
         });
         let report = Report(checks.collect());
-        // Only local folders outlive their files, and this one is ours alone.
+        // A local folder stays after its files are deleted. This run made it, so it can go.
         if let Some(path) = self.writable.join(run).as_path() {
             let _ = std::fs::remove_dir_all(path);
         }

@@ -66,7 +66,7 @@ pub fn global() -> &'static GraphMap {
     fork::get_or_store(&GLOBAL, GraphMap::new)
 }
 
-/// The map as one process sees it. A forked child appends its own.
+/// The map's state in one process. A forked child leaves its parent's alone, and appends its own.
 struct Epoch<K, V, E> {
     state: Arc<State<K, V, E>>,
     next: OnceLock<Box<Self>>,
