@@ -1,42 +1,19 @@
 #![doc = include_str!("../README.md")]
 
-mod check;
-mod content;
 pub mod cpu;
-mod demangle;
-mod error;
+mod diagnose;
 mod escape;
-mod explain;
-mod fatal;
-mod file_id;
-mod find;
 mod format;
-mod history;
-mod inspect;
-mod library;
-mod options;
-mod platform;
-mod sanitizer;
-mod scan;
-mod search;
-mod system;
-mod token;
-mod tree;
+mod load;
+mod resolve;
 mod trial;
-mod warning;
 
-pub use check::check;
-pub use content::Content;
-pub use demangle::demangle;
-pub use error::{Cause, Difference, Error, FailedSearch, NearSymbol, Place};
+pub use diagnose::{
+    Cause, Dependency, Difference, Error, FailedSearch, Inspection, NearSymbol, Resolution, Stage,
+    Symbol, TrialError, Warning, check, inspect, read_section, scan_dir,
+};
 pub use escape::escape;
-pub use file_id::FileId;
-pub use find::{Finder, Origin, Search, Step};
-pub use format::read_section;
-pub use inspect::{Dependency, Inspection, Resolution, Symbol, inspect};
-pub use library::Library;
-pub use options::{LoadFlags, LoadOptions};
-pub use platform::{Format, Platform};
-pub use scan::{is_shared_library_name, scan_dir};
-pub use trial::{Stage, Task, Trial, TrialError, trial_main, trial_main_with};
-pub use warning::Warning;
+pub use format::{Content, FileId, Format, Platform, demangle, is_shared_library_name};
+pub use load::{Finder, Library, LoadFlags, LoadOptions, Origin, Search, Step};
+pub use resolve::Place;
+pub use trial::{Task, Trial, trial_main, trial_main_with};

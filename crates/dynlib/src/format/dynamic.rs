@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use object::read::elf::{Dyn, FileHeader};
 use object::{Endianness, elf};
 
+use super::defect::malformed;
 use super::elf::{Header32, Header64, records};
-use super::{Elf, malformed};
-use crate::Cause;
+use super::{Defect, Elf};
 
 /// The most bytes of dynamic section that are read.
 const SECTION_LIMIT: u64 = 1 << 20;
@@ -51,7 +51,7 @@ impl Tags {
 }
 
 impl Elf {
-    pub(super) fn tags(&self) -> Result<Tags, Cause> {
+    pub(super) fn tags(&self) -> Result<Tags, Defect> {
         let (Some(address), Some(segment)) =
             (self.dynamic_address(), self.segment(elf::PT_DYNAMIC))
         else {
@@ -81,7 +81,7 @@ impl Elf {
         )
     }
 
-    pub fn dynamic(&self) -> Result<Dynamic, Cause> {
+    pub fn dynamic(&self) -> Result<Dynamic, Defect> {
         let tags = self.tags()?;
         let (Some(strings), Some(_)) = (tags.get(elf::DT_STRTAB), tags.get(elf::DT_SYMTAB)) else {
             return Err(malformed("its dynamic section names no symbol table"));
@@ -124,7 +124,7 @@ impl Elf {
     }
 
     /// The string offsets of the libraries in the first 128 records of the version needs.
-    fn versioned_names(&self, tags: &Tags) -> Result<Vec<u32>, Cause> {
+    fn versioned_names(&self, tags: &Tags) -> Result<Vec<u32>, Defect> {
         let Some(address) = tags.get(elf::DT_VERNEED) else {
             return Ok(Vec::new());
         };
@@ -147,7 +147,7 @@ impl Elf {
     }
 
     /// The loader follows these addresses unchecked.
-    fn check_tables(&self, tags: &Tags) -> Result<(), Cause> {
+    fn check_tables(&self, tags: &Tags) -> Result<(), Defect> {
         let tables = [
             (elf::DT_SYMTAB, None, "symbol table"),
             (elf::DT_GNU_HASH, None, "hash table"),
@@ -184,7 +184,7 @@ struct Names<'a> {
 }
 
 impl Names<'_> {
-    fn at(&mut self, address: u64) -> Result<OsString, Cause> {
+    fn at(&mut self, address: u64) -> Result<OsString, Defect> {
         for length in [0, 512, 16 << 10, NAMES_LIMIT] {
             if length > 0 {
                 self.window = self.elf.read_mapped(address, length)?.into_owned();
@@ -195,13 +195,7 @@ impl Names<'_> {
                 .and_then(|at| self.window.get(usize::try_from(at).ok()?..));
             if let Some(name) = rest.and_then(until_nul) {
                 self.total += name.len() as u64 + 1;
-                if self.total > NAMES_LIMIT {
-                    return Err(Cause::TooLarge {
-                        what: "dependency names".into(),
-                        size: self.total,
-                        limit: NAMES_LIMIT,
-                    });
-                }
+                Defect::limit("dependency names", self.total, NAMES_LIMIT)?;
                 return Ok(os_string(name));
             }
         }

@@ -1,13 +1,14 @@
 //! ELF headers, segments and sections.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, Pod, elf};
 
-use super::{Source, malformed};
-use crate::platform::UNKNOWN;
-use crate::{Cause, Content, Format, Platform};
+use super::defect::malformed;
+use super::platform::UNKNOWN;
+use super::{Content, Defect, Format, Platform, Source};
 
 pub(super) type Header32 = elf::FileHeader32<Endianness>;
 pub(super) type Header64 = elf::FileHeader64<Endianness>;
@@ -56,14 +57,19 @@ pub(super) fn records<T: Pod>(bytes: &[u8]) -> &[T] {
 }
 
 impl Elf {
-    pub(super) fn parse(source: Source) -> Result<Self, Cause> {
+    /// The ELF file at `path`, for a caller that can do without one that it cannot read.
+    pub fn open(path: &Path) -> Option<Self> {
+        Self::parse(Source::open(path).ok()?).ok()
+    }
+
+    pub(super) fn parse(source: Source) -> Result<Self, Defect> {
         match source.head.get(4) {
             Some(1) => Self::parse_as::<Header32>(source),
             _ => Self::parse_as::<Header64>(source),
         }
     }
 
-    fn parse_as<H: FileHeader<Endian = Endianness>>(source: Source) -> Result<Self, Cause> {
+    fn parse_as<H: FileHeader<Endian = Endianness>>(source: Source) -> Result<Self, Defect> {
         source.require(0, size_of::<H>() as u64)?;
         let header = H::parse(&*source.head).map_err(|_| malformed("its ELF header is invalid"))?;
         let endian = header
@@ -111,8 +117,8 @@ impl Elf {
         })
     }
 
-    pub(super) fn validate(&self) -> Result<(), Cause> {
-        let not_a_library = |content| Err(Cause::NotALibrary(content));
+    pub(super) fn validate(&self) -> Result<(), Defect> {
+        let not_a_library = |content| Err(Defect::NotALibrary(content));
         match self.file_type {
             elf::ET_DYN => {}
             elf::ET_REL => return not_a_library(Content::Object),
@@ -164,7 +170,7 @@ impl Elf {
     }
 
     /// Reads up to `length` bytes at an address, stopping at the end of its segment.
-    pub(super) fn read_mapped(&self, address: u64, length: u64) -> Result<Cow<'_, [u8]>, Cause> {
+    pub(super) fn read_mapped(&self, address: u64, length: u64) -> Result<Cow<'_, [u8]>, Defect> {
         let (offset, available) = self
             .locate(address)
             .ok_or_else(|| malformed("a table lies outside its segments"))?;
@@ -201,7 +207,7 @@ impl Elf {
     }
 
     /// The sections, and the table of their names.
-    pub(super) fn sections(&self) -> Result<(Vec<Section>, Vec<u8>), Cause> {
+    pub(super) fn sections(&self) -> Result<(Vec<Section>, Vec<u8>), Defect> {
         let table = &self.section_table;
         if table.offset == 0 || table.count == 0 {
             return Ok(Default::default());
@@ -239,7 +245,7 @@ impl Elf {
         records(headers).iter().map(section).collect()
     }
 
-    pub(super) fn section_range(&self, name: &str) -> Result<Option<(u64, u64)>, Cause> {
+    pub(super) fn section_range(&self, name: &str) -> Result<Option<(u64, u64)>, Defect> {
         let (sections, names) = self.sections()?;
         if !sections.is_empty() && sections.iter().all(|section| section.kind == elf::SHT_NULL) {
             return Err(malformed(
@@ -273,8 +279,8 @@ fn os_name(abi: elf::OsAbi) -> &'static str {
     }
 }
 
-fn architecture(machine: elf::Machine) -> Result<&'static str, Cause> {
-    let gpu = |what| Err(Cause::NotALibrary(Content::GpuCode { what }));
+fn architecture(machine: elf::Machine) -> Result<&'static str, Defect> {
+    let gpu = |what| Err(Defect::NotALibrary(Content::GpuCode { what }));
     Ok(match machine {
         elf::EM_X86_64 => "x86-64",
         elf::EM_386 => "i386",

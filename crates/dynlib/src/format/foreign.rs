@@ -8,11 +8,10 @@ use std::ops::Range;
 use object::read::{NameOrOrdinal, ReadCache, ReadCacheRange};
 use object::{Object, ObjectSection, ObjectSegment, ReadRef};
 
+use super::defect::malformed;
+use super::platform::UNKNOWN;
 use super::source::TABLE_LIMIT;
-use super::symbols::NAMES_LIMIT;
-use super::{Source, malformed};
-use crate::platform::UNKNOWN;
-use crate::{Cause, Content, Format, Platform};
+use super::{Content, Defect, Format, NAMES_LIMIT, Platform, Source};
 
 pub(crate) struct Foreign {
     pub(super) source: Source,
@@ -36,7 +35,7 @@ pub(super) struct Header {
     image: (u64, u64),
 }
 
-pub(super) fn identify(source: &Source) -> Result<Option<Header>, Cause> {
+pub(super) fn identify(source: &Source) -> Result<Option<Header>, Defect> {
     let head = &*source.head;
     match head {
         [b'M', b'Z', ..] => pe(source),
@@ -66,7 +65,7 @@ fn integer(bytes: &[u8], big_endian: bool) -> u64 {
     }
 }
 
-fn pe(source: &Source) -> Result<Option<Header>, Cause> {
+fn pe(source: &Source) -> Result<Option<Header>, Defect> {
     let offset = integer(&source.read(0x3c, 4)?, false);
     let Some(header) = source
         .read(offset, 24)
@@ -96,7 +95,7 @@ fn pe(source: &Source) -> Result<Option<Header>, Cause> {
     }))
 }
 
-fn mach_o(source: &Source, image: (u64, u64)) -> Result<Option<Header>, Cause> {
+fn mach_o(source: &Source, image: (u64, u64)) -> Result<Option<Header>, Defect> {
     let (big_endian, wide) = match *source.read(image.0, image.1.min(4))? {
         [0xfe, 0xed, 0xfa, last @ (0xce | 0xcf)] => (true, last == 0xcf),
         [first @ (0xce | 0xcf), 0xfa, 0xed, 0xfe] => (false, first == 0xcf),
@@ -133,7 +132,7 @@ fn mach_o(source: &Source, image: (u64, u64)) -> Result<Option<Header>, Cause> {
 }
 
 /// The slice for this processor, or else the first.
-fn universal(source: &Source, wide: bool, count: u8) -> Result<Option<Header>, Cause> {
+fn universal(source: &Source, wide: bool, count: u8) -> Result<Option<Header>, Defect> {
     let (entry_size, word) = if wide { (32, 8) } else { (20, 4) };
     let table = source.read(8, u64::from(count) * entry_size)?;
     let mut slices = Vec::new();
@@ -151,9 +150,9 @@ fn universal(source: &Source, wide: bool, count: u8) -> Result<Option<Header>, C
 }
 
 impl Foreign {
-    pub(super) fn validate(&self) -> Result<(), Cause> {
+    pub(super) fn validate(&self) -> Result<(), Defect> {
         if let Some(content) = &self.header.content {
-            return Err(Cause::NotALibrary(content.clone()));
+            return Err(Defect::NotALibrary(content.clone()));
         }
         self.with_file(|file| {
             let end = file
@@ -166,7 +165,7 @@ impl Foreign {
         .and_then(|end| self.source.require(self.header.image.0, end))
     }
 
-    pub(super) fn section_range(&self, name: &str) -> Result<Option<(u64, u64)>, Cause> {
+    pub(super) fn section_range(&self, name: &str) -> Result<Option<(u64, u64)>, Defect> {
         let range = self.with_file(|file| {
             Ok(file
                 .section_by_name(name)
@@ -175,7 +174,7 @@ impl Foreign {
         Ok(range.map(|(offset, size)| (offset.saturating_add(self.header.image.0), size)))
     }
 
-    pub fn linkage(&self) -> Result<Linkage, Cause> {
+    pub fn linkage(&self) -> Result<Linkage, Defect> {
         let mut total = 0;
         let linkage = self.with_file(|file| {
             let mut linkage = Linkage::default();
@@ -206,20 +205,14 @@ impl Foreign {
             }
             Ok(linkage)
         })?;
-        if total > NAMES_LIMIT {
-            return Err(Cause::TooLarge {
-                what: "symbol names".into(),
-                size: total,
-                limit: NAMES_LIMIT,
-            });
-        }
+        Defect::limit("symbol names", total, NAMES_LIMIT)?;
         Ok(linkage)
     }
 
     fn with_file<T>(
         &self,
         read: impl for<'a> FnOnce(&object::File<'a, Metered<'a>>) -> object::Result<T>,
-    ) -> Result<T, Cause> {
+    ) -> Result<T, Defect> {
         let cache = ReadCache::new(&self.source.file);
         let meter = Meter::default();
         let (offset, size) = self.header.image;
@@ -228,13 +221,9 @@ impl Foreign {
             meter: &meter,
         })
         .and_then(|file| read(&file));
-        match (meter.used.get(), meter.wanted_end.get()) {
-            (used, _) if used > METER_LIMIT => Err(Cause::TooLarge {
-                what: "its tables".into(),
-                size: used,
-                limit: METER_LIMIT,
-            }),
-            (_, end) if result.is_err() && end > size => Err(Cause::Truncated {
+        Defect::limit("its tables", meter.used.get(), METER_LIMIT)?;
+        match meter.wanted_end.get() {
+            end if result.is_err() && end > size => Err(Defect::Truncated {
                 size: self.source.size(),
                 needed: end.saturating_add(offset),
             }),

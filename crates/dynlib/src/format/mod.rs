@@ -1,21 +1,33 @@
-//! Reads library files without running them.
+//! Reads one file without running it, and without looking at any other.
 
+mod content;
+mod defect;
+mod demangle;
 mod dynamic;
 mod elf;
+mod file_id;
 mod foreign;
+mod names;
+mod platform;
 mod source;
 mod symbols;
 
 use std::path::Path;
 
+pub use content::Content;
+pub(crate) use defect::Defect;
+pub(crate) use demangle::bare_name;
+pub use demangle::demangle;
 pub(crate) use dynamic::Dynamic;
 pub(crate) use elf::Elf;
+pub use file_id::FileId;
+pub(crate) use file_id::Stamp;
 pub(crate) use foreign::Linkage;
-pub(crate) use source::{Source, why_unreadable};
+pub use names::is_shared_library_name;
+pub(crate) use names::{libraries_in, split_version};
+pub use platform::{Format, Platform};
+use source::Source;
 pub(crate) use symbols::NAMES_LIMIT;
-
-use crate::error::{Action, Error};
-use crate::{Cause, Content, Platform};
 
 /// A file whose headers have been recognised.
 pub(crate) enum Binary {
@@ -26,7 +38,7 @@ pub(crate) enum Binary {
 
 impl Binary {
     /// Opens a binary for any platform.
-    pub fn open(path: &Path) -> Result<Self, Cause> {
+    pub fn open(path: &Path) -> Result<Self, Defect> {
         let source = Source::open(path)?;
         if source.head.starts_with(b"\x7fELF") {
             return Elf::parse(source).map(Self::Elf);
@@ -36,26 +48,23 @@ impl Binary {
         }
         match foreign::identify(&source)? {
             Some(header) => Ok(Self::Foreign(foreign::Foreign { source, header })),
-            None => Err(Cause::NotALibrary(Content::sniff(&source.head))),
+            None => Err(Defect::NotALibrary(Content::sniff(&source.head))),
         }
     }
 
     /// Opens a whole shared library for this platform.
-    pub fn open_native(path: &Path) -> Result<Self, Cause> {
+    pub fn open_native(path: &Path) -> Result<Self, Defect> {
         let binary = Self::open(path)?;
         let found = binary.platform();
         if !found.is_host() {
-            return Err(Cause::WrongPlatform {
-                found,
-                host: Platform::host(),
-            });
+            return Err(Defect::WrongPlatform(found));
         }
         binary.validate()?;
         Ok(binary)
     }
 
     /// Fails unless this is a whole shared library.
-    pub fn validate(&self) -> Result<(), Cause> {
+    pub fn validate(&self) -> Result<(), Defect> {
         match self {
             Self::Elf(elf) => elf.validate(),
             Self::Foreign(foreign) => foreign.validate(),
@@ -76,7 +85,7 @@ impl Binary {
         }
     }
 
-    pub fn section(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Cause> {
+    pub fn section(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Defect> {
         let range = match self {
             Self::Elf(elf) => elf.section_range(name)?,
             Self::Foreign(foreign) => foreign.section_range(name)?,
@@ -89,29 +98,5 @@ impl Binary {
                     .into_owned())
             })
             .transpose()
-    }
-}
-
-/// Reads a named section of a shared library, without running any of its code.
-///
-/// Gives `None` if there is no such section, and an error if it has more than `limit`
-/// bytes. A file that is not a whole shared library for this machine gives the cause that
-/// loading it would. Its dependencies are not looked at.
-///
-/// In a Mach-O file, the name `.x` also finds `__x`.
-pub fn read_section(
-    path: impl AsRef<Path>,
-    name: &str,
-    limit: u64,
-) -> Result<Option<Vec<u8>>, Error> {
-    let path = path.as_ref();
-    Binary::open_native(path)
-        .and_then(|binary| binary.section(name, limit))
-        .map_err(|cause| Error::new(Action::Load, path, cause))
-}
-
-fn malformed(detail: impl Into<String>) -> Cause {
-    Cause::Malformed {
-        detail: detail.into(),
     }
 }

@@ -3,10 +3,10 @@
 use object::read::elf::{FileHeader, Sym};
 use object::{Endianness, Pod, U16, U32, elf};
 
+use super::defect::malformed;
 use super::dynamic::{Tags, until_nul};
 use super::elf::{Header32, Header64, records};
-use super::{Elf, malformed};
-use crate::Cause;
+use super::{Defect, Elf};
 
 /// The most bytes of version records that are read. Real tables have a few thousand.
 const VERSIONS_LIMIT: u64 = 64 << 10;
@@ -33,7 +33,7 @@ pub(crate) struct Version {
     pub weak: bool,
 }
 
-fn record<T: Pod>(bytes: &[u8], at: usize) -> Result<&T, Cause> {
+fn record<T: Pod>(bytes: &[u8], at: usize) -> Result<&T, Defect> {
     bytes
         .get(at..)
         .and_then(|rest| records(rest).first())
@@ -42,9 +42,9 @@ fn record<T: Pod>(bytes: &[u8], at: usize) -> Result<&T, Cause> {
 
 impl Elf {
     /// The symbol versions that the file defines and needs.
-    pub fn versions(&self) -> Result<Vec<Version>, Cause> {
+    pub fn versions(&self) -> Result<Vec<Version>, Defect> {
         let (tags, e) = (self.tags()?, self.endian);
-        let name = |offset: u32| -> Result<String, Cause> {
+        let name = |offset: u32| -> Result<String, Defect> {
             let bytes = self.read_mapped(
                 tags.get(elf::DT_STRTAB)
                     .unwrap_or(0)
@@ -106,14 +106,14 @@ impl Elf {
     }
 
     /// The symbols that the file exports and imports.
-    pub fn symbols(&self) -> Result<Vec<Symbol>, Cause> {
+    pub fn symbols(&self) -> Result<Vec<Symbol>, Defect> {
         match self.platform.bits {
             32 => self.symbols_as::<Header32>(),
             _ => self.symbols_as::<Header64>(),
         }
     }
 
-    fn symbols_as<H: FileHeader<Endian = Endianness>>(&self) -> Result<Vec<Symbol>, Cause> {
+    fn symbols_as<H: FileHeader<Endian = Endianness>>(&self) -> Result<Vec<Symbol>, Defect> {
         let (tags, e) = (self.tags()?, self.endian);
         let tag = |tag| {
             tags.get(tag)
@@ -141,13 +141,7 @@ impl Elf {
                 name.ok_or_else(|| malformed("a symbol's name lies outside the string table"))?,
             );
             total += (name.len() + size_of::<Symbol>()) as u64;
-            if total > NAMES_LIMIT {
-                return Err(Cause::TooLarge {
-                    what: "symbol names".into(),
-                    size: total,
-                    limit: NAMES_LIMIT,
-                });
-            }
+            Defect::limit("symbol names", total, NAMES_LIMIT)?;
             symbols.push(Symbol {
                 name: name.into_owned(),
                 defined: !symbol.is_undefined(e),
@@ -162,7 +156,7 @@ impl Elf {
 
     /// The dynamic section does not hold the count. The section headers do, if they are
     /// there, and otherwise it follows from a hash table.
-    fn symbol_count(&self, tags: &Tags, entry_size: u64) -> Result<u64, Cause> {
+    fn symbol_count(&self, tags: &Tags, entry_size: u64) -> Result<u64, Defect> {
         let (sections, _) = self.sections().unwrap_or_default();
         if let Some(section) = sections
             .iter()
@@ -183,7 +177,7 @@ impl Elf {
             return Ok(0);
         };
         let header = *record::<elf::GnuHashHeader<Endianness>>(&self.read_mapped(address, 16)?, 0)?;
-        let words = |address, count: u64| -> Result<Vec<u32>, Cause> {
+        let words = |address, count: u64| -> Result<Vec<u32>, Defect> {
             Ok(
                 records::<U32<Endianness>>(&self.read_mapped(address, count * 4)?)
                     .iter()

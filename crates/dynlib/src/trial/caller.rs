@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::wire::{self, Message};
-use super::{HOOKED, Request, Stage, Trial, TrialError, Verdict, os};
+use super::{HOOKED, Request, Trial, os};
+use crate::diagnose::{Stage, TrialError};
+use crate::load::Verdict;
 
 pub(super) fn unavailable(error: impl std::fmt::Display) -> TrialError {
     TrialError::Unavailable {

@@ -4,7 +4,6 @@
 //! step. How the worker is watched and ended is up to the platform's module.
 
 mod caller;
-mod error;
 mod tail;
 #[cfg(unix)]
 mod unix;
@@ -14,17 +13,17 @@ mod wire;
 mod worker;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-
-pub use error::{Stage, TrialError};
 
 #[cfg(unix)]
 use self::unix as os;
 #[cfg(windows)]
 use self::windows as os;
-use crate::tree::{Target, Tree};
-use crate::{Cause, Error, Library, LoadFlags, Warning, check, explain, history};
+use crate::diagnose::{self, Cause, Error, TrialError, Warning};
+use crate::load::{Library, LoadFlags, LoadOptions, Rehearsal, TaskRequest, Verdict, history};
+use crate::resolve::{Target, Tree};
 
 /// Whether this program has called the hook, and so can be its own trial program.
 static HOOKED: AtomicBool = AtomicBool::new(false);
@@ -60,10 +59,6 @@ pub fn trial_main_with(
             _ => {}
         }
     }
-}
-
-pub(crate) fn is_worker() -> bool {
-    IS_WORKER.load(Ordering::Relaxed)
 }
 
 /// Work for the handler of [`trial_main_with`].
@@ -121,15 +116,8 @@ struct Request {
     /// Loaded first, to make the worker like the caller.
     preload: Vec<(PathBuf, LoadFlags)>,
     library: Option<(PathBuf, LoadFlags)>,
-    task: Option<(String, Vec<u8>)>,
+    task: Option<TaskRequest>,
     destructors: bool,
-}
-
-/// How a trial ended, if nothing went wrong with the child.
-pub(crate) enum Verdict {
-    Passed(Vec<u8>),
-    /// The system loader refused the library, with this text.
-    Refused(String),
 }
 
 impl Trial {
@@ -191,7 +179,7 @@ impl Trial {
         path: impl AsRef<Path>,
         flags: LoadFlags,
     ) -> Result<Vec<Warning>, Error> {
-        self.load_only_there(path.as_ref(), flags, None)
+        self.load_only_there(path.as_ref(), &LoadOptions::new().flags(flags))
             .map(|(warnings, _)| warnings)
     }
 
@@ -207,33 +195,41 @@ impl Trial {
         task: &str,
         payload: &[u8],
     ) -> Result<Vec<u8>, Error> {
-        self.load_only_there(
-            path.as_ref(),
-            flags,
-            Some((task.to_owned(), payload.to_vec())),
-        )
-        .map(|(_, reply)| reply)
+        let options = LoadOptions::new().flags(flags).trial_task(task, payload);
+        self.load_only_there(path.as_ref(), &options)
+            .map(|(_, reply)| reply)
     }
 
     fn load_only_there(
         &self,
         asked: &Path,
-        flags: LoadFlags,
-        task: Option<(String, Vec<u8>)>,
+        options: &LoadOptions,
     ) -> Result<(Vec<Warning>, Vec<u8>), Error> {
-        let tree = check::walk(asked, check::locate(asked)?)?;
-        match self.try_tree(&tree, flags, task)? {
-            Verdict::Passed(reply) => Ok((tree.warnings, reply)),
-            Verdict::Refused(message) => Err(explain::explain(&tree, &message)),
+        let tree = diagnose::walk(asked, diagnose::locate(asked)?)?;
+        match self.rehearse(&tree, options)? {
+            Verdict::Passed(reply) => Ok((diagnose::warnings(&tree), reply)),
+            Verdict::Refused(message) => Err(diagnose::explain(&tree, &message)),
         }
     }
+}
 
-    pub(crate) fn try_tree(
-        &self,
-        tree: &Tree,
-        flags: LoadFlags,
-        task: Option<(String, Vec<u8>)>,
-    ) -> Result<Verdict, Error> {
+impl LoadOptions {
+    /// Loads the library in a child process first, and here only if it survives that.
+    ///
+    /// Its constructors then run twice, once in each process. The child first loads the
+    /// libraries that were opened here with [`LoadFlags::GLOBAL`].
+    #[must_use]
+    pub fn trial(mut self, trial: Trial) -> Self {
+        // The worker of a trial is the child already.
+        if !IS_WORKER.load(Ordering::Relaxed) {
+            self.trial = Some(Arc::new(trial));
+        }
+        self
+    }
+}
+
+impl Rehearsal for Trial {
+    fn rehearse(&self, tree: &Tree, options: &LoadOptions) -> Result<Verdict, Error> {
         let mut preload: Vec<_> = history::globals()
             .into_iter()
             .map(|path| (path, LoadFlags::GLOBAL | LoadFlags::LAZY))
@@ -244,8 +240,8 @@ impl Trial {
         }));
         let request = Request {
             preload,
-            library: Some((tree.nodes[0].path.clone(), flags)),
-            task,
+            library: Some((tree.nodes[0].path.clone(), options.flags)),
+            task: options.task.clone(),
             destructors: self.destructors,
         };
         caller::send(self, &request).map_err(|error| tree.blame(0, Cause::Trial(error)))

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use super::{Request, os};
-use crate::LoadFlags;
+use crate::load::LoadFlags;
 
 /// Set in the environment of a trial program, so that one without the hook starts no trials.
 pub(super) const MARKER: &str = "OPDOCK_IN_TRIAL";

@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 
 use super::{Request, Task, os, wire};
-use crate::Library;
+use crate::load::Library;
 
 pub(super) type Handler = Box<dyn FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send>;
 

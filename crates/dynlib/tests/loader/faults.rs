@@ -283,7 +283,7 @@ fn glibc_is_newer_than(minor: u32) -> bool {
 #[test]
 fn the_troubleshooting_page_has_a_row_for_each_cause() {
     let page = fs::read_to_string(opdock_fixtures::source("../docs/troubleshooting.md")).unwrap();
-    let codes: Vec<_> = include_str!("../../src/error/code.rs")
+    let codes: Vec<_> = include_str!("../../src/diagnose/code.rs")
         .split('"')
         .skip(1)
         .step_by(2)

@@ -9,6 +9,7 @@ mod cpu;
 mod damage;
 mod faults;
 mod finding;
+mod folders;
 mod forking;
 mod harness;
 mod linking_mistakes;

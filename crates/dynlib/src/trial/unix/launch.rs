@@ -9,10 +9,11 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::{process, signal_name};
+use super::process;
+use crate::diagnose::{TrialError, signal_name};
+use crate::trial::Trial;
 use crate::trial::caller::unavailable;
 use crate::trial::wire::{self, Message};
-use crate::{Trial, TrialError};
 
 /// How long the trial program may take to start, and to tidy up, beyond the deadline.
 const GRACE: Duration = Duration::from_secs(5);

@@ -24,21 +24,3 @@ pub(super) fn path_to_bytes(path: &Path) -> Vec<u8> {
 pub(super) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
-
-pub(super) fn signal_name(signal: i32) -> String {
-    match signal {
-        libc::SIGSEGV => "SIGSEGV (segmentation fault)",
-        libc::SIGABRT => "SIGABRT (abort)",
-        libc::SIGILL => "SIGILL (illegal instruction)",
-        libc::SIGBUS => "SIGBUS (bus error)",
-        libc::SIGFPE => "SIGFPE (arithmetic error)",
-        libc::SIGTRAP => "SIGTRAP (trap)",
-        libc::SIGKILL => "SIGKILL (killed)",
-        libc::SIGTERM => "SIGTERM (terminated)",
-        libc::SIGINT => "SIGINT (interrupt)",
-        libc::SIGHUP => "SIGHUP (hangup)",
-        libc::SIGSYS => "SIGSYS (forbidden system call)",
-        _ => return format!("signal {signal}"),
-    }
-    .to_owned()
-}

@@ -10,7 +10,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::{process, signal_name};
+use super::process;
+use crate::diagnose::signal_name;
 use crate::trial::tail::Tail;
 use crate::trial::{Request, wire};
 

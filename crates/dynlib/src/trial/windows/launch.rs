@@ -12,10 +12,11 @@ use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 
 use super::is_exception;
 use super::process::{self, Job};
+use crate::diagnose::TrialError;
+use crate::trial::Trial;
 use crate::trial::caller::unavailable;
 use crate::trial::tail::Tail;
 use crate::trial::wire::{self, Message};
-use crate::{Trial, TrialError};
 
 /// Runs a trial to its end, and gives the transcript.
 pub(in crate::trial) fn run(

@@ -1,0 +1,167 @@
+//! The error type.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::{Cause, TrialError, wording};
+use crate::escape::escape;
+use crate::format::Defect;
+
+/// A failure to find, read or load a library.
+///
+/// Printing it gives what failed, the cause and a remedy, on several lines and with
+/// control characters escaped. `Debug` prints the same, so `unwrap` and a `main` that
+/// returns it read well too. [`cause`](Self::cause) has it as data.
+#[derive(Clone)]
+pub struct Error(Arc<Failure>);
+
+#[derive(Clone)]
+struct Failure {
+    action: Action,
+    path: PathBuf,
+    chain: Vec<PathBuf>,
+    cause: Cause,
+    loader_message: Option<String>,
+}
+
+/// What was being done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    Load,
+    Read,
+    List,
+    Use,
+}
+
+impl Error {
+    pub(crate) fn new(action: Action, path: &Path, cause: Cause) -> Self {
+        Self(Arc::new(Failure {
+            action,
+            path: path.to_owned(),
+            chain: Vec::new(),
+            cause,
+            loader_message: None,
+        }))
+    }
+
+    pub(crate) fn of_file(action: Action, path: &Path, defect: Defect) -> Self {
+        Self::new(action, path, Cause::of(defect))
+    }
+
+    pub(super) fn in_dependency(mut self, chain: Vec<PathBuf>) -> Self {
+        Arc::make_mut(&mut self.0).chain = chain;
+        self
+    }
+
+    pub(crate) fn with_loader_message(mut self, message: &str) -> Self {
+        Arc::make_mut(&mut self.0).loader_message = Some(message.to_owned());
+        self
+    }
+
+    /// The path or name that was asked for.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The cause.
+    pub fn cause(&self) -> &Cause {
+        &self.0.cause
+    }
+
+    /// The file that the cause is about: the last of the [chain](Self::chain), or else
+    /// the [path](Self::path).
+    pub fn culprit(&self) -> &Path {
+        self.0.chain.last().unwrap_or(&self.0.path)
+    }
+
+    /// The dependencies that lead to the culprit, which is the last of them. Empty if
+    /// the fault is in the library itself.
+    pub fn chain(&self) -> &[PathBuf] {
+        &self.0.chain
+    }
+
+    /// The system loader's own text, if it was asked and refused.
+    pub fn loader_message(&self) -> Option<&str> {
+        self.0.loader_message.as_deref()
+    }
+
+    /// The kind of I/O error, if the path itself could not be read.
+    ///
+    /// A missing dependency gives `None`, so `NotFound` always means the path.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self.cause() {
+            _ if !self.0.chain.is_empty() => None,
+            Cause::NotFound | Cause::NotInstalled { .. } | Cause::BrokenLink { .. } => {
+                Some(io::ErrorKind::NotFound)
+            }
+            Cause::PermissionDenied { .. } => Some(io::ErrorKind::PermissionDenied),
+            Cause::Unreadable { kind, .. } => Some(*kind),
+            _ => None,
+        }
+    }
+
+    /// Whether the library is simply absent, as opposed to present and broken.
+    pub fn is_not_installed(&self) -> bool {
+        self.0.chain.is_empty()
+            && matches!(self.cause(), Cause::NotFound | Cause::NotInstalled { .. })
+    }
+
+    /// What went wrong in the trial, if that is the cause.
+    pub fn trial(&self) -> Option<&TrialError> {
+        match self.cause() {
+            Cause::Trial(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// What failed and why, on one line.
+    pub fn summary(&self) -> String {
+        escape(&format!(
+            "{}: {}",
+            self.headline(),
+            wording::statement(self)
+        ))
+        .into_owned()
+    }
+
+    /// What to do about it, on one line.
+    pub fn help(&self) -> String {
+        escape(&wording::help(self)).into_owned()
+    }
+
+    fn headline(&self) -> String {
+        let verb = match self.0.action {
+            Action::Load => "load",
+            Action::Read => "read",
+            Action::List => "list",
+            Action::Use => "use",
+        };
+        format!("cannot {verb} {}", self.0.path.display())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", escape(&self.headline()))?;
+        writeln!(f, "  {}", escape(&wording::statement(self)))?;
+        for line in wording::details(self) {
+            writeln!(f, "  {}", escape(&line))?;
+        }
+        write!(f, "help: {}", self.help())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.io_kind().unwrap_or(io::ErrorKind::Other), error)
+    }
+}

@@ -1,0 +1,125 @@
+//! Finds the combinations of sound files on which the loader ends the process.
+
+use super::sanitizer::Sanitizer;
+use super::{Cause, Error};
+use crate::format::Elf;
+use crate::resolve::{Target, Tree, system};
+
+/// The last glibc that is known to fail an assertion in [`unversioned_provider`]'s case.
+const LAST_GLIBC_TO_ASSERT: u32 = 36;
+
+pub(super) fn find(tree: &Tree) -> Option<Error> {
+    // Otherwise the loader stops earlier, or loads something that the walk has not seen.
+    let is_complete = tree
+        .edges
+        .iter()
+        .all(|edge| matches!(edge.target, Target::Node(_) | Target::Loaded(_)));
+    if !system::SEARCH_IS_KNOWN || !is_complete {
+        return None;
+    }
+    removed_dependency(tree)
+        .or_else(|| unversioned_provider(tree))
+        .or_else(|| address_sanitizer(tree))
+}
+
+/// A library needs symbol versions from one that is not loaded and is no longer a dependency.
+fn removed_dependency(tree: &Tree) -> Option<Error> {
+    tree.nodes.iter().enumerate().find_map(|(index, node)| {
+        let name = node.dynamic.unlisted.iter().find(|name| {
+            let in_tree = tree.provider(name).is_some()
+                || tree
+                    .nodes
+                    .iter()
+                    .any(|node| node.dynamic.soname.as_ref() == Some(name));
+            !in_tree && system::loaded_as(name).is_none()
+        })?;
+        Some(tree.blame(
+            index,
+            Cause::RemovedDependency {
+                name: name.to_string_lossy().into_owned(),
+            },
+        ))
+    })
+}
+
+/// A versioned symbol would be bound to the dependency that it names, which has no versions.
+fn unversioned_provider(tree: &Tree) -> Option<Error> {
+    let unversioned: Vec<_> = tree
+        .nodes
+        .iter()
+        .skip(1)
+        .filter(|node| !node.dynamic.has_versions)
+        .collect();
+    if unversioned.is_empty() || system::glibc_minor() > LAST_GLIBC_TO_ASSERT {
+        return None;
+    }
+    for (index, node) in tree.nodes.iter().enumerate() {
+        for name in &node.dynamic.versioned {
+            let Some(provider) = unversioned
+                .iter()
+                .find(|other| tree.provider(name) == Some(&other.path))
+            else {
+                continue;
+            };
+            let elf = Elf::open(&node.path)?;
+            let mut versions = elf.versions().ok()?;
+            versions.retain(|version| version.from.as_deref() == name.to_str());
+            let mut imports = elf.symbols().ok()?;
+            imports.retain(|import| {
+                versions
+                    .iter()
+                    .any(|version| version.index == import.version)
+                    && !system::is_global_symbol(&import.name)
+            });
+            // Only the first library that defines a symbol is asked for it.
+            for earlier in &tree.nodes {
+                let symbols = Elf::open(&earlier.path)?.symbols().ok()?;
+                let defined: std::collections::HashSet<_> = symbols
+                    .iter()
+                    .filter(|symbol| symbol.defined)
+                    .map(|symbol| &symbol.name)
+                    .collect();
+                if earlier.path != provider.path {
+                    imports.retain(|import| !defined.contains(&import.name));
+                    continue;
+                }
+                let Some(import) = imports.iter().find(|import| defined.contains(&import.name))
+                else {
+                    break;
+                };
+                let needed = versions
+                    .iter()
+                    .find(|version| version.index == import.version)?
+                    .name
+                    .clone();
+                return Some(tree.blame(
+                    index,
+                    Cause::MissingVersion {
+                        needed,
+                        provider: provider.path.clone(),
+                        newest: None,
+                    },
+                ));
+            }
+        }
+    }
+    None
+}
+
+/// The runtime of AddressSanitizer exits unless it was the first library in the process.
+fn address_sanitizer(tree: &Tree) -> Option<Error> {
+    let edge = tree.edges.iter().find(|edge| {
+        matches!(edge.target, Target::Node(_))
+            && Sanitizer::of_library(&edge.name).is_some_and(|found| found.option == "address")
+    })?;
+    let is_waived = std::env::var("ASAN_OPTIONS")
+        .is_ok_and(|options| options.contains("verify_asan_link_order"));
+    let runtime = tree.provider(&edge.name).filter(|_| !is_waived)?.to_owned();
+    Some(tree.blame(
+        edge.from,
+        Cause::NeedsSanitizer {
+            sanitizer: "address",
+            runtime: Some(runtime),
+        },
+    ))
+}

@@ -1,0 +1,38 @@
+//! Says what is wrong with a library, and what to do about it.
+//!
+//! A new diagnosis is a variant in `cause`, its key in `code`, its words in `wording`, and the test
+//! that finds it. That test goes in `fatal` if the loader would not survive the fault, and in
+//! `refusal` if the loader refuses it cleanly.
+
+mod cause;
+mod check;
+mod code;
+mod dependencies;
+mod error;
+mod fatal;
+mod files;
+mod inspect;
+mod refusal;
+mod sanitizer;
+mod signal;
+mod symbols;
+mod trial_error;
+mod warning;
+mod wording;
+
+pub use cause::{Cause, Difference, FailedSearch, NearSymbol};
+pub use check::check;
+pub(crate) use check::{locate, walk};
+pub(crate) use error::Action;
+pub use error::Error;
+pub use files::{read_section, scan_dir};
+pub use inspect::{Dependency, Inspection, Resolution, Symbol, inspect};
+pub(crate) use refusal::explain;
+#[cfg(windows)]
+pub(crate) use signal::CXX_EXCEPTION;
+#[cfg(unix)]
+pub(crate) use signal::signal_name;
+pub(crate) use symbols::missing_export;
+pub use trial_error::{Stage, TrialError};
+pub use warning::Warning;
+pub(crate) use warning::warnings;

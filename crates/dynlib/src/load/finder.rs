@@ -1,0 +1,259 @@
+//! Finds a vendor's library by its stem.
+
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::{Origin, Search};
+use crate::format::{Format, Platform};
+use crate::resolve::system::Cache;
+use crate::resolve::{Place, Stop, places, program_route};
+
+/// Looks for a library such as `libcuda.so.1` by its stem, `cuda`.
+///
+/// An override, if there is one, is the only place tried. Otherwise the order is:
+///
+/// 1. the folders given to [`dir`](Self::dir);
+/// 2. the system loader's path and cache;
+/// 3. with [`environment`](Self::environment): `CUDA_HOME`, `CUDA_PATH`, `ROCM_PATH`,
+///    `ROCM_HOME`, `HIP_PATH`, then `CONDA_PREFIX` and `VIRTUAL_ENV` with their wheels;
+/// 4. `/usr/local/cuda*`, `/opt/cuda*`, `/opt/rocm*`, and the driver folders of WSL, GPU
+///    containers and NixOS.
+///
+/// In each place, the newest version comes first and the unversioned name last.
+/// The current directory is never searched.
+///
+/// ```
+/// use opdock_dynlib::Finder;
+///
+/// let search = Finder::new("cuda").versions(["1"]).environment(true).find();
+/// for step in search.trace() {
+///     println!("{step}");
+/// }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Finder {
+    stem: String,
+    versions: Vec<String>,
+    exact: Option<PathBuf>,
+    override_var: Option<String>,
+    environment: bool,
+    dirs: Vec<PathBuf>,
+}
+
+impl Finder {
+    /// A search for `lib<stem>.so*`, `lib<stem>*.dylib` or `<stem>*.dll`, by platform.
+    pub fn new(stem: impl Into<String>) -> Self {
+        Self {
+            stem: stem.into(),
+            versions: Vec::new(),
+            exact: None,
+            override_var: None,
+            environment: false,
+            dirs: Vec::new(),
+        }
+    }
+
+    /// Accepts only these versions, best first, and the unversioned name.
+    ///
+    /// `"12"` matches `libx.so.12` and `libx.so.12.4.1`.
+    pub fn versions(mut self, versions: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.versions = versions.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Uses exactly this file. It takes precedence over [`override_var`](Self::override_var).
+    pub fn exact(mut self, path: impl Into<PathBuf>) -> Self {
+        self.exact = Some(path.into());
+        self
+    }
+
+    /// Uses exactly the file that this environment variable names, if it is set and not empty.
+    pub fn override_var(mut self, variable: impl Into<String>) -> Self {
+        self.override_var = Some(variable.into());
+        self
+    }
+
+    /// Whether to search the toolkits and Python environments that the environment names.
+    pub fn environment(mut self, read: bool) -> Self {
+        self.environment = read;
+        self
+    }
+
+    /// Adds a folder to search before the others.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dirs.push(dir.into());
+        self
+    }
+
+    /// Searches. This lists folders, and runs no library's code.
+    pub fn find(&self) -> Search {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let from_variable = self.override_var.as_ref().and_then(|variable| {
+            let value = env::var_os(variable).filter(|value| !value.is_empty())?;
+            Some((Origin::Variable(variable.clone()), PathBuf::from(value)))
+        });
+        if let Some((origin, path)) = self
+            .exact
+            .clone()
+            .map(|path| (Origin::Caller, path))
+            .or(from_variable)
+        {
+            return Search::exact(origin, absolute(&path));
+        }
+
+        let mut places: Vec<_> = self
+            .dirs
+            .iter()
+            .map(|dir| (Origin::Caller, Place::Folder(absolute(dir))))
+            .collect();
+        places.extend(program_route().into_iter().filter_map(|stop| match stop {
+            Stop::Dir(dir) => Some((Origin::Loader, Place::Folder(dir.known()?.to_owned()))),
+            Stop::Cache => Some((Origin::Loader, Place::Cache)),
+        }));
+        if self.environment {
+            places.extend(
+                places::from_environment()
+                    .into_iter()
+                    .map(|(variable, dir)| (Origin::Variable(variable.into()), Place::Folder(dir))),
+            );
+        }
+        places.extend(
+            places::usual_homes()
+                .into_iter()
+                .map(|dir| (Origin::UsualHome, Place::Folder(dir))),
+        );
+
+        let mut search = Search::new(self.usual_name());
+        for (origin, place) in places {
+            if search.trace().iter().all(|step| step.place != place) {
+                let (wanted, unwanted) = self.matches(&place);
+                search.add(origin, place, wanted, unwanted);
+            }
+        }
+        search
+    }
+
+    /// The files for the stem in one place: of wanted versions, best first, and of others.
+    fn matches(&self, place: &Place) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let files: Vec<PathBuf> = match place {
+            Place::Folder(dir) => fs::read_dir(dir)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .collect(),
+            Place::Cache => {
+                let cache = Cache::read();
+                cache
+                    .entries()
+                    .filter(|(name, _)| self.version_of(name).is_some())
+                    .flat_map(|(name, _)| cache.lookup(name))
+                    .collect()
+            }
+        };
+        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        for path in files {
+            let Some(version) = path.file_name().and_then(|name| self.version_of(name)) else {
+                continue;
+            };
+            let is_wanted = |wanted: &String| {
+                version
+                    .strip_prefix(wanted.as_str())
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '_']))
+            };
+            let preference = match self.versions.iter().position(is_wanted) {
+                Some(index) => index,
+                None if version.is_empty() => usize::MAX,
+                None if self.versions.is_empty() => 0,
+                None => {
+                    unwanted.push(path);
+                    continue;
+                }
+            };
+            let numbers: Vec<u64> = version
+                .split(['.', '_'])
+                .filter_map(|number| number.parse().ok())
+                .collect();
+            // The soname, with its one number, is the link that the installer keeps current.
+            wanted.push((
+                (
+                    preference,
+                    Reverse(numbers.first().copied()),
+                    numbers.len() > 1,
+                    Reverse(numbers),
+                ),
+                path,
+            ));
+        }
+        wanted.sort_by(|a, b| a.0.cmp(&b.0));
+        unwanted.sort();
+        (wanted.into_iter().map(|entry| entry.1).collect(), unwanted)
+    }
+
+    /// The version in a file name of this stem, which is empty if there is none.
+    fn version_of<'a>(&self, name: &'a OsStr) -> Option<&'a str> {
+        version_in(name.to_str()?, &self.stem, Platform::host().format)
+    }
+
+    fn usual_name(&self) -> String {
+        let name = format!(
+            "{}{}{}",
+            env::consts::DLL_PREFIX,
+            self.stem,
+            env::consts::DLL_SUFFIX
+        );
+        match &self.versions[..] {
+            [version] if Platform::host().format == Format::Elf => format!("{name}.{version}"),
+            _ => name,
+        }
+    }
+}
+
+fn version_in<'a>(name: &'a str, stem: &str, format: Format) -> Option<&'a str> {
+    let rest = match format {
+        Format::Elf => name
+            .strip_prefix("lib")?
+            .strip_prefix(stem)?
+            .strip_prefix(".so")?,
+        Format::MachO => name
+            .strip_prefix("lib")?
+            .strip_prefix(stem)?
+            .strip_suffix(".dylib")?,
+        Format::Pe => {
+            let rest = name.strip_prefix(stem)?.strip_suffix(".dll")?;
+            rest.strip_prefix("64").unwrap_or(rest)
+        }
+    };
+    if rest.is_empty() {
+        return Some(rest);
+    }
+    rest.strip_prefix(['.', '_']).filter(|version| {
+        version
+            .split(['.', '_'])
+            .all(|number| number.parse::<u64>().is_ok())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_platform_has_its_own_versioned_names() {
+        assert_eq!(version_in("libcuda.so.1", "cuda", Format::Elf), Some("1"));
+        assert_eq!(version_in("libcuda.so", "cuda", Format::Elf), Some(""));
+        assert_eq!(version_in("libcudart.so.12", "cuda", Format::Elf), None);
+        assert_eq!(version_in("libcuda.so.1.bak", "cuda", Format::Elf), None);
+        assert_eq!(
+            version_in("libort.1.20.dylib", "ort", Format::MachO),
+            Some("1.20")
+        );
+        assert_eq!(
+            version_in("cudart64_12.dll", "cudart", Format::Pe),
+            Some("12")
+        );
+    }
+}
