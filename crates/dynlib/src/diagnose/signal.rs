@@ -3,6 +3,11 @@
 #[cfg(windows)]
 use windows_sys::Win32::Foundation as codes;
 
+#[cfg(unix)]
+pub(super) const ILLEGAL_INSTRUCTION: i32 = libc::SIGILL;
+#[cfg(windows)]
+pub(super) const ILLEGAL_INSTRUCTION: i32 = codes::EXCEPTION_ILLEGAL_INSTRUCTION;
+
 /// The code with which Microsoft's C++ runtime raises an exception.
 #[cfg(windows)]
 pub(crate) const CXX_EXCEPTION: i32 = 0xE06D_7363_u32.cast_signed();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::signal::signal_name;
+use super::signal::{ILLEGAL_INSTRUCTION, signal_name};
 use crate::escape::escape;
 
 /// Why a [`Trial`](crate::Trial) did not pass.
@@ -172,12 +172,11 @@ impl TrialError {
             Self::Crashed { .. } if self.exception().is_some() => {
                 "deal with what the exception says; start-up code must not let one escape"
             }
-            Self::Crashed { signal, .. }
-                if signal_name(*signal).contains("illegal instruction") =>
-            {
+            Self::Crashed { signal, .. } if *signal == ILLEGAL_INSTRUCTION => {
                 "it is probably built for a newer CPU; use a build made with a lower -march"
             }
-            Self::Crashed { signal, .. } if signal_name(*signal).starts_with("SIGKILL") => {
+            #[cfg(unix)]
+            Self::Crashed { signal, .. } if *signal == libc::SIGKILL => {
                 "check whether the system ran out of memory"
             }
             Self::Crashed { .. } => {
@@ -198,7 +197,7 @@ impl TrialError {
                 "call trial_main at the top of its main, or use the opdock binary of the same version as the trial program"
             }
             Self::Unavailable { .. } => {
-                "try again once the obstacle is gone, or go without a trial (--no-trial)"
+                "try again once the obstacle is gone, or go without a trial"
             }
         };
         help.to_owned()

@@ -132,6 +132,8 @@ fn a_library_that_tidies_up_descriptors_passes_or_is_told_why_not() {
     let path = shop.plugin_that_will("close_all_descriptors");
     let error = try_load(Trial::this_program(), &path).unwrap_err();
     assert_eq!(error.cause().code(), "trial_unavailable");
+    // Only the command line has flags.
+    assert!(!error.help().contains("--"), "{error}");
     assert!(
         error.summary().contains("closes every descriptor"),
         "{error}"
