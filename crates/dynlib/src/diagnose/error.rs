@@ -117,12 +117,18 @@ impl Error {
 
     /// What failed and why, on one line.
     pub fn summary(&self) -> String {
-        escape(&format!(
-            "{}: {}",
-            self.headline(),
-            wording::statement(self)
-        ))
-        .into_owned()
+        format!("{}: {}", self.headline(), self.reason())
+    }
+
+    /// Why it failed, on one line, such as "it needs libx.so.1, which was not found".
+    pub fn reason(&self) -> String {
+        escape(&wording::statement(self)).into_owned()
+    }
+
+    /// Further lines about the cause, such as where a dependency was looked for.
+    pub fn details(&self) -> Vec<String> {
+        let lines = wording::details(self).into_iter();
+        lines.map(|line| escape(&line).into_owned()).collect()
     }
 
     /// What to do about it, on one line.
@@ -137,16 +143,15 @@ impl Error {
             Action::List => "list",
             Action::Use => "use",
         };
-        format!("cannot {verb} {}", self.0.path.display())
+        format!("cannot {verb} {}", escape(&self.0.path.to_string_lossy()))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", escape(&self.headline()))?;
-        writeln!(f, "  {}", escape(&wording::statement(self)))?;
-        for line in wording::details(self) {
-            writeln!(f, "  {}", escape(&line))?;
+        writeln!(f, "{}\n  {}", self.headline(), self.reason())?;
+        for line in self.details() {
+            writeln!(f, "  {line}")?;
         }
         write!(f, "help: {}", self.help())
     }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::handle::Handle;
 use super::{LoadFlags, LoadOptions, Verdict, history};
 use crate::diagnose::{self, Action, Cause, Error, Warning};
-use crate::format::Stamp;
 use crate::resolve::system;
 
 /// A loaded shared library. Clones share one handle.
@@ -76,7 +75,7 @@ impl Library {
                     Error::new(Action::Load, asked, Cause::Refused).with_loader_message(&message)
                 }
             })?;
-        warnings.extend(earlier.and_then(|loaded| changed_on_disk(&path, &loaded)));
+        warnings.extend(earlier.and_then(|loaded| history::change_since(&path, &loaded)));
         history::record(&path, stamp, options.flags);
         Ok(Self(Arc::new(Loaded {
             handle,
@@ -99,6 +98,12 @@ impl Library {
             warnings: Vec::new(),
             trial_reply: None,
         })))
+    }
+
+    /// [`Warning::ChangedOnDisk`], if this process has loaded the file at `path` and the file has
+    /// changed since. Opening it would then give the old code. Only glibc's loader can tell.
+    pub fn changed_on_disk(path: impl AsRef<Path>) -> Option<Warning> {
+        history::change_since_load(&std::path::absolute(path).ok()?)
     }
 
     /// The reply of the [task](LoadOptions::trial_task) that ran in its trial.
@@ -140,12 +145,4 @@ impl Library {
         // SAFETY: the sizes are equal, the address is not null, and the caller vouches for `T`.
         Ok(unsafe { std::mem::transmute_copy(&address) })
     }
-}
-
-fn changed_on_disk(path: &Path, loaded: &Stamp) -> Option<Warning> {
-    let now = Stamp::of(path);
-    (now.as_ref() != Some(loaded)).then(|| Warning::ChangedOnDisk {
-        path: path.to_owned(),
-        in_place: now.is_some_and(|now| now.id == loaded.id),
-    })
 }
