@@ -26,6 +26,7 @@ mod failure;
 mod filesystem;
 mod host_ops;
 mod host_table;
+mod init;
 mod kernel;
 mod loaded;
 mod plugin;

@@ -4,25 +4,22 @@
 use std::ffi::CStr;
 use std::mem::offset_of;
 
-use opdock_abi::{
-    OPDOCK_ABI_MAJOR, OPDOCK_INIT_USE_ENVIRONMENT, OpdockInit, OpdockKernel, OpdockOption,
-    OpdockPlugin, OpdockStr, read_sized,
-};
+use opdock_abi::{OPDOCK_ABI_MAJOR, OpdockPlugin, read_sized};
 use opdock_dynlib::{Library, Warning};
 use opdock_schema::Manifest;
 
 use crate::failure::ask;
-use crate::filesystem::FileSystems;
-use crate::host_table::HOST;
+use crate::init::Init;
 use crate::tables::{Tables, invalid};
 use crate::{Cause, Settings};
 
 /// A plugin that is ready for calls.
 pub(crate) struct Loaded {
-    pub(crate) kernels: Tables<OpdockKernel>,
+    pub(crate) kernels: Tables<opdock_abi::OpdockKernel>,
     pub(crate) drivers: Tables<opdock_abi::OpdockDriver>,
     pub(crate) backends: Tables<opdock_abi::OpdockBackend>,
-    pub(crate) filesystems: FileSystems,
+    pub(crate) filesystems: Tables<opdock_abi::OpdockFileSystem>,
+    pub(crate) init: Init,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -39,24 +36,16 @@ impl Loaded {
         // SAFETY: the ABI gives this symbol this type.
         let entry =
             unsafe { library.get::<unsafe extern "C" fn() -> *const OpdockPlugin>(&symbol) };
-        let is_stale = library
-            .warnings()
-            .iter()
-            .any(|warning| matches!(warning, Warning::ChangedOnDisk { .. }));
-        let explain = |cause| {
-            if is_stale {
-                Cause::Stale(Box::new(cause))
-            } else {
-                cause
-            }
+        let warnings = library.warnings().to_vec();
+        let is_change = |warning| matches!(warning, &Warning::ChangedOnDisk { .. });
+        let explain = |cause| match library.warnings().iter().any(is_change) {
+            true => Cause::Stale(Box::new(cause)),
+            false => cause,
         };
         let entry = entry.map_err(|_| explain(Cause::NoEntry { symbol }))?;
         // SAFETY: the caller's promise.
         let loaded = unsafe { Self::start(entry(), manifest, settings, 0) }.map_err(explain)?;
-        Ok(Self {
-            warnings: library.warnings().to_vec(),
-            ..loaded
-        })
+        Ok(Self { warnings, ..loaded })
     }
 
     /// # Safety
@@ -82,30 +71,15 @@ impl Loaded {
                 kernels: Tables::read(descriptor.kernels, manifest)?,
                 drivers: Tables::read(descriptor.devices, manifest)?,
                 backends: Tables::read(descriptor.backends, manifest)?,
-                filesystems: FileSystems::read(descriptor.filesystems, manifest, settings, flags)?,
+                filesystems: Tables::read(descriptor.filesystems, manifest)?,
+                init: Init::new(settings, flags),
                 warnings: Vec::new(),
             }
         };
         if let Some(init) = descriptor.init {
-            let option = |(key, value): &(String, String)| OpdockOption {
-                key: OpdockStr::new(key),
-                value: OpdockStr::new(value),
-            };
-            let options: Vec<_> = settings.options.iter().map(option).collect();
-            let args = OpdockInit {
-                host: &HOST,
-                options: options.as_ptr(),
-                option_count: options.len(),
-                flags: flags
-                    | if settings.environment {
-                        OPDOCK_INIT_USE_ENVIRONMENT
-                    } else {
-                        0
-                    },
-                ..OpdockInit::EMPTY
-            };
-            // SAFETY: the host table is static, and the rest outlives the call.
-            ask(|error| unsafe { init(&args, error) }).map_err(Cause::Init)?;
+            // SAFETY: `init` is the plugin's own, and both arguments outlive the call.
+            let call = |args: &_| ask(|error| unsafe { init(args, error) });
+            loaded.init.lend(call).map_err(Cause::Init)?;
         }
         Ok(loaded)
     }

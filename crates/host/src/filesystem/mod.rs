@@ -9,34 +9,29 @@ use std::io::{self, ErrorKind};
 use std::ptr;
 use std::sync::Arc;
 
-use opdock_abi::{
-    OPDOCK_INIT_USE_ENVIRONMENT, OpdockFileSystem, OpdockInit, OpdockOption, OpdockStr,
-    OpdockTables,
-};
+use opdock_abi::{OpdockFileSystem, OpdockStr};
 use opdock_fs::{Batch, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
 use opdock_once::{Once, fork};
 use opdock_schema::Manifest;
 
 use self::answers::{Found, call, faulty};
 use self::files::{Handle, Reader, Writer};
+use crate::Plugin;
 use crate::failure::sink;
-use crate::host_table::HOST;
-use crate::tables::{Table, Tables, name};
-use crate::{Cause, Plugin, Settings};
+use crate::loaded::Loaded;
+use crate::tables::{Table, name};
 
 impl Plugin {
     /// Its URI schemes, for a registry. The first use of any of them loads the plugin.
     pub fn filesystems(&self) -> Batch {
         let mut batch = Batch::new(self.owner());
         for scheme in self.manifest().filesystems() {
-            batch.filesystem(
-                scheme,
-                Lazy {
-                    plugin: self.clone(),
-                    scheme: scheme.clone(),
-                    started: Once::new(),
-                },
-            );
+            let filesystem = Lazy {
+                plugin: self.clone(),
+                scheme: scheme.clone(),
+                started: Once::new(),
+            };
+            batch.filesystem(scheme, filesystem);
         }
         batch
     }
@@ -67,63 +62,6 @@ impl Table for OpdockFileSystem {
     }
 }
 
-/// A loaded plugin's filesystem tables, and what its `init` was told, which `start` is told too.
-pub(crate) struct FileSystems {
-    tables: Tables<OpdockFileSystem>,
-    options: Vec<(String, String)>,
-    flags: u64,
-}
-
-impl FileSystems {
-    /// # Safety
-    ///
-    /// `list` is a trusted plugin's array of filesystems.
-    pub(crate) unsafe fn read(
-        list: OpdockTables,
-        manifest: &Manifest,
-        settings: &Settings,
-        flags: u64,
-    ) -> Result<Self, Cause> {
-        Ok(Self {
-            // SAFETY: the caller's promise.
-            tables: unsafe { Tables::read(list, manifest) }?,
-            options: settings.options.clone(),
-            flags: flags
-                | if settings.environment {
-                    OPDOCK_INIT_USE_ENVIRONMENT
-                } else {
-                    0
-                },
-        })
-    }
-
-    fn start(&self, scheme: &str) -> io::Result<Started> {
-        let table = *self.tables.get(scheme);
-        let mut filesystem = table.data.cast_mut();
-        if let Some(start) = table.start {
-            let option = |(key, value): &(String, String)| OpdockOption {
-                key: OpdockStr::new(key),
-                value: OpdockStr::new(value),
-            };
-            let options: Vec<_> = self.options.iter().map(option).collect();
-            let init = OpdockInit {
-                host: &HOST,
-                options: options.as_ptr(),
-                option_count: options.len(),
-                flags: self.flags,
-                ..OpdockInit::EMPTY
-            };
-            // SAFETY: the host table is static, and the rest outlives the call.
-            call(|error| unsafe { start(table.data, &init, &mut filesystem, error) })?;
-        }
-        Ok(Started {
-            table,
-            filesystem,
-            generation: fork::generation(),
-        })
-    }
-}
-
 /// One success of a table's `start`. Its readers and writers keep it alive.
 struct Started {
     table: OpdockFileSystem,
@@ -135,6 +73,24 @@ struct Started {
 unsafe impl Send for Started {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Started {}
+
+impl Started {
+    fn new(plugin: &Loaded, scheme: &str) -> io::Result<Self> {
+        let table = *plugin.filesystems.get(scheme);
+        let mut filesystem = table.data.cast_mut();
+        if let Some(start) = table.start {
+            plugin.init.lend(|init| {
+                // SAFETY: `data` is the table's own, and the other arguments outlive the call.
+                call(|error| unsafe { start(table.data, init, &mut filesystem, error) })
+            })?;
+        }
+        Ok(Self {
+            table,
+            filesystem,
+            generation: fork::generation(),
+        })
+    }
+}
 
 impl Drop for Started {
     fn drop(&mut self) {
@@ -158,7 +114,7 @@ impl Lazy {
     fn started(&self) -> io::Result<&Arc<Started>> {
         // Not of the loader's kind: `NotFound` must mean the file, never its plugin.
         let loaded = self.plugin.loaded().map_err(io::Error::other)?;
-        let start = || match loaded.filesystems.start(&self.scheme) {
+        let start = || match Started::new(loaded, &self.scheme) {
             Ok(started) => Ok(Arc::new(started)),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err((ErrorKind::Other, error.to_string()))
