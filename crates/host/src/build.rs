@@ -56,6 +56,9 @@ enum Source {
 impl Build {
     /// Reads the manifest of a shared library, without running it.
     ///
+    /// A file that has changed since this process loaded it is refused as [`Cause::Stale`], because
+    /// the system loader would give the old code for it.
+    ///
     /// # Safety
     ///
     /// This is the decision to trust the file at `path`, which safe calls will load later. Its
@@ -66,6 +69,9 @@ impl Build {
         let origin = Origin::File(path.to_owned());
         let read = || {
             settings.check()?;
+            if Library::changed_on_disk(path).is_some() {
+                return Err(Cause::Stale(Box::new(Cause::Rebuilt)));
+            }
             let section =
                 read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64).map_err(Cause::Library)?;
             let manifest = parse(&section.ok_or(Cause::NotAPlugin)?)?;

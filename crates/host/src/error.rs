@@ -1,3 +1,5 @@
+//! Why a plugin cannot be used, and what to do about it.
+
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -20,78 +22,53 @@ pub enum Cause {
     #[error(transparent)]
     Library(opdock_dynlib::Error),
 
-    #[error(
-        "it is a shared library, but not an opdock plugin: it has no manifest section\n\
-         help: declare one with `plugin!` in Rust or OPDOCK_MANIFEST in C, or keep other libraries \
-         out of the plugin folder"
-    )]
+    #[error("it is a shared library, but not an opdock plugin: it has no manifest section")]
     NotAPlugin,
 
     #[error("{}", escape(&.0.to_string()))]
     Manifest(ManifestError),
 
     #[error(
-        "it needs plugin ABI {major}.{minor}, but this host has ABI {OPDOCK_ABI_MAJOR}.{OPDOCK_ABI_MINOR}\n\
-         help: {}use a build of the plugin made for this host",
-        if (*major, *minor) > (OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR) { "upgrade the host, or " } else { "" }
+        "it needs plugin ABI {major}.{minor}, but this host has ABI {OPDOCK_ABI_MAJOR}.{OPDOCK_ABI_MINOR}"
     )]
     #[non_exhaustive]
     Abi { major: u32, minor: u32 },
 
-    #[error(
-        "it is built for a CPU with {}, which this one lacks\nhelp: use a build for {}",
-        missing.join(" and "), opdock_dynlib::cpu::level()
-    )]
+    #[error("it is built for a CPU with {}, which this one lacks", missing.join(" and "))]
     #[non_exhaustive]
     Cpu { missing: Vec<String> },
 
-    #[error(
-        "its manifest asks for the CPU feature {name}, which this host does not know\n\
-         help: correct the manifest's `cpu` line (names are such as avx2, neon or x86-64-v3), or upgrade the host"
-    )]
+    #[error("its manifest asks for the CPU feature {name}, which this host does not know")]
     #[non_exhaustive]
     UnknownCpuFeature { name: String },
 
-    /// The cause is the old version's.
-    #[error(
-        "the file has changed, but this process keeps the version that it loaded first, which fails: {}\n\
-         help: restart this program",
-        .0.to_string().lines().next().unwrap_or_default()
-    )]
+    /// The inner cause says why the old version will not do.
+    #[error("the file has changed, but this process keeps the version that it loaded first: {0}")]
     Stale(Box<Cause>),
 
-    #[error(
-        "it has a manifest, but does not export {symbol}\n\
-         help: the name in OPDOCK_ENTRY must be the manifest's, with _ for each -"
-    )]
+    /// It occurs only inside [`Stale`](Self::Stale), when a changed file is read again.
+    #[error("the new code would not run")]
+    Rebuilt,
+
+    #[error("it has a manifest, but does not export {symbol}")]
     #[non_exhaustive]
     NoEntry { symbol: String },
 
-    #[error(
-        "the loaded library's manifest is not the one that was read from the file\n\
-         help: if the file was replaced, restart this program or add it again with overriding; if not, point the descriptor's \
-         `manifest` at the text in OPDOCK_MANIFEST"
-    )]
+    #[error("the loaded library's manifest is not the one that was read from the file")]
     ManifestChanged,
 
-    #[error(
-        "its tables are invalid: {}\nhelp: this is a bug in the plugin",
-        escape(problem)
-    )]
+    #[error("its tables are invalid: {}", escape(problem))]
     #[non_exhaustive]
     Tables { problem: String },
 
-    #[error(
-        "its option `library` names code to run, which only an `unsafe` call can trust\n\
-         help: set it with `Builder::library` or `AddOptions::library`"
-    )]
+    #[error("its option `library` names code to run, which only an `unsafe` call can trust")]
     UntrustedLibrary,
 
     #[error("its init failed: {0}")]
     Init(Failure),
 
     /// Every build failed. The error's origin is the first that was tried.
-    #[error("no build of this plugin works here{}", list(.0))]
+    #[error("no build of this plugin works here")]
     Builds(Vec<Error>),
 
     /// Its load needs itself, panicked in the host, or was cut off by a fork.
@@ -110,7 +87,7 @@ impl Cause {
             Self::Abi { .. } => "wrong_abi",
             Self::Cpu { .. } => "missing_cpu_feature",
             Self::UnknownCpuFeature { .. } => "unknown_cpu_feature",
-            Self::Stale(_) => "stale",
+            Self::Stale(_) | Self::Rebuilt => "stale",
             Self::NoEntry { .. } => "no_entry",
             Self::ManifestChanged => "manifest_changed",
             Self::Tables { .. } => "invalid_tables",
@@ -120,13 +97,6 @@ impl Cause {
             Self::Interrupted(_) => "interrupted",
         }
     }
-}
-
-fn list(errors: &[Error]) -> String {
-    errors
-        .iter()
-        .map(|error| format!("\n{}", error.to_string().replace('\n', "\n  ")))
-        .collect()
 }
 
 impl Error {
@@ -144,6 +114,69 @@ impl Error {
         &self.0.1
     }
 
+    /// What failed and why. It is one line, unless a plugin's own message has more.
+    pub fn summary(&self) -> String {
+        format!("cannot load {}: {}", self.origin(), self.reason())
+    }
+
+    /// Why it failed, without the plugin's name and without the remedy.
+    pub fn reason(&self) -> String {
+        match self.cause() {
+            Cause::Library(error) => error.reason(),
+            cause => cause.to_string(),
+        }
+    }
+
+    /// Further lines about the cause, such as why each build failed.
+    pub fn details(&self) -> Vec<String> {
+        let of_build = |build: &Self| {
+            let details = build.details().into_iter().map(|line| format!("  {line}"));
+            std::iter::once(build.summary()).chain(details)
+        };
+        match self.cause() {
+            Cause::Library(error) => error.details(),
+            Cause::Builds(builds) => builds.iter().flat_map(of_build).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// What to do about it, on one line, if the host knows.
+    pub fn help(&self) -> Option<String> {
+        let help = match self.cause() {
+            Cause::Library(error) => &error.help(),
+            Cause::NotAPlugin => {
+                "declare one with `plugin!` in Rust or OPDOCK_MANIFEST in C, or keep other libraries out of the plugin folder"
+            }
+            Cause::Abi { major, minor }
+                if (*major, *minor) > (OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR) =>
+            {
+                "upgrade the host, or use a build of the plugin made for this host"
+            }
+            Cause::Abi { .. } => "use a build of the plugin made for this host",
+            Cause::Cpu { .. } => &format!("use a build for {}", opdock_dynlib::cpu::level()),
+            Cause::UnknownCpuFeature { .. } => {
+                "correct the manifest's `cpu` line (names are such as avx2, neon or x86-64-v3), or upgrade the host"
+            }
+            Cause::Stale(_) | Cause::Rebuilt => "restart this program",
+            Cause::NoEntry { .. } => {
+                "the name in OPDOCK_ENTRY must be the manifest's, with _ for each -"
+            }
+            Cause::ManifestChanged => {
+                "if the file was replaced, restart this program or add it again with overriding; if not, point the descriptor's `manifest` at the text in OPDOCK_MANIFEST"
+            }
+            Cause::Tables { .. } => "this is a bug in the plugin",
+            Cause::UntrustedLibrary => "set it with `Builder::library` or `AddOptions::library`",
+            Cause::Builds(builds) => {
+                let help =
+                    |build: &Self| Some(format!("for {}, {}", build.origin(), build.help()?));
+                let each = builds.iter().filter_map(help);
+                return each.reduce(|all, next| format!("{all}; {next}"));
+            }
+            Cause::Manifest(_) | Cause::Init(_) | Cause::Interrupted(_) => return None,
+        };
+        Some(help.to_owned())
+    }
+
     /// The kind of I/O error behind this one, such as `NotFound` for a missing file.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self.cause() {
@@ -158,14 +191,11 @@ impl fmt::Display for Error {
         if let Cause::Library(error) = self.cause() {
             return error.fmt(f);
         }
-        write!(f, "cannot load {}", self.origin())?;
-        self.cause().to_string().lines().try_for_each(|line| {
-            write!(
-                f,
-                "\n{}{line}",
-                if line.starts_with("help: ") { "" } else { "  " }
-            )
-        })
+        write!(f, "cannot load {}\n  {}", self.origin(), self.reason())?;
+        for line in self.details() {
+            write!(f, "\n  {line}")?;
+        }
+        (self.help()).map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
     }
 }
 
