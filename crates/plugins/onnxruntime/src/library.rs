@@ -54,24 +54,16 @@ pub(crate) fn started() -> Result<&'static Started> {
         .ok_or_else(|| "ONNX Runtime is used before its probe".into())
 }
 
-/// Only a library that is absent, and that nobody named, is `NOT_INSTALLED`. The host passes over
-/// that one without a warning.
 fn load(settings: &Settings) -> Result<Started> {
     let _inside = exit::enter()?;
-    let is_named = settings.library(LIBRARY).is_some();
     let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment());
-    if settings.uses_environment() {
-        finder = finder.override_var(LIBRARY);
-    }
-    if let Some(path) = settings.option("library") {
+    if let Some((path, _)) = settings.library(LIBRARY) {
         finder = finder.exact(path);
     }
     let mut search = finder.find();
     if search.candidates().is_empty() && settings.uses_environment() {
-        search = crate::wheels::folders()
-            .into_iter()
-            .fold(finder, Finder::dir)
-            .find();
+        let wheels = crate::wheels::folders().into_iter();
+        search = wheels.fold(finder, Finder::dir).find();
     }
 
     let telemetry = settings.option("telemetry") == Some("on")
@@ -84,13 +76,8 @@ fn load(settings: &Settings) -> Result<Started> {
         crate::environment::set(NO_TELEMETRY, "1");
     }
     // SAFETY: it is the ONNX Runtime that is installed, or one that the host trusted by naming it.
-    let library = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
-        if is_named || !error.is_not_installed() {
-            return Error::new(Status::FAILED, error);
-        }
-        let help = "help: run `pip install onnxruntime`, or name the library in OPDOCK_ONNXRUNTIME_LIBRARY";
-        Error::new(Status::NOT_INSTALLED, format_args!("{}\n{help}", error.summary()))
-    })?;
+    let library =
+        unsafe { search.open(&LoadOptions::new()) }.map_err(|error| explain(error, settings))?;
     let version = version(&library)?;
 
     exit::register_hook();
@@ -111,6 +98,20 @@ fn load(settings: &Settings) -> Result<Started> {
     })
 }
 
+/// Only a library that is absent, and that nobody named, is `NOT_INSTALLED`. The host passes over
+/// that one without a warning.
+fn explain(error: opdock_dynlib::Error, settings: &Settings) -> Error {
+    if settings.library(LIBRARY).is_some() || !error.is_not_installed() {
+        return Error::new(Status::FAILED, error);
+    }
+    let help = match settings.uses_environment() {
+        true => format!("run `pip install onnxruntime`, or name the library in {LIBRARY}"),
+        false => "install ONNX Runtime, or name its library in the option `library`".to_owned(),
+    };
+    let message = format!("{}\nhelp: {help}", error.summary());
+    Error::new(Status::NOT_INSTALLED, message)
+}
+
 /// Checks what `ort` would assert.
 fn version(library: &Library) -> Result<String> {
     let path = library.path().display();
@@ -128,11 +129,8 @@ fn version(library: &Library) -> Result<String> {
     };
     let version = version
         .ok_or_else(|| format!("{path} is not ONNX Runtime: it has no working `OrtGetApiBase`"))?;
-    match version
-        .split('.')
-        .nth(1)
-        .and_then(|minor| minor.parse::<u32>().ok())
-    {
+    let minor = version.split('.').nth(1);
+    match minor.and_then(|minor| minor.parse::<u32>().ok()) {
         Some(ort::MINOR_VERSION..) => Ok(version),
         _ => Err(Error::new(
             Status::TOO_OLD,
@@ -142,5 +140,22 @@ fn version(library: &Library) -> Result<String> {
                 ort::MINOR_VERSION
             ),
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_that_reads_no_variables_is_told_of_the_option() {
+        let absent = opdock_dynlib::check("libopdock-absent.so").unwrap_err();
+        let error = explain(absent, &Settings::default());
+        assert_eq!(error.status(), Status::NOT_INSTALLED);
+        let message = error.message();
+        assert!(
+            message.contains("the option `library`") && !message.contains("OPDOCK_"),
+            "{message}"
+        );
     }
 }

@@ -37,8 +37,10 @@ pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
 
     let path = library.path().display();
     if std::env::var_os("OPENCL_DYLIB_PATH").is_some() {
-        let advice = "unset it, and use OPDOCK_OPENCL_LIBRARY";
-        return Err(format!("OPENCL_DYLIB_PATH would replace {path}; {advice}").into());
+        let variable = settings.uses_environment().then_some(VARIABLE);
+        let ours = variable.unwrap_or("the option `library`");
+        let problem = format!("OPENCL_DYLIB_PATH would replace {path}");
+        return Err(format!("{problem}; unset it, and use {ours}").into());
     }
     // SAFETY: the address is only compared.
     let ours = unsafe { library.get::<*const c_void>(PROBE) }.map_err(|error| error.summary())?;
@@ -48,11 +50,8 @@ pub(crate) fn load(settings: &Settings) -> Result<Library, Unavailable> {
         by_name.and_then(|by_name| by_name.get::<*const c_void>(PROBE).map(|symbol| *symbol))
     };
     if theirs.ok() != Some(ours) {
-        return Err(format!(
-            "the name {NAME} does not lead to {path}; it must be an OpenCL loader with that \
-             soname, and the first in the process"
-        )
-        .into());
+        let rule = "it must be an OpenCL loader with that soname, and the first in the process";
+        return Err(format!("the name {NAME} does not lead to {path}; {rule}").into());
     }
     Ok(library)
 }
