@@ -44,11 +44,8 @@ impl Table for OpdockBackend {
     const WHAT: &str = "backend";
 
     fn declared(manifest: &Manifest) -> Vec<String> {
-        manifest
-            .backends()
-            .iter()
-            .map(|entry| entry.name().to_owned())
-            .collect()
+        let backends = manifest.backends().iter();
+        backends.map(|entry| entry.name().to_owned()).collect()
     }
 
     unsafe fn key(&self) -> Option<String> {
@@ -57,14 +54,9 @@ impl Table for OpdockBackend {
     }
 
     fn lacks(&self) -> Option<&'static str> {
-        let required = [
-            ("open", self.open.is_none()),
-            ("compile", self.compile.is_none()),
-            ("run", self.run.is_none()),
-        ];
-        required
-            .into_iter()
-            .find_map(|(function, is_null)| is_null.then_some(function))
+        (self.open.is_none().then_some("open"))
+            .or(self.compile.is_none().then_some("compile"))
+            .or(self.run.is_none().then_some("run"))
     }
 }
 

@@ -92,15 +92,9 @@ impl Build {
             .and_then(parse)
             .map_err(|cause| Error::new(&Origin::Linked("?".into()), cause))?;
         let origin = Origin::Linked(manifest.name().to_owned());
-        settings
-            .check()
-            .map_err(|cause| Error::new(&origin, cause))?;
-        Ok(Self::new(
-            origin,
-            Source::Linked(plugin),
-            manifest,
-            settings,
-        ))
+        (settings.check()).map_err(|cause| Error::new(&origin, cause))?;
+        let source = Source::Linked(plugin);
+        Ok(Self::new(origin, source, manifest, settings))
     }
 
     fn new(origin: Origin, source: Source, manifest: Manifest, settings: Settings) -> Self {

@@ -41,14 +41,8 @@ impl fmt::Display for Failure {
         if self.message.trim().is_empty() {
             return write!(f, "status {}, with no message", self.status.0);
         }
-        f.write_str(
-            &self
-                .message
-                .lines()
-                .map(escape)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
+        let lines: Vec<_> = self.message.lines().map(escape).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 

@@ -48,13 +48,9 @@ pub(crate) unsafe extern "C" fn call_op(
             "`serve` asked for that many"
         );
         for (index, tensor) in tensors.into_iter().enumerate() {
+            let tensor = tensor.into_dlpack().as_ptr();
             // SAFETY: the request has room for that many.
-            unsafe {
-                request
-                    .outputs
-                    .add(index)
-                    .write(tensor.into_dlpack().as_ptr())
-            };
+            unsafe { request.outputs.add(index).write(tensor) };
         }
         Ok(())
     };

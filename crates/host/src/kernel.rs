@@ -88,12 +88,9 @@ pub(crate) unsafe extern "C" fn allocate_output(
     error: OpdockSink,
 ) -> OpdockStatus {
     if output.is_null() {
+        let refuse = || Err(invalid("the kernel passed null to allocate_output"));
         // SAFETY: `error` is the plugin's sink.
-        return unsafe {
-            answer(error, || {
-                Err(invalid("the kernel passed null to allocate_output"))
-            })
-        };
+        return unsafe { answer(error, refuse) };
     }
     let request = OpdockOutput {
         index,
@@ -190,14 +187,9 @@ pub(crate) unsafe extern "C" fn parallel_for(
     let data = data.expose_provenance();
     // A panic of the pool ends the process here, since the kernel could not learn of missing work.
     registry.parallel_for(count, grain, |range| {
+        let data = std::ptr::with_exposed_provenance_mut(data);
         // SAFETY: the plugin gave the function and its data for this.
-        unsafe {
-            task(
-                std::ptr::with_exposed_provenance_mut(data),
-                range.start,
-                range.end,
-            )
-        }
+        unsafe { task(data, range.start, range.end) }
     });
 }
 

@@ -172,14 +172,11 @@ impl Plugin {
         let mut errors = Vec::new();
         for build in builds {
             let result = build.load();
-            let state = result
-                .as_ref()
-                .map_or_else(|error| State::Failed(error.clone()), |_| State::Loaded);
-            if let Some(entry) = self
-                .lock()
-                .iter_mut()
-                .find(|(known, _)| known.is_same_as(&build))
-            {
+            let state = match &result {
+                Ok(_) => State::Loaded,
+                Err(error) => State::Failed(error.clone()),
+            };
+            if let Some(entry) = (self.lock().iter_mut()).find(|entry| entry.0.is_same_as(&build)) {
                 entry.1 = state;
             }
             match result {

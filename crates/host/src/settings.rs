@@ -50,10 +50,8 @@ impl Settings {
     }
 
     pub(crate) fn check(&self) -> Result<(), Cause> {
-        let mut options = self.options.iter();
-        match options
-            .any(|(key, path)| key == LIBRARY && self.trusted_library.as_ref() != Some(path))
-        {
+        let mut named = self.options.iter().filter(|(key, _)| key == LIBRARY);
+        match named.any(|(_, path)| self.trusted_library.as_ref() != Some(path)) {
             true => Err(Cause::UntrustedLibrary),
             false => Ok(()),
         }
@@ -63,13 +61,11 @@ impl Settings {
 impl fmt::Debug for Settings {
     /// Without the options' values, which may be secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.options.iter().map(|(key, _)| key).collect();
         f.debug_struct("Settings")
             .field("flags", &self.flags)
             .field("trial", &self.trial)
-            .field(
-                "options",
-                &self.options.iter().map(|(key, _)| key).collect::<Vec<_>>(),
-            )
+            .field("options", &keys)
             .field("environment", &self.environment)
             .finish()
     }

@@ -13,23 +13,15 @@ pub(crate) const TASK: &str = "the plugin's init";
 
 /// Texts, each behind its length: the manifest, "1" or "0" for the environment, then keys and values.
 pub(crate) fn payload(manifest: &Manifest, settings: &Settings) -> Vec<u8> {
-    let head = [
-        manifest.text(),
-        if settings.environment { "1" } else { "0" },
-    ];
-    let options = settings
-        .options
-        .iter()
-        .flat_map(|(key, value)| [key.as_str(), value]);
-    head.into_iter()
-        .chain(options)
-        .flat_map(|text| {
-            (text.len() as u64)
-                .to_le_bytes()
-                .into_iter()
-                .chain(text.bytes())
-        })
-        .collect()
+    let environment = if settings.environment { "1" } else { "0" };
+    let options = settings.options.iter();
+    let options = options.flat_map(|(key, value)| [key.as_str(), value]);
+    let mut payload = Vec::new();
+    for text in [manifest.text(), environment].into_iter().chain(options) {
+        payload.extend((text.len() as u64).to_le_bytes());
+        payload.extend(text.bytes());
+    }
+    payload
 }
 
 fn parse(mut payload: &[u8]) -> Option<(Manifest, Settings)> {
@@ -40,16 +32,10 @@ fn parse(mut payload: &[u8]) -> Option<(Manifest, Settings)> {
         String::from_utf8(text.to_vec()).ok()
     };
     let manifest = next()?.parse().ok()?;
-    let environment = next()? == "1";
-    let options = std::iter::from_fn(|| Some((next()?, next()?))).collect();
-    Some((
-        manifest,
-        Settings {
-            environment,
-            options,
-            ..Settings::new()
-        },
-    ))
+    let mut settings = Settings::new();
+    settings.environment = next()? == "1";
+    settings.options = std::iter::from_fn(|| Some((next()?, next()?))).collect();
+    Some((manifest, settings))
 }
 
 /// The child's half of a plugin's trial, for `opdock_dynlib::trial_main_with`. It returns `None`
