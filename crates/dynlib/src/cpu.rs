@@ -17,7 +17,7 @@
 
 struct Feature {
     name: &'static str,
-    /// The x86-64 level that brings it, or a like step beyond the levels.
+    /// The x86-64 level that has this feature. Any other feature gets the level of its generation.
     tier: u32,
     present: fn() -> bool,
 }

@@ -134,8 +134,8 @@ impl Backend for Lazy {
     }
 }
 
-/// Only `RegisteredBackend` can reach this and [`Compiled`]. It takes turns as the table's flags ask,
-/// checks inputs, and releases the graph and then the engine, once each.
+/// An open engine. Only `RegisteredBackend` can reach this and [`Compiled`]. That serialises calls
+/// as the table's flags ask, checks inputs, and releases the graph and then the engine, once each.
 struct Opened {
     table: OpdockBackend,
     engine: *mut c_void,

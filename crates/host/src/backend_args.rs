@@ -86,7 +86,8 @@ impl Description {
             }
         }
         unsafe extern "C" fn weight(context: *mut c_void, info: *const OpdockTensorInfo) {
-            // SAFETY: as in `port`. A weight of a type that we lack is merely not listed.
+            // SAFETY: `context` is the description, and the plugin lends `info` for this call. A
+            // weight that cannot be read is left out, since nothing depends on the list.
             unsafe {
                 (*context.cast::<Description>())
                     .weights
@@ -110,12 +111,12 @@ impl Description {
 
 /// # Safety
 ///
-/// `raw` is null, or a description as the ABI has it.
+/// `raw` must be null, or point to a valid `OpdockTensorInfo`.
 unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String> {
     if raw.is_null() {
         return Err("it describes a tensor with a null pointer".to_owned());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `raw` is not null, so the caller guarantees that it and its name are valid.
     let (raw, name) = unsafe {
         let raw = read_sized(raw);
         (raw, text(raw.name))
@@ -157,8 +158,8 @@ unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String
 
 /// # Safety
 ///
-/// The plugin lends `text` for this call.
+/// `text` must be valid for the length of this call.
 unsafe fn text(text: OpdockStr) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the text is valid.
     String::from_utf8_lossy(unsafe { text.as_bytes() }).into_owned()
 }

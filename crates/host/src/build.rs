@@ -38,7 +38,7 @@ pub struct Build(Arc<Parts>);
 #[derive(Debug)]
 struct Parts {
     origin: Origin,
-    /// The origin, as text.
+    /// The origin as text, which is how the registries name the plugin.
     label: String,
     source: Source,
     manifest: Manifest,
@@ -61,9 +61,9 @@ impl Build {
     ///
     /// # Safety
     ///
-    /// This is the decision to trust the file at `path`, which safe calls will load later. Its
-    /// constructors, and those of its dependencies, are sound to run, and it follows the plugin ABI.
-    /// If it has a driver, that shares memory with any other of its kind that this process opens.
+    /// Safe calls will load the file at `path` later. It must follow the plugin ABI, and its
+    /// constructors and those of its dependencies must be sound to run. If it has a driver, that
+    /// must be able to use the memory of any other driver of its kind that this process opens.
     pub unsafe fn read(path: impl AsRef<Path>, settings: Settings) -> Result<Self, Error> {
         let path = path.as_ref();
         let origin = Origin::File(path.to_owned());
@@ -76,7 +76,7 @@ impl Build {
                 read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64).map_err(Cause::Library)?;
             let manifest = parse(&section.ok_or(Cause::NotAPlugin)?)?;
             let id = FileId::of(path).map_err(Cause::Library)?;
-            // It fails only without a working directory, and then the load reports the file missing.
+            // `absolute` fails only if there is no working directory, and the load then says so.
             let absolute = std::path::absolute(path).unwrap_or_else(|_| Path::new(".").join(path));
             Ok((Source::File(absolute, id), manifest))
         };
@@ -142,7 +142,7 @@ impl Build {
         &self.0.label
     }
 
-    /// Whether the two are one file by any path or link, one path at two times, or one linked plugin.
+    /// Whether the two have the same file, the same path or the same linked plugin.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         match (&self.0.source, &other.0.source) {
             (Source::File(path, id), Source::File(other_path, other_id)) => {

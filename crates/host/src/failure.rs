@@ -64,11 +64,11 @@ pub(crate) fn sink(bytes: &mut Vec<u8>) -> OpdockSink {
     OpdockSink::appending_to(bytes)
 }
 
-/// The body of every function that a plugin calls: nothing unwinds out of it.
+/// Runs a function that a plugin has called, and turns its error or panic into a status.
 ///
 /// # Safety
 ///
-/// `error` is the sink that the plugin passed to the current function.
+/// `error` must be the sink that the plugin passed to the current call.
 pub(crate) unsafe fn answer(
     error: OpdockSink,
     body: impl FnOnce() -> Result<(), Failure>,
@@ -81,7 +81,7 @@ pub(crate) unsafe fn answer(
             format_args!("the host panicked: {message}"),
         ),
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `error` is the current call's sink.
     unsafe { error.append(&failure.message) };
     failure.status
 }
@@ -93,9 +93,9 @@ pub(crate) fn invalid(message: impl fmt::Display) -> Failure {
 
 /// # Safety
 ///
-/// The plugin lends `text` for `'a`.
+/// `text` must stay valid and unchanged for `'a`.
 pub(crate) unsafe fn utf8<'a>(text: OpdockStr) -> Result<&'a str, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the text is valid for `'a`.
     str::from_utf8(unsafe { text.as_bytes() })
         .map_err(|_| invalid("the plugin passed text that is not UTF-8"))
 }

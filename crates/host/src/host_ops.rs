@@ -49,7 +49,7 @@ pub(crate) unsafe extern "C" fn call_op(
         );
         for (index, tensor) in tensors.into_iter().enumerate() {
             let tensor = tensor.into_dlpack().as_ptr();
-            // SAFETY: the request has room for that many.
+            // SAFETY: `outputs` has room for `output_count` pointers, and `index` is below that.
             unsafe { request.outputs.add(index).write(tensor) };
         }
         Ok(())
@@ -70,7 +70,7 @@ pub(crate) unsafe extern "C" fn prepare_op(
             return Err(invalid("there is nowhere to store the prepared op"));
         }
         let op = Box::new(call.prepare().map_err(refused)?);
-        // SAFETY: not null, and the plugin gave it for this.
+        // SAFETY: `prepared` is not null, and the plugin passed it to receive the op.
         unsafe { prepared.write(Box::into_raw(op).cast()) };
         Ok(())
     };
@@ -89,7 +89,7 @@ pub(crate) unsafe extern "C" fn release_op(prepared: *mut OpdockPreparedOp) {
     }
 }
 
-/// Gives `finish` a call with the arguments of `request`, and with its outputs if it `runs`.
+/// Builds a call from `request` and passes it to `finish`. Outputs are asked for only if it `runs`.
 ///
 /// # Safety
 ///
@@ -103,14 +103,14 @@ unsafe fn serve(
     if request.is_null() {
         return Err(invalid("the request is null"));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees both pointers, and `request` is not null.
     let (registry, request) = unsafe { (registry(context)?, read_sized(request)) };
     if request.input_count > MAX_TENSORS || request.attr_count > MAX_ATTRS {
         return Err(invalid(
             "the request has more inputs or attributes than any op",
         ));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees the request's texts and arrays.
     let (name, kind, inputs, attrs) = unsafe {
         let inputs = borrow_slice(request.inputs, request.input_count);
         (
@@ -183,25 +183,26 @@ unsafe fn serve(
 
 /// # Safety
 ///
-/// `context` is null or came from [`context`](crate::host_table::context), and is valid for `'a`.
+/// `context` must be null, or come from [`context`](crate::host_table::context) and be valid for
+/// `'a`.
 unsafe fn registry<'a>(context: *const OpdockContext) -> Result<&'a Registry, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that a context points to a registry that lives for `'a`.
     unsafe { context.cast::<Registry>().as_ref() }.ok_or_else(|| invalid("the context is null"))
 }
 
 /// # Safety
 ///
-/// The plugin lends `name` for this call.
+/// `name` must be valid for the length of this call.
 unsafe fn kind(name: OpdockStr) -> Result<DeviceKind, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the text is valid.
     unsafe { utf8(name) }?.parse().map_err(invalid)
 }
 
 /// # Safety
 ///
-/// `tensor` is null, or valid and unwritten during `'a`.
+/// `tensor` must be null, or be valid for `'a`. Nothing may write to its memory meanwhile.
 unsafe fn view<'a>(tensor: *const DLTensor, kind: DeviceKind) -> Result<Option<View<'a>>, Failure> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that a tensor is valid and unchanged for `'a`.
     let view = unsafe {
         tensor
             .as_ref()
@@ -212,7 +213,7 @@ unsafe fn view<'a>(tensor: *const DLTensor, kind: DeviceKind) -> Result<Option<V
 
 /// # Safety
 ///
-/// `value` holds what its tag says.
+/// `value` must hold the member that its tag names.
 unsafe fn owned(value: &OpdockValue) -> Result<Value, Failure> {
     unsafe fn items<T>(payload: &OpdockPayload) -> &[T] {
         // SAFETY: it is called only where the tag says that this is a list of `T`.

@@ -25,7 +25,8 @@ pub(crate) static HOST: OpdockHost = OpdockHost {
     ..OpdockHost::EMPTY
 };
 
-/// The context that goes with [`HOST`]. It is valid while `registry` stays where it is.
+/// The context that plugins pass back to [`HOST`]. It is valid until `registry` moves or is
+/// dropped.
 #[inline]
 pub(crate) fn context(registry: &Registry) -> *const OpdockContext {
     std::ptr::from_ref(registry).cast()

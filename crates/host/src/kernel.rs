@@ -126,7 +126,7 @@ pub(crate) unsafe extern "C" fn request_output(
         let tensor = args.raw_request(request.index, request.item, &shape, strings);
         let tensor = tensor.map_err(|cause| Failure::new(OpdockStatus::FAILED, cause))?;
         if !output.is_null() {
-            // SAFETY: the kernel gave it for this.
+            // SAFETY: `output` is not null, and the kernel passed it to receive the tensor.
             unsafe { output.write(tensor) };
         }
         Ok(())
@@ -147,7 +147,7 @@ unsafe fn read_request(request: &OpdockOutput) -> Result<(Vec<usize>, Option<Ten
             "the kernel asked for an output of rank {rank}"
         )));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees `rank` sizes.
     let shape = unsafe { borrow_slice(request.shape, rank) };
     let sizes: Result<Vec<usize>, _> = shape.iter().map(|&size| size.try_into()).collect();
     let sizes = sizes.map_err(|_| {
@@ -159,7 +159,7 @@ unsafe fn read_request(request: &OpdockOutput) -> Result<(Vec<usize>, Option<Ten
         return Ok((sizes, None));
     }
     let count = DType::Str.byte_len(&sizes).map_err(invalid)? / DType::Str.size();
-    // SAFETY: the caller's promise.
+    // SAFETY: `strings` is not null, so the caller guarantees `count` texts.
     let texts: Result<Vec<_>, _> = unsafe {
         borrow_slice(request.strings, count)
             .iter()
@@ -188,7 +188,7 @@ pub(crate) unsafe extern "C" fn parallel_for(
     // A panic of the pool ends the process here, since the kernel could not learn of missing work.
     registry.parallel_for(count, grain, |range| {
         let data = std::ptr::with_exposed_provenance_mut(data);
-        // SAFETY: the plugin gave the function and its data for this.
+        // SAFETY: the ABI lets any thread call `task` with `data`, until `parallel_for` returns.
         unsafe { task(data, range.start, range.end) }
     });
 }

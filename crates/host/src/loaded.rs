@@ -26,7 +26,7 @@ pub(crate) struct Loaded {
 impl Loaded {
     /// # Safety
     ///
-    /// `library` follows the plugin ABI, and is never unloaded.
+    /// `library` must follow the plugin ABI, and must never be unloaded.
     pub(crate) unsafe fn from_library(
         library: &Library,
         manifest: &Manifest,
@@ -43,23 +43,24 @@ impl Loaded {
             false => cause,
         };
         let entry = entry.map_err(|_| explain(Cause::NoEntry { symbol }))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the library follows the ABI, so its entry function returns its descriptor.
         let loaded = unsafe { Self::start(entry(), manifest, settings, 0) }.map_err(explain)?;
         Ok(Self { warnings, ..loaded })
     }
 
     /// # Safety
     ///
-    /// `raw` is what a trusted plugin's entry symbol returned.
+    /// `raw` must be what a trusted plugin's entry function returned.
     pub(crate) unsafe fn start(
         raw: *const OpdockPlugin,
         manifest: &Manifest,
         settings: &Settings,
         flags: u64,
     ) -> Result<Self, Cause> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `raw` came from a trusted entry function.
         let (descriptor, text) = unsafe { descriptor(raw) }?;
-        // Calls are checked against the manifest that was read, so it must be this code's own.
+        // Calls are checked against the manifest from the file, so the loaded code must have the
+        // same.
         if text != manifest.text().as_bytes()
             && Manifest::parse(text).ok().as_ref() != Some(manifest)
         {
@@ -89,7 +90,7 @@ impl Loaded {
 ///
 /// # Safety
 ///
-/// `raw` is what a trusted plugin's entry symbol returned.
+/// `raw` must be what a trusted plugin's entry function returned.
 pub(crate) unsafe fn descriptor(
     raw: *const OpdockPlugin,
 ) -> Result<(OpdockPlugin, &'static [u8]), Cause> {

@@ -17,7 +17,7 @@ pub struct Plugin(Arc<Shared>);
 
 struct Shared {
     first: Build,
-    /// The best first.
+    /// The builds, best first.
     builds: Mutex<Vec<(Build, State)>>,
     loaded: Once<Loaded, Error>,
 }
@@ -38,8 +38,8 @@ pub enum State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offer {
-    /// The plugin had this file. The new path and settings apply only if the plugin is not loaded,
-    /// and they set options or flags or the last attempt failed.
+    /// The plugin already has this file. If it is not loaded, the new path and settings replace the
+    /// old ones when its last load failed, or when they set options or flags.
     Known,
     /// It is for other CPU features than the plugin's builds, and is now one of them.
     Variant,
@@ -126,7 +126,7 @@ impl Plugin {
             .collect()
     }
 
-    /// Loaded if a build is, and failed if all are.
+    /// The plugin is loaded if one of its builds is, and has failed if all of them have.
     pub fn state(&self) -> State {
         if self.0.loaded.get().is_some() {
             return State::Loaded;

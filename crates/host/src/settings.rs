@@ -40,8 +40,8 @@ impl Settings {
     ///
     /// # Safety
     ///
-    /// This is the decision to trust the file. It is what the plugin takes it for, and its
-    /// constructors, and those of its dependencies, are sound to run.
+    /// The file must be the library that the plugin expects, and its constructors and those of its
+    /// dependencies must be sound to run.
     pub unsafe fn set_library(&mut self, path: impl AsRef<Path>) {
         let path = path.as_ref().to_string_lossy().into_owned();
         self.options.retain(|(key, _)| key != LIBRARY);

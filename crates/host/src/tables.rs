@@ -22,13 +22,13 @@ pub(crate) trait Table: Growable {
     ///
     /// # Safety
     ///
-    /// `self` is a copy of a trusted plugin's table.
+    /// `self` must be a copy of a trusted plugin's table.
     unsafe fn key(&self) -> Option<String>;
 
     /// The name of a required function that is null.
     fn lacks(&self) -> Option<&'static str>;
 
-    /// The oldest ABI whose hosts would not ignore a function that this table relies on.
+    /// The ABI version that the manifest must ask for. Older hosts would skip part of this table.
     fn needs_abi(&self) -> (u32, u32) {
         (1, 0)
     }
@@ -45,7 +45,7 @@ unsafe impl<T: Table> Sync for Tables<T> {}
 impl<T: Table> Tables<T> {
     /// # Safety
     ///
-    /// `list` is a trusted plugin's array of `T`.
+    /// `list` must be a trusted plugin's array of `T`.
     pub(crate) unsafe fn read(list: OpdockTables, manifest: &Manifest) -> Result<Self, Cause> {
         let OpdockTables {
             first,
@@ -62,7 +62,7 @@ impl<T: Table> Tables<T> {
         }
         let mut promised = BTreeSet::from_iter(T::declared(manifest));
         let mut tables = HashMap::with_capacity(promised.len());
-        // A wild count ends at the first table that the manifest does not promise.
+        // A wrong `count` cannot run far, as the first table that is not declared ends the loop.
         for index in 0..count {
             let source = first
                 .wrapping_byte_add(index.wrapping_mul(stride))
@@ -74,7 +74,7 @@ impl<T: Table> Tables<T> {
                     "{what} {index} has a `size` of {size}; set it to the table's sizeof"
                 )));
             }
-            // SAFETY: it is readable for its size, and it is the plugin's.
+            // SAFETY: the table is readable for `size` bytes, and belongs to a trusted plugin.
             let (table, key) = unsafe {
                 let table = read_sized(source);
                 (table, table.key())
@@ -121,9 +121,9 @@ impl<T: Table> Tables<T> {
 
 /// # Safety
 ///
-/// `text` is null, or a NUL-terminated constant.
+/// `text` must be null, or point to a NUL-terminated string.
 pub(crate) unsafe fn name(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is not null here, so the caller guarantees that it ends with a NUL.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?;
     Some(text.to_string_lossy().into_owned())
 }

@@ -7,11 +7,12 @@ use opdock_schema::Manifest;
 use crate::Settings;
 use crate::loaded::Loaded;
 
-/// Messages show it. The child may be the `opdock` binary of another release, so a new form of
-/// payload needs a new name.
+/// The task's name, which appears in messages. The child may be the `opdock` binary of another
+/// release, so a change to the payload's form needs a new name.
 pub(crate) const TASK: &str = "the plugin's init";
 
-/// Texts, each behind its length: the manifest, "1" or "0" for the environment, then keys and values.
+/// A list of texts, each after its length: the manifest, "1" if the environment may be read or else
+/// "0", and then each option's key and value.
 pub(crate) fn payload(manifest: &Manifest, settings: &Settings) -> Vec<u8> {
     let environment = if settings.environment { "1" } else { "0" };
     let options = settings.options.iter();
@@ -47,7 +48,7 @@ pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
             "the request for a plugin's trial is malformed".to_owned()
         ));
     };
-    // An orderly failure passes: the parent survives it too, and then has it as a typed error.
+    // An error from `init` passes the trial. The parent will get the same error safely, as data.
     // SAFETY: a task has a library only if the parent trusted it, and the child never unloads it.
     let _ = unsafe { Loaded::from_library(library, &manifest, &settings) };
     Some(Ok(Vec::new()))

@@ -18,12 +18,12 @@ pub fn check(path: impl AsRef<Path>) -> Result<Vec<Warning>, Error> {
     dependencies::unmet(&tree).map_or_else(|| Ok(warnings(&tree)), Err)
 }
 
-/// Refuses only what the loader might not survive. It gives a clean error for the rest, and
-/// knows better than any model of it.
+/// Walks the dependencies, and refuses only the faults that might crash the loader. The others are
+/// left to the loader, which reports them cleanly and is right where the walk may be wrong.
 pub(crate) fn walk(asked: &Path, path: PathBuf) -> Result<Tree, Error> {
     let tree = Tree::walk(asked, path, Loaded::Reuse)
         .map_err(|defect| Error::of_file(Action::Load, asked, defect))?;
-    // The loader would look for another file than the one that was checked.
+    // The loader would replace the token, and so open another file than the one that was checked.
     if let Some(token) = token::first_in(&tree.nodes[0].path).filter(|_| system::SEARCH_IS_KNOWN) {
         return Err(tree.blame(0, Cause::TokenInPath { token }));
     }
@@ -32,7 +32,7 @@ pub(crate) fn walk(asked: &Path, path: PathBuf) -> Result<Tree, Error> {
         .map_or(Ok(tree), Err)
 }
 
-/// The absolute path for a path, or for a bare name.
+/// Makes a path absolute, or searches for a bare name as the loader would.
 pub(crate) fn locate(asked: &Path) -> Result<PathBuf, Error> {
     let fail = |cause| Error::new(Action::Load, asked, cause);
     if asked.is_absolute() {

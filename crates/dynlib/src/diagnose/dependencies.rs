@@ -106,7 +106,7 @@ fn missing_version(tree: &Tree) -> Option<Error> {
                 lacking.push((version.name, provider));
             }
         }
-        // Naming the newest saves upgrading twice.
+        // Name the newest version that is lacking, so that the user has to upgrade only once.
         let Some(first_family) = lacking
             .first()
             .map(|(name, _)| split_version(name).0.to_owned())
@@ -195,9 +195,9 @@ fn family(name: &OsStr) -> &[u8] {
     }
 }
 
-/// The first entry of a run path that looks like `$ORIGIN` after a quoting accident.
+/// The first entry of a run path that was meant as `$ORIGIN`, but was quoted wrongly.
 ///
-/// Make leaves `RIGIN/lib`, a shell leaves `/../lib`, and too much care leaves `\$ORIGIN`.
+/// Make turns it into `RIGIN/lib`, a shell into `/../lib`, and double escaping into `\$ORIGIN`.
 fn damaged_origin(run_path: &OsStr) -> Option<String> {
     let is_damaged = |entry: &&str| {
         let first = entry.split('/').next().unwrap_or_default();

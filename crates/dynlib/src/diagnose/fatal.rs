@@ -1,4 +1,4 @@
-//! Finds the combinations of sound files on which the loader ends the process.
+//! Finds libraries that are sound alone, but make the loader end the process when loaded together.
 
 use super::sanitizer::Sanitizer;
 use super::{Cause, Error};
@@ -9,7 +9,8 @@ use crate::resolve::{Target, Tree, system};
 const LAST_GLIBC_TO_ASSERT: u32 = 36;
 
 pub(super) fn find(tree: &Tree) -> Option<Error> {
-    // Otherwise the loader stops earlier, or loads something that the walk has not seen.
+    // If a dependency is unresolved, the loader either fails cleanly on it or loads a file that the
+    // walk has not seen. In both cases the tests below could be wrong.
     let is_complete = tree
         .edges
         .iter()
@@ -42,7 +43,7 @@ fn removed_dependency(tree: &Tree) -> Option<Error> {
     })
 }
 
-/// A versioned symbol would be bound to the dependency that it names, which has no versions.
+/// A library asks a dependency for a versioned symbol, and that dependency has no versions at all.
 fn unversioned_provider(tree: &Tree) -> Option<Error> {
     let unversioned: Vec<_> = tree
         .nodes
@@ -71,7 +72,8 @@ fn unversioned_provider(tree: &Tree) -> Option<Error> {
                     .any(|version| version.index == import.version)
                     && !system::is_global_symbol(&import.name)
             });
-            // Only the first library that defines a symbol is asked for it.
+            // The loader binds a symbol to the first library that defines it, which may be another
+            // one.
             for earlier in &tree.nodes {
                 let symbols = Elf::open(&earlier.path)?.symbols().ok()?;
                 let defined: std::collections::HashSet<_> = symbols

@@ -43,7 +43,7 @@ pub(crate) fn explain(tree: &Tree, message: &str) -> Error {
         .with_loader_message(message)
 }
 
-/// The node that the message begins with, by path or by the name that it was needed as.
+/// The library that the loader's message is about. The message begins with its path or its name.
 fn named_node(tree: &Tree, message: &str) -> usize {
     let subject = message
         .match_indices(": ")
@@ -68,7 +68,8 @@ fn named_node(tree: &Tree, message: &str) -> usize {
         .unwrap_or(0)
 }
 
-/// A sanitizer's runtime has far more static TLS than a running process has left.
+/// If the library that lacks static TLS is a sanitizer's runtime, the fault is in the one that
+/// needs it: that runtime only fits when the process starts with it.
 fn sanitizer_runtime(tree: &Tree, named: usize) -> Option<Error> {
     let node = &tree.nodes[named];
     let cause = Cause::NeedsSanitizer {

@@ -26,7 +26,7 @@ const ALL: [Sanitizer; 6] = [
 ];
 
 impl Sanitizer {
-    /// The one whose runtime has this file name.
+    /// The sanitizer whose runtime has this file name.
     pub fn of_library(name: &OsStr) -> Option<Self> {
         let name = name.to_str()?;
         let rest = (name.strip_prefix("libclang_rt.")).or_else(|| name.strip_prefix("lib"))?;
@@ -34,7 +34,8 @@ impl Sanitizer {
         ALL.into_iter().find(|known| known.stem == stem)
     }
 
-    /// The one that defines this symbol. Clang leaves its runtimes out of shared libraries.
+    /// The sanitizer that defines this symbol. Clang does not link a shared library to the runtime,
+    /// so an undefined symbol is the only sign.
     pub fn of_symbol(symbol: &str) -> Option<Self> {
         let (stem, _) = symbol.strip_prefix("__")?.split_once('_')?;
         ALL.into_iter().find(|known| known.stem == stem)

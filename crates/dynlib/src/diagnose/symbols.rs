@@ -95,7 +95,8 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
     Some(tree.blame(node, cause))
 }
 
-/// The libraries in which the loader looked: the tree, and all that its loaded parts need.
+/// The libraries in which the loader looked for the symbol: those of the tree, the dependencies
+/// that were loaded already, and their own dependencies.
 fn scope(tree: &Tree) -> Vec<PathBuf> {
     let mut scope: Vec<PathBuf> = tree.nodes.iter().map(|node| node.path.clone()).collect();
     for edge in &tree.edges {
@@ -114,7 +115,7 @@ fn scope(tree: &Tree) -> Vec<PathBuf> {
     scope
 }
 
-/// A library beside the culprit, or loaded without global visibility, that has the symbol.
+/// Finds the symbol in a library that the culprit is not linked against, such as one beside it.
 fn not_linked(symbol: &str, culprit: &Path, scope: &[PathBuf]) -> Option<NearSymbol> {
     let beside = culprit
         .parent()
@@ -171,10 +172,10 @@ fn near_symbol(wanted: &str, other: &str, library: &Path) -> NearSymbol {
     }
 }
 
-/// The other symbols for the same function name.
+/// The symbols in `defined` that have the same function name, but other parameters or linkage.
 fn namesakes<'a>(symbol: &'a str, defined: &'a [String]) -> impl Iterator<Item = &'a str> {
     let name = bare_name(symbol);
-    // Demangling is slow, and a mangled name holds its last identifier as it is.
+    // Demangling is slow, so first look for the function's last identifier, which mangling keeps.
     let last = name
         .split('<')
         .next()

@@ -27,7 +27,7 @@ pub(crate) struct Dynamic {
     pub runpath: Option<OsString>,
     /// The libraries that it needs symbol versions from.
     pub versioned: Vec<OsString>,
-    /// Those of them that are not among the needed.
+    /// The libraries in `versioned` that are not in `needed`.
     pub unlisted: Vec<OsString>,
     pub has_versions: bool,
     pub skips_system_folders: bool,
@@ -128,7 +128,8 @@ impl Elf {
         let Some(address) = tags.get(elf::DT_VERNEED) else {
             return Ok(Vec::new());
         };
-        // Usually the next table bounds it, and then it is within the bytes already read.
+        // The relocations usually follow this table. Stopping there avoids a second read of the
+        // file.
         let length = tags
             .get(elf::DT_RELA)
             .and_then(|next| next.checked_sub(address))
@@ -146,7 +147,7 @@ impl Elf {
         Ok(offsets)
     }
 
-    /// The loader follows these addresses unchecked.
+    /// Checks the tables' addresses, because the loader follows them unchecked and would crash.
     fn check_tables(&self, tags: &Tags) -> Result<(), Defect> {
         let tables = [
             (elf::DT_SYMTAB, None, "symbol table"),
@@ -175,7 +176,8 @@ impl Elf {
     }
 }
 
-/// Reads a few names from a string table that may be huge. They are usually neighbours.
+/// Reads names from a string table that may be huge. It keeps the last bytes that it read, as the
+/// names of dependencies are usually next to each other.
 struct Names<'a> {
     elf: &'a Elf,
     start: u64,

@@ -131,7 +131,7 @@ impl Elf {
             Some(dynamic) if dynamic.file_size == 0 => return not_a_library(Content::DebugInfo),
             Some(_) => {}
         }
-        // The loader maps these without looking at the file's size, and dies of SIGBUS.
+        // The loader maps the segments without checking the file's size, and then dies of SIGBUS.
         let end = self
             .loads()
             .filter(|load| load.file_size > 0)
@@ -141,7 +141,8 @@ impl Elf {
             0,
             end.ok_or_else(|| malformed("it has no loadable segment"))?,
         )?;
-        // Only a file with an entry point can be a program, which spares the others a read.
+        // Only a file with an entry point can be a program, so the tags of others are not read
+        // here.
         if self.has_entry && self.tags()?.has_flag(elf::DF_1_PIE) {
             return not_a_library(Content::Executable);
         }
@@ -149,7 +150,7 @@ impl Elf {
     }
 
     pub(super) fn segment(&self, kind: elf::ProgramType) -> Option<&Segment> {
-        // Of several, the loader takes the last.
+        // If there are several segments of one kind, the loader uses the last.
         self.segments.iter().rfind(|segment| segment.kind == kind)
     }
 
@@ -273,7 +274,8 @@ fn os_name(abi: elf::OsAbi) -> &'static str {
         elf::ELFOSABI_NETBSD => "NetBSD",
         elf::ELFOSABI_OPENBSD => "OpenBSD",
         elf::ELFOSABI_SOLARIS => "Solaris",
-        // Most files name no system. The loader judges those, and the rare values.
+        // Most files name no system. Count those and any rare value as ours, and let the loader
+        // judge.
         _ if host.format == Format::Elf => host.os,
         _ => "Linux",
     }

@@ -178,7 +178,8 @@ impl Foreign {
         let mut total = 0;
         let linkage = self.with_file(|file| {
             let mut linkage = Linkage::default();
-            // A small export trie can spell very many names.
+            // A small Mach-O export trie can expand to a huge list of names, so their total is
+            // limited.
             let mut keep = |list: &mut Vec<String>, name: NameOrOrdinal<&[u8]>| {
                 let name = match name {
                     NameOrOrdinal::Name(name) => String::from_utf8_lossy(name).into_owned(),

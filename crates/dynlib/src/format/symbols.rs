@@ -154,8 +154,8 @@ impl Elf {
         Ok(symbols)
     }
 
-    /// The dynamic section does not hold the count. The section headers do, if they are
-    /// there, and otherwise it follows from a hash table.
+    /// The number of dynamic symbols, which the dynamic section does not give. It is taken from the
+    /// section headers or, if those are stripped, from a hash table.
     fn symbol_count(&self, tags: &Tags, entry_size: u64) -> Result<u64, Defect> {
         let (sections, _) = self.sections().unwrap_or_default();
         if let Some(section) = sections

@@ -177,7 +177,8 @@ impl Finder {
                 .split(['.', '_'])
                 .filter_map(|number| number.parse().ok())
                 .collect();
-            // The soname, with its one number, is the link that the installer keeps current.
+            // Prefer the name with one number: it is the soname, whose link the installer keeps
+            // current.
             wanted.push((
                 (
                     preference,

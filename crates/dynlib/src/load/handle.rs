@@ -21,7 +21,7 @@ impl Handle {
     /// Loads the library at an absolute path. The error is the loader's own text.
     ///
     /// # Safety
-    /// As for [`Library::open`](crate::Library::open).
+    /// The caller must meet the contract of [`Library::open_with`](super::Library::open_with).
     #[cfg(unix)]
     pub unsafe fn open(path: &Path, flags: LoadFlags) -> Result<Self, String> {
         let choose = |flag, set, unset| if flags.contains(flag) { set } else { unset };
@@ -39,12 +39,12 @@ impl Handle {
     /// Loads the library at an absolute path. The error is the loader's own text.
     ///
     /// # Safety
-    /// As for [`Library::open`](crate::Library::open).
+    /// The caller must meet the contract of [`Library::open_with`](super::Library::open_with).
     #[cfg(windows)]
     pub unsafe fn open(path: &Path, flags: LoadFlags) -> Result<Self, String> {
         // These leave the current directory out of the search for dependencies.
         let mode = os::LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | os::LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR;
-        // The loader wants backslashes, which this gives.
+        // The loader needs backslashes, and `absolute` converts any slashes.
         let path = std::path::absolute(path).map_err(|error| error.to_string())?;
         // SAFETY: the caller trusts the library's constructors and destructors.
         let library = unsafe { os::Library::load_with_flags(&path, mode) }.map_err(message)?;

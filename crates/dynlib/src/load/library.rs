@@ -30,18 +30,19 @@ impl Library {
     /// on the system loader's path and never in the current directory.
     ///
     /// # Safety
-    /// The constructors and destructors of the library and of its dependencies run with
-    /// all the rights of the process. They must be sound.
+    /// The constructors and destructors of the library and of its dependencies must be sound to
+    /// run. They have all the rights of the process.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller trusts the library, and the default options never unload it.
         unsafe { Self::open_with(path, &LoadOptions::new()) }
     }
 
     /// As [`open`](Self::open), with flags or a trial.
     ///
     /// # Safety
-    /// As for [`open`](Self::open). With [`UNLOAD`](LoadFlags::UNLOAD), nothing may
-    /// refer to the library's code or data once the last clone is dropped.
+    /// The caller must meet the contract of [`open`](Self::open). With
+    /// [`UNLOAD`](LoadFlags::UNLOAD), it must also not use the library's code or data once the last
+    /// clone is dropped.
     pub unsafe fn open_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let asked = path.as_ref();
         let path = diagnose::locate(asked)?;
@@ -88,7 +89,7 @@ impl Library {
     /// Loads for a trial, whose caller has made the checks. The error is the loader's text.
     ///
     /// # Safety
-    /// As for [`open`](Self::open).
+    /// The caller must meet the contract of [`open`](Self::open).
     pub(crate) unsafe fn open_unchecked(path: PathBuf, flags: LoadFlags) -> Result<Self, String> {
         // SAFETY: the caller trusts the library.
         let handle = unsafe { Handle::open(&path, flags - LoadFlags::UNLOAD) }?;

@@ -112,7 +112,7 @@ impl Search {
     /// [says that none is installed](Error::is_not_installed).
     ///
     /// # Safety
-    /// As for [`Library::open_with`], for every candidate.
+    /// The caller must meet the contract of [`Library::open_with`] for every candidate.
     #[expect(unsafe_code, reason = "loading a library runs foreign code")]
     pub unsafe fn open(&mut self, options: &LoadOptions) -> Result<Library, Error> {
         let mut first = None;

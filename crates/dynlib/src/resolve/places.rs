@@ -39,7 +39,7 @@ fn toolkit(home: &Path) -> Vec<PathBuf> {
     }
     dirs.retain(|dir| dir.is_dir());
     if dirs.is_empty() {
-        // So that the trace shows the home that was tried.
+        // Keep one folder that does not exist, so that the trace shows that this home was tried.
         dirs.push(home.join("lib"));
     }
     dirs

@@ -36,7 +36,7 @@ pub(crate) struct Misses {
     pub passed_over: Vec<(PathBuf, Defect)>,
 }
 
-/// One stop of a search.
+/// A folder or the cache, as one step of a search.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Stop<'a> {
     Dir(&'a SearchDir),
@@ -71,8 +71,7 @@ pub(crate) fn route<'a>(
     stops
 }
 
-/// The stops for a name that the program itself asks for, less any that depend on the
-/// current directory.
+/// The stops for a name that the program itself asks for. Relative folders are left out.
 pub(crate) fn program_route() -> Vec<Stop<'static>> {
     let runpath = &system::loader_paths().program_runpath;
     let mut stops = route(

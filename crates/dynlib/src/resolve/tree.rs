@@ -11,7 +11,7 @@ use crate::format::{Binary, Content, Defect, Dynamic, Stamp};
 /// The most dependency names, and the most run path entries, that are followed. The loader
 /// alone deals with the rest.
 const LIMIT: usize = 1024;
-/// The most searches that may fail in one walk. The loader stops at the first.
+/// The most searches that may fail in one walk. More are useless, as the loader stops at the first.
 const MISSES_LIMIT: usize = 32;
 
 /// A library and every dependency that loading it would map. Node 0 is the library.
@@ -38,7 +38,7 @@ pub(crate) struct Node {
     runpath: Option<Vec<SearchDir>>,
 }
 
-/// The first request for a name. Later ones get the same answer.
+/// The first request for a dependency name. The loader gives later requests the same library.
 pub(crate) struct Edge {
     pub from: usize,
     pub name: OsString,
@@ -54,7 +54,8 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    /// Whether the loader fails on it cleanly, and so carries on without an auxiliary library.
+    /// Whether the loader would go on without this library, if it is optional (`DT_AUXILIARY`). It
+    /// does so after a clean failure, but a truncated file crashes it and a pipe blocks it.
     fn is_skipped_if_optional(&self) -> bool {
         match self {
             Self::Broken(_, Defect::Truncated { .. } | Defect::NotALibrary(Content::Pipe)) => false,
@@ -164,7 +165,8 @@ impl Tree {
             let Some(ignored) = self.shipped_instead(from, name, &used) else {
                 return Target::Loaded(used);
             };
-            // The namesake may belong to another thread's load that is about to fail.
+            // Another thread may be loading `used` and be about to fail, so ask the loader, which
+            // waits for that load to end.
             if system::is_surely_loaded(name) {
                 if Binary::open_native(&ignored).is_ok() {
                     self.displaced

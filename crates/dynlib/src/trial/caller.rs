@@ -35,7 +35,7 @@ pub(super) fn send(trial: &Trial, request: &Request) -> Result<Verdict, TrialErr
     judge(transcript, trial, request, &program)
 }
 
-/// Reads what the worker reported, its output, and last how it ended.
+/// Decides a trial from its transcript: the worker's reports, its output, and last how it ended.
 fn judge(
     mut transcript: Vec<Message>,
     trial: &Trial,

@@ -113,7 +113,7 @@ pub struct Trial {
 /// What the worker is to do.
 #[derive(Debug, Default)]
 struct Request {
-    /// Loaded first, to make the worker like the caller.
+    /// Libraries that the caller has loaded. The worker loads them first, to resolve symbols alike.
     preload: Vec<(PathBuf, LoadFlags)>,
     library: Option<(PathBuf, LoadFlags)>,
     task: Option<TaskRequest>,
@@ -172,7 +172,7 @@ impl Trial {
     /// Checks a library and loads it in the child only.
     ///
     /// # Safety
-    /// As for [`Library::open`]: the child has the same rights, and is no sandbox.
+    /// The caller must meet the contract of [`Library::open`], because the child is no sandbox.
     #[expect(unsafe_code, reason = "loading a library runs foreign code")]
     pub unsafe fn load(
         &self,
@@ -186,7 +186,7 @@ impl Trial {
     /// As [`load`](Self::load), and then runs a task with the library and returns its reply.
     ///
     /// # Safety
-    /// As for [`load`](Self::load).
+    /// The caller must meet the contract of [`load`](Self::load).
     #[expect(unsafe_code, reason = "loading a library runs foreign code")]
     pub unsafe fn load_and_run(
         &self,
@@ -220,7 +220,7 @@ impl LoadOptions {
     /// libraries that were opened here with [`LoadFlags::GLOBAL`].
     #[must_use]
     pub fn trial(mut self, trial: Trial) -> Self {
-        // The worker of a trial is the child already.
+        // A load inside a trial's worker is in a child process already, and needs no second one.
         if !IS_WORKER.load(Ordering::Relaxed) {
             self.trial = Some(Arc::new(trial));
         }

@@ -23,7 +23,7 @@ unsafe impl Sync for Opened {}
 impl Opened {
     /// # Safety
     ///
-    /// `table` is a trusted plugin's and lacks nothing, and `device` is what it opened for `id`.
+    /// `table` must be a trusted plugin's validated table, and `device` what it opened for `id`.
     pub(super) unsafe fn new(id: DeviceId, table: OpdockDriver, device: Handle) -> Self {
         Self { id, table, device }
     }
@@ -53,8 +53,8 @@ fn place(Place { memory, offset, .. }: Place) -> OpdockPlace {
     OpdockPlace { memory, offset }
 }
 
-// SAFETY: each method forwards to the table's function of the same contract, or, where that is
-// optional and absent, waits for more than it has to.
+// SAFETY: each method calls the table's function that has the same contract. Where an optional
+// function is absent, the method waits for more work than it must, which is always safe.
 unsafe impl Context for Opened {
     fn id(&self) -> DeviceId {
         self.id
@@ -62,7 +62,7 @@ unsafe impl Context for Opened {
 
     fn allocate(&self, size: usize) -> Result<Handle, DriverError> {
         let mut memory = ptr::null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the device is open, and the function writes one handle to a local variable.
         unsafe { call!(self.allocate(size, &mut memory)) }.unwrap_or_else(no_memory)?;
         if memory.is_null() {
             return Err(DriverError::Failed("its plugin returned null".into()));
@@ -71,12 +71,12 @@ unsafe impl Context for Opened {
     }
 
     unsafe fn free(&self, memory: Handle, size: usize) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.deallocate(memory, size)) }.unwrap_or_else(no_memory)
     }
 
     unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.upload(stream, place(to), from.as_ptr().cast(), from.len())) }
             .unwrap_or_else(no_memory)
     }
@@ -88,7 +88,7 @@ unsafe impl Context for Opened {
         from: Place,
     ) -> Result<(), DriverError> {
         let (to, size) = (to.as_mut_ptr().cast(), to.len());
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.download(stream, to, place(from), size)) }.unwrap_or_else(no_memory)
     }
 
@@ -99,7 +99,7 @@ unsafe impl Context for Opened {
         from: Place,
         size: usize,
     ) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.copy(stream, place(to), place(from), size)) }.unwrap_or_else(no_memory)
     }
 
@@ -108,7 +108,7 @@ unsafe impl Context for Opened {
             return Ok(None);
         };
         let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes two integers.
+        // SAFETY: the device is open, and the function writes two integers to local variables.
         match ask(|error| unsafe { function(self.device, &mut free, &mut total, error) }) {
             Ok(()) => Ok(Some(MemoryUsage::new(free, total))),
             Err(failure) if failure.status() == OpdockStatus::UNSUPPORTED => Ok(None),
@@ -117,24 +117,24 @@ unsafe impl Context for Opened {
     }
 
     fn synchronize(&self) -> Result<(), DriverError> {
-        // SAFETY: it takes only the device.
+        // SAFETY: the device is open, and is the only argument.
         unsafe { call!(self.synchronize()) }.unwrap_or(Ok(()))
     }
 
     fn create_stream(&self) -> Result<Handle, DriverError> {
         let mut stream = ptr::null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the device is open, and the function writes one handle to a local variable.
         unsafe { call!(self.create_stream(&mut stream)) }.transpose()?;
         Ok(stream)
     }
 
     unsafe fn destroy_stream(&self, stream: Handle) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.destroy_stream(stream)) }.unwrap_or(Ok(()))
     }
 
     unsafe fn synchronize_stream(&self, stream: Handle) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.synchronize_stream(stream)) }.unwrap_or_else(|| self.synchronize())
     }
 
@@ -166,12 +166,12 @@ unsafe impl Context for Opened {
     }
 
     unsafe fn synchronize_event(&self, event: Handle) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.synchronize_event(event)) }.unwrap_or_else(|| self.synchronize())
     }
 
     unsafe fn destroy_event(&self, event: Handle) -> Result<(), DriverError> {
-        // SAFETY: the caller's promise is the function's.
+        // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.destroy_event(event)) }.unwrap_or(Ok(()))
     }
 }

@@ -120,7 +120,7 @@ unsafe extern "C" fn add(context: *mut c_void, info: *const OpdockDeviceInfo) {
     }
     // SAFETY: the plugin lends the struct for this call.
     let info = unsafe { read_sized(info) };
-    // SAFETY: and the texts in it.
+    // SAFETY: the plugin lends the texts in the struct for this call too.
     let known =
         |text: OpdockStr| Some(printable(unsafe { text.as_bytes() })).filter(|t| !t.is_empty());
     let mut device = DeviceInfo::new(known(info.name).unwrap_or_else(|| "unnamed".to_owned()));
@@ -162,7 +162,7 @@ fn explain(
             Unavailable::too_old(found, needed)
         }
         OpdockStatus::HIDDEN if !variable.is_empty() => Unavailable::hidden(variable, value),
-        // The plugin left out the facts, so its message has to do.
+        // The plugin gave the status without its facts, so only its message can be shown.
         OpdockStatus::STUB => Unavailable::failed(format_args!("a stub: {detail}")),
         OpdockStatus::TOO_OLD => Unavailable::failed(format_args!("too old: {detail}")),
         OpdockStatus::HIDDEN => Unavailable::failed(format_args!("hidden: {detail}")),

@@ -87,17 +87,18 @@ impl Found {
 
 /// # Safety
 ///
-/// `info` is null, or a description that a plugin lends.
+/// `info` must be null, or point to an `OpdockFileInfo` that is valid, with its texts, for this
+/// call.
 unsafe fn entry(info: *const OpdockFileInfo) -> Result<Entry, &'static str> {
     if info.is_null() {
         return Err("passed null to `found`");
     }
-    // SAFETY: the caller's promise, which covers its texts.
+    // SAFETY: `info` is not null, so the caller guarantees it and its texts.
     let (info, name, version) = unsafe {
         let info = read_sized(info);
         (info, info.name.as_bytes(), info.version.as_bytes())
     };
-    // Or a forgotten `size` would make every file empty.
+    // A plugin that forgot to set `size` would otherwise report every file as empty.
     if info.size < std::mem::offset_of!(OpdockFileInfo, modified) {
         return Err("did not set `size` in an OpdockFileInfo to its sizeof");
     }

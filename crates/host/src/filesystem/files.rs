@@ -26,7 +26,7 @@ unsafe impl Send for Handle {}
 impl Handle {
     /// # Safety
     ///
-    /// `raw` is a new reader or writer of `started`, and `close` is the table's function for it.
+    /// `raw` must be a new reader or writer of `started`, and `close` the table's function for it.
     pub(super) unsafe fn new(started: Arc<Started>, raw: *mut c_void, close: Close) -> Self {
         Self {
             started,
@@ -49,7 +49,8 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         if let (Ok(raw), Some(close)) = (self.get(), self.close) {
-            // SAFETY: `new` vouched for the pair, and nothing uses the handle again.
+            // SAFETY: `close` is the function for this handle, as `new` requires, and this is its
+            // last use.
             unsafe { close(raw) }
         }
     }

@@ -62,7 +62,7 @@ impl Table for OpdockFileSystem {
     }
 }
 
-/// One success of a table's `start`. Its readers and writers keep it alive.
+/// A filesystem that its table's `start` has made. Its readers and writers keep it alive.
 struct Started {
     table: OpdockFileSystem,
     filesystem: *mut c_void,
@@ -106,13 +106,13 @@ impl Drop for Started {
 struct Lazy {
     plugin: Plugin,
     scheme: String,
-    /// An `io::Error` cannot be cloned for the threads that waited.
+    /// The error is a kind and a text, because an `io::Error` cannot be cloned for waiting threads.
     started: Once<Arc<Started>, (ErrorKind, String)>,
 }
 
 impl Lazy {
     fn started(&self) -> io::Result<&Arc<Started>> {
-        // Not of the loader's kind: `NotFound` must mean the file, never its plugin.
+        // A failed load is always `Other`, because callers take `NotFound` to mean their own file.
         let loaded = self.plugin.loaded().map_err(io::Error::other)?;
         let start = || match Started::new(loaded, &self.scheme) {
             Ok(started) => Ok(Arc::new(started)),

@@ -121,7 +121,8 @@ pub(crate) fn loaded_as(name: &OsStr) -> Option<PathBuf> {
     certain.or_else(|| possible.filter(|_| is_surely_loaded(name)))
 }
 
-/// Asks the loader itself, which waits for loads in progress. On a miss it searches the disk.
+/// Asks the loader whether a name is loaded. That waits for loads in progress, and may search the
+/// disk.
 pub(crate) fn is_surely_loaded(name: &OsStr) -> bool {
     CString::new(name.as_bytes()).is_ok_and(|name| with_loaded(&name, |_| ()).is_some())
 }
@@ -138,7 +139,8 @@ fn with_loaded<T>(name: &CStr, query: impl FnOnce(*mut c_void) -> T) -> Option<T
     })
 }
 
-/// Whether a path that was once loaded still is. The loader's own lookup would open the file.
+/// Whether a path that was once loaded still is. The list of loaded objects is tried first, because
+/// asking the loader may open the file, which may have become a pipe.
 pub(crate) fn is_still_loaded(path: &Path) -> bool {
     let mut found = false;
     visit(|object| {
@@ -199,7 +201,8 @@ pub(super) fn read_loader_paths() -> LoaderPaths {
         }
         ControlFlow::Break(())
     });
-    // libc has no run path, so its list is the two above followed by the system's folders.
+    // libc has no run path of its own, so the loader's search list for it is the program's `RPATH`,
+    // then `LD_LIBRARY_PATH`, then the system's folders. Only the last part is wanted.
     let all = with_loaded(c"libc.so.6", search_list)
         .unwrap_or_default()
         .into_iter()
@@ -285,7 +288,7 @@ fn search_list(handle: *mut c_void) -> Vec<PathBuf> {
     }
 }
 
-/// The 36 of glibc 2.36.
+/// The minor version of glibc, such as 36 for 2.36.
 pub(crate) fn glibc_minor() -> u32 {
     // SAFETY: glibc returns a static C string.
     let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();

@@ -38,8 +38,8 @@ pub(crate) fn loader_paths() -> &'static LoaderPaths {
     if let Some(paths) = *PATHS.lock() {
         return paths;
     }
-    // Worked out first: this takes the loader's lock, which a constructor that calls here
-    // already holds.
+    // Read these without holding `PATHS`. Reading takes the loader's lock, and a constructor that
+    // calls this function holds that lock already, so the other order could deadlock.
     let paths = read_loader_paths();
     PATHS.lock().get_or_insert_with(|| Box::leak(paths.into()))
 }

@@ -10,17 +10,17 @@ use std::os::fd::RawFd;
 
 use crate::trial::Request;
 
-/// Two descriptors for one socket. Start-up code that tidies up descriptors either closes those
-/// from 3 up or replaces stdin, and seldom does both.
+/// Two descriptors for one socket: stdin and a high number. Some start-up code closes every
+/// descriptor from 3 up, and some replaces stdin, but little does both.
 struct Line {
     descriptors: [RawFd; 2],
     socket: libc::stat,
 }
 
-/// The request, and the way to report on it.
+/// Reads the request, and returns it with the writer for the worker's reports.
 pub(in crate::trial) fn meet() -> io::Result<(Request, impl Write)> {
     let request = Request::read(&mut io::stdin())?;
-    // SAFETY: `fcntl` touches no memory. If it fails, -1 is never found to be the socket.
+    // SAFETY: `fcntl` touches no memory. If it fails, `write` passes over the -1 that it returns.
     let spare = unsafe { libc::fcntl(0, libc::F_DUPFD_CLOEXEC, 100) };
     let line = Line {
         descriptors: [spare, 0],

@@ -55,7 +55,7 @@ pub(super) fn become_supervisor() {
 /// Kills the worker's group and, on Linux, every other descendant, and reaps them.
 pub(super) fn end_descendants(worker: u32) {
     kill_group(worker);
-    // Each round's victims leave their own children to this process.
+    // The children of a killed process become children of this one, so repeat until none is left.
     #[cfg(target_os = "linux")]
     for _ in 0..2000 {
         loop {
@@ -73,14 +73,14 @@ pub(super) fn end_descendants(worker: u32) {
 
 /// Kills each process that started with `entry` in its environment.
 ///
-/// When a supervisor is killed, nothing else ties a daemon to its trial.
+/// Once the supervisor has been killed, this is the only way to find the daemons of its trial.
 #[cfg(target_os = "linux")]
 pub(super) fn end_marked(entry: &str) {
     let is_marked = |block: &[u8]| {
         let mut entries = block.split(|&byte| byte == 0);
         entries.any(|found| found == entry.as_bytes())
     };
-    // A victim may have forked since it was listed.
+    // A process may fork between being listed and being killed, so repeat until none is found.
     for _ in 0..2000 {
         if kill_where("environ", is_marked) == 0 {
             return;
@@ -112,7 +112,7 @@ fn is_child(stat: &[u8]) -> bool {
 }
 
 /// Blocks the signals that ask a process to end, in this thread and those that it starts. The
-/// result waits for one.
+/// returned closure waits for one of them.
 pub(super) fn hold_interrupts() -> impl FnOnce() -> i32 + Send {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigemptyset` initialises the set, and the old mask is not asked for.

@@ -57,7 +57,8 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
     wire::write(caller, wire::WORKER_ID, &worker_id.to_le_bytes())?;
 
     let (events, next_event) = mpsc::channel();
-    // After the worker has started, so that it inherits no mask, and before any thread has.
+    // Block the signals here: after starting the worker, which must not inherit the mask, and
+    // before starting the threads, which must.
     let (next_interrupt, interrupted) = (process::hold_interrupts(), events.clone());
     thread::Builder::new().spawn(move || interrupted.send(Event::Interrupted(next_interrupt())))?;
     let (mut watched, left) = (caller.try_clone()?, events.clone());
@@ -70,7 +71,8 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
     let mut conversation = channel.try_clone()?;
     let messages = thread::Builder::new().spawn(move || {
         let _ = request.write(&mut conversation);
-        // The socket stays the worker's stdin, which foreign code must find at its end.
+        // This socket is also the worker's stdin. Close our side, so that a library that reads
+        // stdin gets end-of-file and does not hang.
         let _ = conversation.shutdown(Shutdown::Write);
         wire::read_report(&mut conversation)
     })?;

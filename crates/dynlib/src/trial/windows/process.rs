@@ -78,7 +78,7 @@ pub(super) fn hand_over(handle: OwnedHandle, child: &Child) -> io::Result<u64> {
     Ok(there.addr() as u64)
 }
 
-/// The request, and the way to report on it.
+/// Reads the request, and returns it with the writer for the worker's reports.
 pub(in crate::trial) fn meet() -> io::Result<(Request, impl Write)> {
     let mut handle = [0; 8];
     io::stdin().read_exact(&mut handle)?;
@@ -102,7 +102,7 @@ pub(in crate::trial) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
     exit_at_once(0)
 }
 
-/// Starting a program gives it no further rights here.
+/// Windows has no setuid, so a program never has more rights than the one that started it.
 pub(in crate::trial) fn is_privileged() -> bool {
     false
 }
