@@ -61,10 +61,9 @@ fn is_the_loader(path: &str) -> bool {
     path.contains("/ld-linux") || path.contains("/ld64.so")
 }
 
-fn sweep() {
-    let libraries = system_libraries();
+fn sweep(libraries: &[PathBuf]) {
     let (mut refused, mut compared, mut paths, mut wrong) = (0, 0, 0, Vec::new());
-    for path in &libraries {
+    for path in libraries {
         if let Err(error) = check(path) {
             refused += 1;
             if Trial::this_program()
@@ -106,11 +105,18 @@ fn sweep() {
         libraries.len(),
         wrong.len()
     );
+    assert!(paths > 0, "nothing was compared with ldd");
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 #[test]
 fn nothing_that_dlopen_accepts_is_refused_and_dependencies_resolve_as_in_ldd() {
     // Other tests load libraries, which would satisfy dependencies here.
-    in_own_process(&[], |_| (), |_| sweep());
+    in_own_process(&[], |_| (), |_| sweep(&system_libraries()));
+}
+
+#[test]
+#[should_panic = "nothing was compared"]
+fn a_sweep_that_can_inspect_no_library_fails() {
+    sweep(&["/absent/libx.so".into()]);
 }
