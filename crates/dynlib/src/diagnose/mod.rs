@@ -1,7 +1,7 @@
 //! Says what is wrong with a library, and what to do about it.
 //!
-//! A new diagnosis is a variant in `cause`, its key in `code`, its words in `wording`, and the test
-//! that finds it. That test goes in `fatal` if the loader would not survive the fault, and in
+//! A new diagnosis is a variant in `cause`, its key in `code`, its words in `wording`, and the code
+//! that finds it. That code goes in `fatal` if the loader would not survive the fault, and in
 //! `refusal` if the loader refuses it cleanly.
 
 mod cause;
