@@ -157,6 +157,7 @@ mod tests {
         user.dependencies.push(Dependency {
             name: used.name.clone(),
             is_dev,
+            is_exact: false,
         });
         faults(&[user, used]).is_empty()
     }

@@ -12,6 +12,7 @@ mod layers;
 mod lint;
 mod onnx_cases;
 mod package;
+mod pins;
 mod process;
 mod semver;
 mod valgrind;
@@ -41,6 +42,8 @@ pub enum Task {
     Package(package::Options),
     /// Check that each crate depends only on what its layer allows.
     Layers,
+    /// Check that a crate pins another exactly if, and only if, it uses its hidden items.
+    Pins,
     /// Run a folder of ONNX test cases through the command line, on each backend.
     OnnxCases(onnx_cases::Options),
     /// Write opdock.h from the opdock-abi crate.
@@ -76,6 +79,7 @@ impl Task {
             Self::Semver(options) => semver::check(&options),
             Self::Package(options) => package::check(&options),
             Self::Layers => layers::check(),
+            Self::Pins => pins::check(),
             Self::Codegen { check: true } => codegen::check(),
             Self::Codegen { check: false } => codegen::write(),
             Self::Ptx => interop::ptx::write(),

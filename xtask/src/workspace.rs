@@ -27,6 +27,8 @@ pub struct Package {
     pub dependencies: Vec<Dependency>,
     /// Whether Rust code can link it, which a program or a procedural macro cannot be.
     pub is_library: bool,
+    /// Whether it is built as a `cdylib`.
+    pub is_shared_library: bool,
     /// The names of its integration test targets.
     pub tests: Vec<String>,
     /// Its features, less `default`.
@@ -41,6 +43,8 @@ pub struct Dependency {
     pub name: String,
     /// Whether only tests, examples and benchmarks use it.
     pub is_dev: bool,
+    /// Whether its version is given with `=`.
+    pub is_exact: bool,
 }
 
 impl Workspace {
@@ -79,10 +83,17 @@ fn package(json: &Value, root: &str) -> Option<Package> {
         Some(Dependency {
             name: name(json)?,
             is_dev: json["kind"] == "dev",
+            is_exact: json["req"].as_str()?.starts_with('='),
         })
     };
     let manifest = Path::new(json["manifest_path"].as_str()?);
     let targets = json["targets"].as_array()?.iter();
+    let has_kind = |wanted: &str| {
+        let kinds = targets
+            .clone()
+            .filter_map(|target| target["kind"].as_array());
+        kinds.flatten().any(|kind| kind == wanted)
+    };
     Some(Package {
         name: name(json)?,
         version: json["version"].as_str()?.to_owned(),
@@ -92,10 +103,8 @@ fn package(json: &Value, root: &str) -> Option<Package> {
             .iter()
             .map(dependency)
             .collect::<Option<_>>()?,
-        is_library: (targets.clone())
-            .filter_map(|target| target["kind"].as_array())
-            .flatten()
-            .any(|kind| kind == "lib" || kind == "rlib"),
+        is_library: has_kind("lib") || has_kind("rlib"),
+        is_shared_library: has_kind("cdylib"),
         tests: targets
             .filter(|target| target["kind"][0] == "test")
             .filter_map(name)
