@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod build_fixtures;
 mod codegen;
 mod cross_check;
 mod fuzz;
@@ -28,6 +29,8 @@ use crate::process::{cargo, run};
 pub enum Task {
     /// Build two sample plugins, call an op from each, and run a small ONNX model.
     Demo,
+    /// Build every fixture plugin, and print where each is.
+    BuildFixtures,
     /// Build every fixture and run every test that needs only Rust and a C and C++ compiler.
     TestFixtures,
     /// Install pinned third-party binaries and models under target/interop, and test against them.
@@ -71,6 +74,7 @@ impl Task {
             Self::Demo => run(cargo()
                 .args(["run", "--package", "opdock", "--example", "demo"])
                 .args(["--features", "cuda,hip,rten"])),
+            Self::BuildFixtures => build_fixtures::build(),
             Self::TestFixtures => run(cargo().args(["test", "--workspace", "--no-fail-fast"])),
             Self::TestInterop(options) => interop::test(&options),
             Self::Lint => lint::lint(),
