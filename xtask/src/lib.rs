@@ -15,6 +15,7 @@ mod onnx_cases;
 mod package;
 mod pins;
 mod process;
+mod sanitize;
 mod semver;
 mod valgrind;
 mod workspace;
@@ -63,6 +64,8 @@ pub enum Task {
     Bench(bench::Options),
     /// Run the tests of unsafe code under valgrind, which must be installed.
     Valgrind,
+    /// Run the tests of unsafe and concurrent code under sanitizers, with a toolchain from conda-forge.
+    Sanitize(sanitize::Options),
     /// Fuzz the parsers with libFuzzer.
     Fuzz(fuzz::Options),
 }
@@ -90,6 +93,7 @@ impl Task {
             Self::GpuBundle => gpu_bundle::make(),
             Self::Bench(options) => bench::bench(&options),
             Self::Valgrind => valgrind::check(),
+            Self::Sanitize(options) => sanitize::check(&options),
             Self::Fuzz(options) => fuzz::fuzz(&options),
         }
     }
