@@ -162,11 +162,8 @@ impl Transport {
 
     fn stalled(&self, host: &str, limit: Duration) -> Fault {
         let seconds = limit.as_secs_f64();
-        Fault::passing(
-            Status::TIMED_OUT,
-            format_args!("timed out: {host} stalled for {seconds} s"),
-        )
-        .help(format_args!(
+        let message = format!("timed out: {host} stalled for {seconds} s");
+        Fault::passing(Status::TIMED_OUT, message).help(format_args!(
             "if the server is only slow, raise {}, which is in seconds",
             self.timeout_setting
         ))
@@ -233,33 +230,30 @@ fn host(url: &Url) -> String {
 
 fn broken(host: &str, error: reqwest::Error) -> Fault {
     let error = error.without_url();
-    let cause = causes(&error)
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default();
-    if error.is_connect() && cause.contains("certificate") {
-        Fault::new(
-            Status::UNREACHABLE,
-            format_args!("cannot trust {host}: {cause}"),
-        )
-        .help(
+    let cause = causes(&error).last().unwrap_or(&error);
+    if causes(&error).any(is_untrusted) {
+        let message = format!("cannot trust {host}: {cause}");
+        Fault::new(Status::UNREACHABLE, message).help(
             "to trust a private authority, name its certificate in SSL_CERT_FILE or AWS_CA_BUNDLE",
         )
     } else if error.is_connect() {
-        Fault::passing(
-            Status::UNREACHABLE,
-            format_args!("cannot connect to {host}: {cause}"),
-        )
+        let message = format!("cannot connect to {host}: {cause}");
+        Fault::passing(Status::UNREACHABLE, message)
     } else if error.is_redirect() || error.is_builder() {
-        Fault::new(
-            Status::FAILED,
-            format_args!("the request to {host} cannot go on: {cause}"),
-        )
+        let message = format!("the request to {host} cannot go on: {cause}");
+        Fault::new(Status::FAILED, message)
     } else {
-        Fault::passing(
-            Status::DISCONNECTED,
-            format_args!("the connection to {host} was cut: {cause}"),
-        )
+        let message = format!("the connection to {host} was cut: {cause}");
+        Fault::passing(Status::DISCONNECTED, message)
+    }
+}
+
+/// The TLS error comes wrapped in I/O errors, whose `source` passes over what they hold.
+fn is_untrusted(error: &(dyn std::error::Error + 'static)) -> bool {
+    use rustls::Error::InvalidCertificate;
+    match error.downcast_ref().and_then(std::io::Error::get_ref) {
+        Some(inner) => is_untrusted(inner),
+        None => matches!(error.downcast_ref(), Some(InvalidCertificate(_))),
     }
 }
 
