@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use opdock_fixtures::in_fork;
+
 use crate::harness::{in_own_process, open};
 
 #[test]
@@ -13,20 +15,7 @@ fn a_child_that_is_forked_during_checks_can_load() {
         |shop| {
             let (checked, other) = (shop.path("plugin.so"), shop.path("other.so"));
             let stop = AtomicBool::new(false);
-            let fork_and_load = |_| {
-                let mut status = -1;
-                // SAFETY: the child never returns, and `alarm` ends it if it deadlocks.
-                unsafe {
-                    match libc::fork() {
-                        0 => {
-                            libc::alarm(20);
-                            libc::_exit(open(&other).is_err().into())
-                        }
-                        child => libc::waitpid(child, &mut status, 0),
-                    }
-                };
-                status
-            };
+            let fork_and_load = |_| in_fork(|| drop(open(&other).unwrap())).err();
             let failure = thread::scope(|scope| {
                 opdock_dynlib::check(&checked).unwrap();
                 scope.spawn(|| {
@@ -34,7 +23,7 @@ fn a_child_that_is_forked_during_checks_can_load() {
                         opdock_dynlib::check(&checked).unwrap();
                     }
                 });
-                let failure = (0..300).map(fork_and_load).find(|&status| status != 0);
+                let failure = (0..300).find_map(fork_and_load);
                 stop.store(true, Ordering::Relaxed);
                 failure
             });

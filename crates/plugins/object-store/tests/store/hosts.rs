@@ -67,27 +67,19 @@ fn the_shared_library_loads_on_first_use_and_works_in_tokio_too() {
 fn a_forked_child_gets_an_error_that_says_so_and_the_parent_goes_on() {
     let server = server();
     let (files, [http, s3]) = (files(&server, &[]), both(&server));
-    let mut reader = files.open(&s3).unwrap();
-    // SAFETY: the child takes no lock but the allocator's, and leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
+    let mut inherited = Some((files.open(&s3).unwrap(), files));
+    opdock_fixtures::in_fork(|| {
+        let (mut reader, files) = inherited.take().unwrap();
         let errors = [
             files.read(&s3).err(),
             files.read(&http).err(),
             reader.read_range(0..1).err(),
         ];
-        let say_so = errors.iter().all(|error| {
-            error
-                .as_ref()
-                .is_some_and(|error| error.to_string().contains("forked"))
-        });
-        drop((reader, files));
-        // SAFETY: it only ends the process.
-        unsafe { libc::_exit(i32::from(!say_so)) };
-    }
-    let mut status = -1;
-    // SAFETY: `status` is writable.
-    assert_eq!(unsafe { libc::waitpid(child, &mut status, 0) }, child);
-    assert_eq!(status, 0);
+        for error in errors {
+            assert!(error.unwrap().to_string().contains("forked"));
+        }
+    })
+    .unwrap();
+    let (mut reader, _files) = inherited.unwrap();
     assert!(reader.read_range(0..600_000).unwrap() == content(600_000));
 }

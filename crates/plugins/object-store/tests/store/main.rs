@@ -1,5 +1,5 @@
 //! The plugin in a host, against servers on loopback. It is never let read the environment here.
-#![allow(unsafe_code, reason = "loads the shared library, and forks")]
+#![allow(unsafe_code, reason = "loads the shared library")]
 
 mod hosts;
 mod reading;
