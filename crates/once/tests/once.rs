@@ -100,42 +100,26 @@ fn the_value_is_dropped_once_or_taken() {
 }
 
 #[cfg(unix)]
-#[allow(unsafe_code, reason = "forks")]
 mod after_fork {
     use std::sync::atomic::AtomicBool;
 
+    use opdock_fixtures::in_fork;
     use opdock_once::{Lock, catch_panic, fork};
 
     use super::*;
-
-    fn in_child(check: impl FnOnce()) {
-        // SAFETY: the child runs `check` and exits; a hang there is ended by the alarm.
-        unsafe {
-            match libc::fork() {
-                0 => {
-                    libc::alarm(60);
-                    libc::_exit(catch_panic(check).is_err().into());
-                }
-                child => {
-                    let mut status = -1;
-                    assert_eq!(libc::waitpid(child, &mut status, 0), child);
-                    assert_eq!(status, 0);
-                }
-            }
-        }
-    }
 
     #[test]
     fn a_child_can_tell_its_parents_values_from_its_own() {
         let (old, new, generation) = (Cell::new(), Cell::new(), fork::generation());
         old.get_or_try_init(|| Ok(1)).unwrap();
-        in_child(|| {
+        in_fork(|| {
             assert_ne!(fork::generation(), generation);
             assert!(old.is_inherited() && !new.is_inherited());
             assert_eq!((old.get(), old.get_uninherited()), (Some(&1), None));
             assert_eq!(new.get_or_try_init(|| Ok(2)), Ok(&2));
             assert_eq!(new.get_uninherited(), Some(&2));
-        });
+        })
+        .unwrap();
         assert_eq!(fork::generation(), generation);
         assert!(!old.is_inherited());
     }
@@ -145,7 +129,7 @@ mod after_fork {
         let flag = fork::Flag::new();
         assert!(!flag.is_raised());
         flag.raise();
-        in_child(|| assert!(!flag.is_raised()));
+        in_fork(|| assert!(!flag.is_raised())).unwrap();
         assert!(flag.is_raised());
         flag.lower();
         assert!(!flag.is_raised());
@@ -175,9 +159,8 @@ mod after_fork {
                 })
             });
             meet.wait();
-            let checked = catch_panic(|| {
-                in_child(|| assert_eq!(cell.get_or_try_init(|| Ok(2)), Err(Error::Forked)))
-            });
+            let checked =
+                in_fork(|| assert_eq!(cell.get_or_try_init(|| Ok(2)), Err(Error::Forked)));
             meet.wait();
             checked.unwrap();
         });
@@ -193,11 +176,8 @@ mod after_fork {
                     Cell::new().get_or_try_init(|| Ok(1)).unwrap();
                 }
             });
-            let checked = catch_panic(|| {
-                for _ in 0..50 {
-                    in_child(|| assert_eq!(Cell::new().get_or_try_init(|| Ok(2)), Ok(&2)));
-                }
-            });
+            let check = || assert_eq!(Cell::new().get_or_try_init(|| Ok(2)), Ok(&2));
+            let checked = (0..50).try_for_each(|_| in_fork(check));
             stop.store(true, Ordering::Relaxed);
             checked.unwrap();
         });

@@ -1,27 +1,11 @@
-#![allow(unsafe_code, reason = "forks")]
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier};
 
 use opdock_device::tensor::Allocator;
 use opdock_device::{DeviceId, DeviceKind, Devices, Error, Unavailable};
+use opdock_fixtures::in_fork;
 
 use crate::lazy_init::one_device;
 use crate::queued_device::{KIND, queued_devices};
-
-fn passes_in_a_child(check: impl FnOnce()) {
-    // SAFETY: the child runs only `check`, and glibc's allocator survives a fork.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let failed = catch_unwind(AssertUnwindSafe(check)).is_err();
-        // SAFETY: it has no preconditions.
-        unsafe { libc::_exit(failed.into()) };
-    }
-    let mut status = -1;
-    // SAFETY: `status` is writable.
-    assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
-    assert_eq!(status, 0);
-}
 
 fn assert_forked<T>(result: Result<T, Error>) {
     let error = result.err().unwrap();
@@ -39,7 +23,7 @@ fn a_child_cannot_use_a_started_driver_but_can_use_the_rest() {
     let (stream, mut on_cpu) = (gpu.create_stream().unwrap(), cpu.allocate(1).unwrap());
     assert!(gpu.is_ready() && cpu.is_ready());
 
-    passes_in_a_child(|| {
+    in_fork(|| {
         assert!(!gpu.is_ready());
         assert_forked(gpu.init());
         assert_forked(stream.synchronize());
@@ -55,7 +39,8 @@ fn a_child_cannot_use_a_started_driver_but_can_use_the_rest() {
         cpu_stream.write(&mut on_cpu, 0, b"x").unwrap();
         devices.device(DeviceKind::HIP).unwrap().init().unwrap();
         devices.synchronize().unwrap();
-    });
+    })
+    .unwrap();
     stream.synchronize().unwrap();
 }
 
@@ -65,12 +50,13 @@ fn a_child_runs_none_of_its_parents_destructors() {
     let gpu = devices.device(KIND).unwrap();
     let stream = gpu.create_stream().unwrap();
     let (buffer, event) = (gpu.allocate(8).unwrap(), stream.record().unwrap());
-    passes_in_a_child(|| {
+    in_fork(|| {
         drop((devices, gpu, stream, buffer, event));
         let state = shared.state();
         assert!(state.dropped.is_empty());
         assert_eq!((state.memory.len(), state.streams, state.events), (1, 1, 1));
-    });
+    })
+    .unwrap();
 }
 
 #[test]
@@ -87,7 +73,7 @@ fn a_child_forked_during_an_init_gets_an_error_and_does_not_hang() {
     std::thread::scope(|scope| {
         scope.spawn(|| device.init().unwrap());
         gate.wait();
-        passes_in_a_child(|| assert_forked(device.init()));
+        in_fork(|| assert_forked(device.init())).unwrap();
         gate.wait();
     });
 }

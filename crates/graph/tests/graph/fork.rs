@@ -1,5 +1,4 @@
 //! What the child of a `fork` may do with its parent's graphs.
-#![allow(unsafe_code, reason = "forks")]
 
 use opdock_graph::{Error, GraphMap};
 
@@ -35,15 +34,5 @@ fn a_child_builds_its_own_graphs_and_neither_runs_nor_releases_its_parents() {
             .count();
         assert_eq!(releases, 3);
     };
-    // SAFETY: the child runs its checks and exits; a hang there is ended by the alarm.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(60);
-            libc::_exit(opdock_once::catch_panic(in_child).is_err().into());
-        }
-        let mut status = -1;
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-        assert_eq!(status, 0);
-    }
+    opdock_fixtures::in_fork(in_child).unwrap();
 }

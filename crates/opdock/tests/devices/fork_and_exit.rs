@@ -1,11 +1,11 @@
 //! Each scenario runs alone in a new process, so that no other test's thread holds a lock at a fork.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::{OnceLock, mpsc};
 
 use opdock::device::Unavailable;
 use opdock::{DeviceKind, Trial};
+use opdock_fixtures::in_fork_with_exit_handlers;
 
 use crate::{counts, cpu_only, on, values, with_rust_hip};
 
@@ -29,19 +29,6 @@ fn alone(scenario: impl FnOnce()) {
     );
 }
 
-fn passes_in_a_fork(check: impl FnOnce()) {
-    // SAFETY: the only other thread is the harness's, which is waiting for this one.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        // With exit handlers, which must leave the parent's driver alone too.
-        std::process::exit(catch_unwind(AssertUnwindSafe(check)).is_err().into());
-    }
-    let mut status = -1;
-    // SAFETY: `status` is writable.
-    assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
-    assert_eq!(status, 0);
-}
-
 #[test]
 fn a_server_chooses_in_a_child_and_then_forks_workers_that_use_the_device() {
     alone(|| {
@@ -52,9 +39,10 @@ fn a_server_chooses_in_a_child_and_then_forks_workers_that_use_the_device() {
         assert_eq!(selector.select().unwrap().id(), DeviceKind::HIP.into());
         assert_eq!(counts(&runtime), [0, 0, 0]);
         for _ in 0..2 {
-            passes_in_a_fork(|| {
+            in_fork_with_exit_handlers(|| {
                 assert_eq!(values::<u8>(&runtime, &on(&runtime, "hip", &[1u8])), [1])
-            });
+            })
+            .unwrap();
         }
     });
 }
@@ -64,7 +52,7 @@ fn a_fork_cannot_reach_its_parents_driver_by_any_way() {
     alone(|| {
         let (runtime, _, folder) = with_rust_hip("");
         let held = on(&runtime, "hip", &[1u8]);
-        passes_in_a_fork(|| {
+        in_fork_with_exit_handlers(|| {
             drop(held);
             assert_eq!(counts(&runtime), [1, 1, 1]);
             let touched = runtime
@@ -83,7 +71,8 @@ fn a_fork_cannot_reach_its_parents_driver_by_any_way() {
                 assert!(!runtime.select_device().select().unwrap().has_gpu_support());
                 runtime.devices().list(DeviceKind::CPU).unwrap();
             }
-        });
+        })
+        .unwrap();
     });
 }
 
@@ -118,7 +107,7 @@ fn a_forked_childs_exit_waits_for_its_own_calls_and_not_its_parents() {
         // The child exits without dropping it, as it would that of another thread.
         let _parents = exit::enter().unwrap();
         let start = std::time::Instant::now();
-        passes_in_a_fork(|| {
+        in_fork_with_exit_handlers(|| {
             let (inside, finished) = (exit::enter().unwrap(), finished.clone());
             std::thread::spawn(move || {
                 while exit::enter().is_ok() {
@@ -127,7 +116,8 @@ fn a_forked_childs_exit_waits_for_its_own_calls_and_not_its_parents() {
                 std::fs::write(finished, "").unwrap();
                 drop(inside);
             });
-        });
+        })
+        .unwrap();
         assert!(finished.exists());
         assert!(
             start.elapsed().as_secs() < 10,

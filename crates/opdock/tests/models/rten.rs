@@ -204,14 +204,5 @@ fn a_forked_child_gets_errors_instead_of_waiting_for_threads_that_are_gone() {
             "before this process was forked",
         );
     };
-    // SAFETY: the child runs its checks and exits; a hang there is ended by the alarm.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(60);
-            libc::_exit(opdock_once::catch_panic(in_child).is_err().into());
-        }
-        let mut status = -1;
-        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
-    }
+    opdock_fixtures::in_fork(in_child).unwrap();
 }

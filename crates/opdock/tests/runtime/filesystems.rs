@@ -158,24 +158,17 @@ fn a_plugin_that_has_vanished_is_not_a_missing_file() {
 fn a_forked_child_leaves_its_parents_open_files_alone() {
     let (runtime, folder) = with_memory(&[]);
     let (files, path) = (runtime.filesystems(), folder.path().join("x"));
-    let (local, reader) = (
+    let mut inherited = Some((
         files.create(&path).unwrap(),
         files.open("mem://calls").unwrap(),
-    );
-    // SAFETY: no other thread uses this runtime or this copy of the plugin, and the child leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let is_refused = local.commit().is_err() && std::io::read_to_string(reader).is_err();
-        let is_open = files
-            .read("mem://calls")
-            .is_ok_and(|calls| calls.ends_with(b"handles=1"));
-        // SAFETY: it only ends the process.
-        unsafe { libc::_exit(i32::from(!(is_refused && is_open))) };
-    }
-    let mut status = -1;
-    // SAFETY: `status` is writable.
-    assert_eq!(unsafe { libc::waitpid(child, &mut status, 0) }, child);
-    assert_eq!(status, 0);
+    ));
+    opdock_fixtures::in_fork(|| {
+        let (local, reader) = inherited.take().unwrap();
+        assert!(local.commit().is_err() && std::io::read_to_string(reader).is_err());
+        assert!(files.read("mem://calls").unwrap().ends_with(b"handles=1"));
+    })
+    .unwrap();
+    let (local, _reader) = inherited.unwrap();
     local.commit().unwrap();
     assert!(path.exists());
 }
