@@ -32,7 +32,7 @@ pub struct Options {
 
 /// Each package, and its test targets.
 const TESTS: &[(&str, &[&str])] = &[
-    ("opdock", &["devices", "models", "runtime"]),
+    ("opdock", &["devices", "kernels", "models", "runtime"]),
     ("opdock-device", &["device"]),
     ("opdock-dynlib", &["loader"]),
     ("opdock-fallback", &["selection"]),

@@ -104,7 +104,7 @@ mod after_fork {
     use std::sync::atomic::AtomicBool;
 
     use opdock_fixtures::in_fork;
-    use opdock_once::{Lock, catch_panic, fork};
+    use opdock_once::{Lock, fork};
 
     use super::*;
 
@@ -141,10 +141,11 @@ mod after_fork {
         drop(free.lock::<()>());
         let _guard = held.lock::<()>().unwrap();
         assert_eq!(held.lock::<()>().unwrap_err(), Error::Reentered);
-        in_child(|| {
+        in_fork(|| {
             assert_eq!(held.lock::<()>().unwrap_err(), Error::Forked);
             assert!(free.lock::<()>().is_ok());
-        });
+        })
+        .unwrap();
     }
 
     #[test]

@@ -58,24 +58,10 @@ fn a_panic_in_a_task_fails_the_call_and_spares_the_pool() {
 
 #[cfg(unix)]
 #[test]
-#[allow(unsafe_code, reason = "forks")]
 fn a_forked_child_gets_threads_of_its_own() {
     let runtime = runtime(3);
     assert_eq!(met(&runtime), 3);
-    let mut status = -1;
-    // SAFETY: the child uses only opdock, which must survive a fork, and never returns.
-    unsafe {
-        match libc::fork() {
-            0 => {
-                libc::alarm(60);
-                let count = met(&runtime);
-                drop(runtime);
-                libc::_exit((count != 3).into());
-            }
-            child => libc::waitpid(child, &raw mut status, 0),
-        };
-    }
-    assert_eq!(status, 0);
+    opdock_fixtures::in_fork(|| assert_eq!(met(&{ runtime }), 3)).unwrap();
 }
 
 #[test]

@@ -164,18 +164,11 @@ fn shown(path: &Path) -> String {
 
 /// Where a search looked and what it saw there, as lines that follow a message.
 fn searched(error: &opdock_dynlib::Error) -> String {
-    let Cause::NotInstalled { search, .. } = error.cause() else {
-        return format!("\n  {}", error.summary());
+    let lines = match error.cause() {
+        Cause::NotInstalled { .. } => error.details(),
+        _ => vec![error.summary()],
     };
-    let places: Vec<_> = search.searched.iter().map(ToString::to_string).collect();
-    let mut lines = format!("\n  searched: {}", places.join(", "));
-    for (path, cause) in &search.passed_over {
-        lines += &format!("\n  passed over {}: {cause}", shown(path));
-    }
-    for path in search.other_versions.iter().chain(&search.out_of_reach) {
-        lines += &format!("\n  found, but not used: {}", shown(path));
-    }
-    lines
+    lines.iter().map(|line| format!("\n  {line}")).collect()
 }
 
 fn suggest(function: &str, available: &[String]) -> String {

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use opdock_host::{Cause, Origin};
+use opdock_host::Origin;
 
 use crate::Problem;
 
@@ -120,21 +120,13 @@ impl AddError {
 
     /// The cause without the remedy, for a sentence that has already named the file.
     pub(crate) fn reason(&self) -> String {
-        let of_library = |error: &opdock_dynlib::Error| match error.chain() {
-            [] => error.cause().to_string(),
-            _ => error.summary(),
-        };
-        let problem = match self {
-            Self::Folder(error) => return of_library(error),
-            Self::Plugin(error) => match error.cause() {
-                Cause::Library(error) => return of_library(error),
-                cause => Problem::of(cause),
-            },
-            Self::Conflict(conflict) => Problem::of(conflict.cause()),
-            Self::Replaced { .. } => return REPLACED.to_owned(),
-            _ => self.problem(),
-        };
-        problem.message().to_owned()
+        match self {
+            Self::Folder(error) => error.reason(),
+            Self::Plugin(error) => error.reason(),
+            Self::Conflict(conflict) => Problem::of(conflict.cause()).message().to_owned(),
+            Self::Replaced { .. } => REPLACED.to_owned(),
+            _ => self.problem().message().to_owned(),
+        }
     }
 }
 
