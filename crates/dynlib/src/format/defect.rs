@@ -9,14 +9,25 @@ use super::{Content, Platform};
 #[derive(Debug, Clone)]
 pub(crate) enum Defect {
     NotFound,
-    BrokenLink { link: PathBuf, target: PathBuf },
+    BrokenLink {
+        link: PathBuf,
+        target: PathBuf,
+    },
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix reports it"))]
     LinkLoop,
     PermissionDenied(PathBuf),
     Unreadable(io::ErrorKind, String),
     NotALibrary(Content),
-    Truncated { size: u64, needed: u64 },
+    Truncated {
+        size: u64,
+        needed: u64,
+    },
     Malformed(String),
-    TooLarge { what: String, size: u64, limit: u64 },
+    TooLarge {
+        what: String,
+        size: u64,
+        limit: u64,
+    },
     WrongPlatform(Platform),
     NotOpenable,
 }
