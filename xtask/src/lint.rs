@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use crate::process::{cargo, run};
-use crate::{bench, codegen, fuzz, interop, layers};
+use crate::{bench, codegen, fuzz, interop, layers, pins};
 
 pub fn lint() -> Result<()> {
     layers::check()?;
+    pins::check()?;
     codegen::check()?;
     interop::check_groups()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;

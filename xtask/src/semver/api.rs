@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::types::{Printer, join, wrap};
 
-/// The compiler implements these itself, and stable code cannot name them.
-const UNNAMEABLE_TRAITS: [&str; 3] = ["Freeze", "UnsafeUnpin", "TrivialClone"];
+/// No program relies on these. Stable code cannot name the first three, and cannot call `Drop::drop`.
+const IGNORED_TRAITS: [&str; 4] = ["Freeze", "UnsafeUnpin", "TrivialClone", "Drop"];
 
 /// What users may rely on. A compatible change only adds promises.
 pub struct Api {
@@ -337,7 +337,7 @@ impl<'a> Describer<'a> {
         let implemented = &block["trait"];
         if !block["blanket_impl"].is_null()
             || block["is_negative"] == true
-            || UNNAMEABLE_TRAITS.contains(&text(&implemented["path"]))
+            || IGNORED_TRAITS.contains(&text(&implemented["path"]))
         {
             return;
         }

@@ -1,5 +1,7 @@
 //! Prints the types, bounds and signatures in rustdoc's JSON, so that equal ones give equal text.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 /// Prints parts of one crate's JSON.
@@ -52,6 +54,11 @@ impl Printer<'_> {
             "generic" | "primitive" | "resolved_path" | "type" | "lifetime" | "args" | "name"
             | "params" | "kind" | "trait" | "trait_bound" => self.print(value),
             "modifier" if value == "none" => String::new(),
+            // Their order means nothing, and the compiler chooses it for an auto trait.
+            "bounds" if let Value::Array(bounds) = value => {
+                let sorted: BTreeSet<_> = bounds.iter().map(|bound| self.print(bound)).collect();
+                wrap("bounds(", &join(sorted), ")")
+            }
             "angle_bracketed" => wrap("<", &self.print(value), ">"),
             "tuple" => format!("({})", self.print(value)),
             "slice" => format!("[{}]", self.print(value)),
