@@ -133,6 +133,15 @@ where
         self.state().get(self.hasher.hash_one(key), key)
     }
 
+    /// Whether `key` has a value. Unlike [`Self::get`], it counts as no use and no hit.
+    pub fn contains_key<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.state().contains(self.hasher.hash_one(key), key)
+    }
+
     /// The value for `key`, made by `build` unless it exists or another thread is making it.
     ///
     /// # Errors

@@ -112,6 +112,15 @@ impl<K, V, E> State<K, V, E> {
         books.table.entries().map(timed).collect()
     }
 
+    pub(super) fn contains<Q>(&self, hash: u64, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let books = unpoisoned(self.books.read());
+        books.table.find(hash, key).is_some()
+    }
+
     pub(super) fn stats(&self) -> Stats {
         let books = unpoisoned(self.books.read());
         Stats {
@@ -213,6 +222,11 @@ where
             Err(message) => Err(BuildError::Panicked(message)),
         };
 
+        // If the builder forked, this child may have inherited the lock held, and has a new map.
+        if self.generation != fork::generation() {
+            let unkept = |(_, value)| Handle::new(sync::Arc::new(value), None);
+            return (built.map(unkept), Vec::new());
+        }
         let books = &mut *unpoisoned(self.books.write());
         books.builds.retain(|other| !Arc::ptr_eq(other, build));
         books.stats.build_time += start.elapsed();
