@@ -22,14 +22,13 @@ pub struct Settings {
 /// One for each driver and backend. They share a list because a `static` cannot be generic.
 static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
 
-#[derive(Clone)]
 struct Kept {
     owner: TypeId,
     /// The latest host's settings.
     settings: Settings,
     /// Whether the owner has tried to start with those settings.
     is_used: bool,
-    /// The settings with which the owner first started. A process starts it only once.
+    /// The settings with which the owner has started or is starting. A process starts it only once.
     started: Option<Settings>,
 }
 
@@ -37,21 +36,16 @@ struct Kept {
 /// library, and `T` has already started with another.
 pub fn keep_settings<T: 'static>(settings: &Settings) -> Result<()> {
     let (owner, named) = (TypeId::of::<T>(), settings.option("library"));
-    let earlier = KEPT.lock().iter().find(|kept| kept.owner == owner).cloned();
-    if let Some(earlier) = earlier {
-        earlier.check_library(named)?;
-    }
     let mut kept = KEPT.lock();
-    let started = kept
-        .extract_if(.., |kept| kept.owner == owner)
-        .find_map(|kept| kept.started);
+    let earlier = kept.extract_if(.., |kept| kept.owner == owner).next();
     kept.push(Kept {
         owner,
         settings: settings.clone(),
         is_used: false,
-        started,
+        started: earlier.as_ref().and_then(|kept| kept.started.clone()),
     });
-    Ok(())
+    drop(kept);
+    earlier.map_or(Ok(()), |earlier| earlier.check_library(named))
 }
 
 impl Kept {
@@ -112,16 +106,18 @@ impl Settings {
         start: impl FnOnce(&Self) -> Result<R, E>,
     ) -> Result<R, E> {
         let is_ours = |kept: &&mut Kept| kept.owner == TypeId::of::<T>();
-        let settings = KEPT.lock().iter_mut().find(is_ours).map(|kept| {
-            kept.is_used = true;
-            kept.settings.clone()
-        });
-        let settings = settings.unwrap_or_default();
-        let started = start(&settings)?;
+        let (mut settings, mut is_first) = (Self::default(), false);
         if let Some(kept) = KEPT.lock().iter_mut().find(is_ours) {
-            kept.started.get_or_insert(settings);
+            (settings, is_first) = (kept.settings.clone(), kept.started.is_none());
+            kept.is_used = true;
+            // A driver may take seconds to start, and another host may name a library meanwhile.
+            kept.started.get_or_insert(settings.clone());
         }
-        Ok(started)
+        start(&settings).inspect_err(|_| {
+            if let Some(kept) = KEPT.lock().iter_mut().find(is_ours).filter(|_| is_first) {
+                kept.started = None;
+            }
+        })
     }
 
     /// The last value that was given for this option.

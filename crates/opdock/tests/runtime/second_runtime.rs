@@ -1,5 +1,7 @@
 //! Two runtimes that name a library for one plugin, whose driver a process starts only once.
 
+use std::sync::Barrier;
+
 use opdock::{AddOptions, DeviceKind, LinkedPlugin, Runtime};
 use opdock_plugin::Settings;
 use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
@@ -21,6 +23,10 @@ macro_rules! npu_plugin {
                 fn start(settings: &Settings) -> Result<(Self, Vec<DeviceInfo>), Unavailable> {
                     match settings.option("library").unwrap_or("found") {
                         "absent" => Err(Unavailable::not_installed("it is absent")),
+                        "slow.so" => {
+                            (0..2).for_each(|_| _ = STARTING.wait());
+                            Ok((Self, vec![DeviceInfo::new("slow.so")]))
+                        }
                         library => Ok((Self, vec![DeviceInfo::new(library)])),
                     }
                 }
@@ -38,6 +44,10 @@ macro_rules! npu_plugin {
 npu_plugin!(named, "named");
 npu_plugin!(searching, "searching");
 npu_plugin!(waiting, "waiting");
+npu_plugin!(slow, "slow");
+
+/// The driver for `slow.so` is starting between two meetings here.
+static STARTING: Barrier = Barrier::new(2);
 
 fn with_library(plugin: LinkedPlugin, library: Option<&str>) -> Runtime {
     let runtime = bare();
@@ -92,4 +102,16 @@ fn replacing_a_library_before_its_runtime_has_used_it_is_a_warning() {
     let (library, log) = logged(|| library_in_use(&second));
     assert_eq!(library.unwrap(), "second.so");
     assert!(log.contains("WARN") && log.contains("first.so"), "{log}");
+}
+
+#[test]
+fn another_library_is_refused_while_the_driver_is_still_starting() {
+    let first = with_library(slow::PLUGIN, Some("slow.so"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| library_in_use(&first).unwrap());
+        STARTING.wait();
+        let loaded = with_library(slow::PLUGIN, Some("second.so")).modules()[0].load();
+        STARTING.wait();
+        assert!(loaded.unwrap_err().to_string().contains("slow.so"));
+    });
 }
