@@ -157,7 +157,9 @@ impl Error {
             Cause::UnknownCpuFeature { .. } => {
                 "correct the manifest's `cpu` line (names are such as avx2, neon or x86-64-v3), or upgrade the host"
             }
-            Cause::Stale(_) | Cause::Rebuilt => "restart this program",
+            Cause::Stale(_) | Cause::Rebuilt => {
+                "restart this program, or add the new build from another path, with overriding"
+            }
             Cause::NoEntry { .. } => {
                 "the name in OPDOCK_ENTRY must be the manifest's, with _ for each -"
             }

@@ -23,7 +23,7 @@ fn load(path: impl AsRef<Path>) -> Result<Plugin, Error> {
 fn assert_stale(path: &Path) {
     let error = load(path).unwrap_err();
     assert!(matches!(error.cause(), Cause::Stale(_)), "{error}");
-    assert!(error.to_string().ends_with("\nhelp: restart this program"));
+    assert!(error.help().unwrap().starts_with("restart this program"));
 }
 
 #[test]
@@ -86,4 +86,16 @@ fn the_remedy_for_each_failed_build_is_in_the_help() {
         help.contains("b.so, correct the manifest's `cpu` line"),
         "{text}"
     );
+}
+
+#[test]
+fn a_loaded_file_that_is_touched_or_installed_again_is_no_fault() {
+    let (folder, build) = (Folder::new(), c_variant(&["MARK=1"]));
+    let path = folder.copy(&build, "a.so");
+    load(&path).unwrap();
+    let file = fs::File::open(&path).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    load(&path).unwrap();
+    fs::rename(folder.copy(&build, "next"), &path).unwrap();
+    load(&path).unwrap();
 }

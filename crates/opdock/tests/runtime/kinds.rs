@@ -114,3 +114,14 @@ fn a_file_in_a_folder_counts_only_if_it_has_a_manifest() {
     let error = outcomes[0].result.as_ref().unwrap_err();
     assert_eq!(Problem::of(error).code(), "not_a_plugin");
 }
+
+#[cfg(target_env = "gnu")]
+#[test]
+fn kernels_that_were_rebuilt_after_their_load_are_refused() {
+    let (runtime, folder) = (bare(), Folder::new());
+    let path = folder.copy(kernels(&[]), "k.so");
+    add_with(&runtime, &path, &declaring(&[ADD_ONE])).unwrap();
+    std::fs::rename(folder.copy(kernels(&["CRASHES"]), "next"), &path).unwrap();
+    let error = add_with(&runtime, &path, &declaring(&[ADD_ONE]).overriding(true));
+    assert_eq!(Problem::of(&error.unwrap_err()).code(), "stale");
+}

@@ -17,6 +17,7 @@ use std::path::Path;
 pub use adapter::LibraryKind;
 pub(crate) use adapter::{Batches, Code, Library};
 use opdock_dynlib::Inspection;
+use opdock_host::Cause;
 
 use super::{AddError, AddOptions};
 
@@ -45,8 +46,13 @@ pub(crate) unsafe fn read(path: &Path, options: &AddOptions) -> Result<Box<dyn L
     // Reading a manifest costs far less than an inspection, so a plugin is tried first.
     // SAFETY: the caller trusts the file.
     let as_plugin = unsafe { (plugin::KIND.read)(path, options) };
-    if as_plugin.is_ok() && chosen.is_none() {
-        return as_plugin;
+    match &as_plugin {
+        Ok(_) if chosen.is_none() => return as_plugin,
+        // Whatever its kind, loading it would give the code of the file that it has replaced.
+        Err(AddError::Plugin(error)) if matches!(error.cause(), Cause::Stale(_)) => {
+            return as_plugin;
+        }
+        _ => {}
     }
     let file = opdock_dynlib::inspect(path).ok();
     match file.and_then(|file| chosen.copied().or_else(|| LibraryKind::of(&file))) {

@@ -127,7 +127,15 @@ pub(crate) fn loading(settings: &Settings, registries: &Registries) -> Options {
 }
 
 fn failure(path: &Path, error: Error) -> AddError {
-    AddError::adapter(path, error.clone().into(), error)
+    let problem = match error {
+        // These are about TVM FFI's runtime, and do not say which library needed it.
+        Error::NoRuntime { .. } | Error::RuntimeVersion { .. } | Error::SecondRuntime { .. } => {
+            let heading = format!("cannot load {}", Origin::File(path.to_owned()));
+            Problem::from(error.clone()).under(heading)
+        }
+        _ => error.clone().into(),
+    };
+    AddError::adapter(path, problem, error)
 }
 
 impl From<Error> for Problem {
