@@ -8,7 +8,8 @@ use crate::Problem;
 
 /// A model that could not be loaded.
 #[derive(Clone)]
-pub struct ModelError(Box<(String, ModelCause)>);
+// It has the model's name, the cause, and whether the policy allowed the CPU.
+pub struct ModelError(Box<(String, ModelCause, bool)>);
 
 /// Why a model could not be loaded. The [`ModelError`] adds the model's name and a remedy.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -48,8 +49,8 @@ pub enum ModelCause {
 }
 
 impl ModelError {
-    pub(super) fn new(model: String, cause: ModelCause) -> Self {
-        Self(Box::new((model, cause)))
+    pub(super) fn new(model: String, cause: ModelCause, allows_cpu: bool) -> Self {
+        Self(Box::new((model, cause, allows_cpu)))
     }
 
     /// The cause.
@@ -93,6 +94,10 @@ impl ModelError {
             }
             ModelCause::DeviceVariable(_) => own,
             ModelCause::Device(error) => Problem::of(error),
+            ModelCause::Graph(error @ opdock_graph::Error::Refused(_)) if !self.0.2 => {
+                Problem::of(error)
+                    .with_help("the CPU was not tried, as the choice of device rules it out")
+            }
             ModelCause::Graph(error) => Problem::of(error),
         };
         problem.under(format_args!("cannot load {}", self.0.0))

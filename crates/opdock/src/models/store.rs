@@ -1,13 +1,15 @@
 //! The way from a model's spec to its entry in the map.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
 use opdock_graph::{
-    Bounds, BuildError, CompiledGraph, FailureKind, Fingerprint, GraphMap, Refusal,
+    Bounds, BuildError, CompiledGraph, Error, FailureKind, Fingerprint, GraphMap, Refusal,
 };
 use opdock_once::fork::Mutex;
+use opdock_tensor::DeviceId;
 
 use super::choice::Choice;
 use super::{Model, ModelCause, ModelError, ModelSpec};
@@ -49,11 +51,12 @@ impl Models {
     ) -> Result<Model, ModelError> {
         let rules = spec.policy.as_ref().unwrap_or(&policy.rules).clone();
         let rules = spec.device.into_iter().fold(rules, DevicePolicy::exact);
+        let allows_cpu = policy.allows(&rules, DeviceId::CPU);
         let loaded = match &spec.key {
             Some(key) => self.load_by_key(spec, key, policy, rules),
             None => self.load_by_fingerprint(spec, catalog, policy, rules),
         };
-        loaded.map_err(|cause| ModelError::new(spec.name(), cause))
+        loaded.map_err(|cause| ModelError::new(spec.name(), cause, allows_cpu))
     }
 
     fn load_by_key(
@@ -63,14 +66,23 @@ impl Models {
         policy: &Policy,
         rules: DevicePolicy,
     ) -> Result<Model, ModelCause> {
+        let ran = Cell::new(false);
         let build = || {
+            ran.set(true);
             let devices = DeviceSelector::with_trial(policy).policy(rules.clone());
             let choice = Choice::read(spec, &policy.registries)?;
             let (graph, refusals) = choice.first(devices, |attempt| attempt.compile())?;
             self.log_fallback(spec, &graph, &refusals);
             Ok(graph.with_refusals(refusals))
         };
-        let graph = self.map.get_or_build(key, build).map_err(flatten)?;
+        let graph = loop {
+            match self.map.get_or_build(key, build).map_err(flatten) {
+                // That was another caller's build, whose policy or backend may differ from ours.
+                Err(ModelCause::Device(_) | ModelCause::Graph(Error::Refused(_))) if !ran.get() => {
+                }
+                outcome => break outcome?,
+            }
+        };
         let (backend, device) = (graph.backend().name(), graph.device());
         if spec.backend.as_ref().is_some_and(|name| name != backend)
             || !policy.allows(&rules, device)
@@ -118,8 +130,7 @@ impl Models {
     /// The probes of an earlier load of this request, if the map still has its graph.
     fn earlier_probes(&self, request: &Request) -> Option<Arc<Probes>> {
         let (key, probes) = self.probed.lock().get(request).cloned()?;
-        // `get` would count as a second hit in the map's statistics.
-        self.map.keys().contains(&key).then_some(probes)
+        self.map.contains_key(&key).then_some(probes)
     }
 
     /// Also forgets the probes of the models that have left the map.
@@ -168,7 +179,7 @@ fn cover_op(key: Fingerprint, name: &str, catalog: &Catalog) -> Fingerprint {
 fn flatten(error: BuildError<ModelCause>) -> ModelCause {
     match error {
         BuildError::Failed(cause) => cause,
-        BuildError::Panicked(message) => opdock_graph::Error::BuilderPanicked(message).into(),
-        _ => opdock_graph::Error::Reentered.into(),
+        BuildError::Panicked(message) => Error::BuilderPanicked(message).into(),
+        _ => Error::Reentered.into(),
     }
 }

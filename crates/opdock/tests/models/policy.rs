@@ -110,3 +110,10 @@ fn a_kind_that_no_plugin_provides_is_no_warning_and_can_be_named() {
     let named = runtime.load_model_with(&spec(affine()).device(CUDA));
     assert_says(named.unwrap_err(), "rten on cuda:0");
 }
+
+#[test]
+fn a_refused_model_says_that_the_policy_kept_it_off_the_cpu() {
+    let runtime = with_devices(DevicePolicy::new().require_gpu(true), &[CUDA]);
+    let error = load(&runtime).unwrap_err().to_string();
+    assert!(error.contains("the CPU was not tried"), "{error}");
+}
