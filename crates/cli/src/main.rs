@@ -29,8 +29,7 @@ fn main() -> ExitCode {
         Ok(parsed) => parsed,
         Err(error) => return ending::usage(&error),
     };
-    match logging::install().and_then(|()| command.run(&shared)) {
-        Ok(status) => status,
-        Err(error) => ending::fail(&error, &shared),
-    }
+    let mut report = serde_json::json!({});
+    let outcome = logging::install().and_then(|()| command.run(&shared, &mut report));
+    ending::conclude(report, outcome, shared.json)
 }

@@ -53,6 +53,14 @@ impl Shared {
         }
         Ok(shared)
     }
+
+    /// Prints a result as text, unless `--json` keeps stdout for the report.
+    pub fn print(&self, text: impl std::fmt::Display) -> anyhow::Result<()> {
+        if self.json {
+            return Ok(());
+        }
+        crate::terminal::print(text)
+    }
 }
 
 /// Whether `--json` is among the process's arguments, for when they do not parse.

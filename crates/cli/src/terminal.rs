@@ -3,7 +3,6 @@
 //! Much of it comes from files, so control characters are escaped on the way out. A reader that
 //! closes its pipe early has had all it wanted, and changes neither the work nor the exit status.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
@@ -19,14 +18,11 @@ pub fn print(text: impl Display) -> Result<()> {
     write_stdout(&escape_lines(&text.to_string()))
 }
 
-/// Prints a command's one JSON object to stdout. Its `error` is null unless the report sets it.
+/// Prints a command's one JSON object to stdout.
 pub fn print_json(report: &Value) -> Result<()> {
-    let mut object = BTreeMap::from([("error", &Value::Null)]);
-    let keys = report.as_object().context("a report must be an object")?;
-    object.extend(keys.iter().map(|(key, value)| (key.as_str(), value)));
     let mut text = String::new();
     // JSON allows DEL, the C1 controls and the marks that reverse text to stand raw in a string.
-    for c in serde_json::to_string_pretty(&object)?.chars() {
+    for c in serde_json::to_string_pretty(report)?.chars() {
         if c >= '\x7f' && escape(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 text.push_str(&format!("\\u{unit:04x}"));

@@ -1,15 +1,13 @@
 //! `opdock bindgen`: typed Rust wrappers for a plugin's ops.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use opdock::{Problem, host};
 use opdock_bindgen::{Bindings, Error};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::options::Shared;
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +19,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let bindings = Bindings::from_library(&args.path).map_err(problem)?;
     if let Some(file) = &args.out {
         let id = opdock::dynlib::FileId::of;
@@ -29,16 +27,14 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             anyhow::bail!("--out names the plugin itself, which would be overwritten");
         }
         bindings.write(file).map_err(problem)?;
+    } else {
+        shared.print(bindings.source())?;
     }
-    if shared.json {
-        terminal::print_json(&json!({
-            "path": args.out.as_ref().map(|file| file.to_string_lossy()),
-            "source": args.out.is_none().then(|| bindings.source()),
-        }))?;
-    } else if args.out.is_none() {
-        terminal::print(bindings.source())?;
-    }
-    Ok(ExitCode::SUCCESS)
+    *report = json!({
+        "path": args.out.as_ref().map(|file| file.to_string_lossy()),
+        "source": args.out.is_none().then(|| bindings.source()),
+    });
+    Ok(())
 }
 
 /// Gives the error the code that other commands have for the same fault.

@@ -1,7 +1,6 @@
 //! `opdock call`: one op, on tensors from files or literals.
 
 use std::io::Read;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -48,7 +47,7 @@ pub struct Args {
     tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut serde_json::Value) -> Result<()> {
     Assignment::check_unique(&args.attrs, "attribute")?;
     let builder = Runtime::builder().threads(args.threads.map_or(0, usize::from));
     let runtime = runtime::open_with(builder, args.tvm_ffi.libraries(shared)?, shared)?;
@@ -102,7 +101,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let mut outputs = invocation.fetch(&plan, outputs)?;
     outputs.extend(invocation.inputs(TensorParam::is_mut)?);
 
-    let mut report = json!({
+    let mut details = json!({
         "op": op.name(),
         "device": device.to_string(),
         "latency": null,
@@ -115,15 +114,15 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             timed(|| invocation.run(&prepared)).map(|(_, time)| time)
         })?;
         let preparing = preparing.as_secs_f64() * 1e3;
-        report["latency"] = latency.to_json();
-        report["prepare_ms"] = preparing.into();
+        details["latency"] = latency.to_json();
+        details["prepare_ms"] = preparing.into();
         terminal::note(format_args!(
             "{} on {device}, prepared in {preparing:.3} ms, {latency}",
             op.name()
         ));
     }
-    args.outputs.deliver(files, &outputs, report, shared)?;
-    Ok(ExitCode::SUCCESS)
+    *report = args.outputs.deliver(files, &outputs, details, shared)?;
+    Ok(())
 }
 
 /// Refuses an attribute that is given with `-i`, an input that is given with `-a`, and an input

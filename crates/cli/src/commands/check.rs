@@ -5,7 +5,6 @@
 )]
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,8 +16,8 @@ use serde_json::{Value, json};
 use crate::manifest_json::manifest_json;
 use crate::options::Shared;
 use crate::problem::Problem;
+use crate::runtime;
 use crate::terminal::{self, escape};
-use crate::{ending, runtime};
 
 /// The trial task that starts a plugin. Its reply is empty, or a JSON array of the problem's
 /// code, message and remedies.
@@ -61,7 +60,7 @@ impl From<dynlib::Error> for Failure {
     }
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let trial = runtime::trial(shared).map(|trial| {
         trial
             .timeout(args.timeout.unwrap_or(Trial::DEFAULT_TIMEOUT))
@@ -74,28 +73,22 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     };
     let result = check(&path, trial.as_ref());
 
-    let report = to_json(&args.path, &result);
-    let outcome = match result {
+    *report = to_json(&args.path, &result);
+    match result {
         Ok(passed) => {
             for warning in &passed.warnings {
                 terminal::note(format_args!("warning: {warning}"));
             }
-            if !shared.json {
-                let what = match passed.plugin {
-                    Some(it) => {
-                        format!("and its plugin {} {} initialises", it.name(), it.version())
-                    }
-                    None => "but it is not an opdock plugin: it has no manifest".to_owned(),
-                };
-                let path = args.path.display();
-                terminal::print(escape(&format!("ok: {path} loads, {what}")))?;
-            }
-            Ok(())
+            let what = match passed.plugin {
+                Some(it) => format!("and its plugin {} {} initialises", it.name(), it.version()),
+                None => "but it is not an opdock plugin: it has no manifest".to_owned(),
+            };
+            let path = args.path.display();
+            shared.print(escape(&format!("ok: {path} loads, {what}")))
         }
         Err(Failure::Library(error)) => Err(error.into()),
         Err(Failure::Plugin(problem)) => Err(problem.into()),
-    };
-    ending::conclude(report, outcome, shared)
+    }
 }
 
 /// Loads the library and starts any plugin in it. With a trial, none of the library's code runs in

@@ -1,7 +1,5 @@
 //! `opdock completions`: a script that lets a shell complete commands and options.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use clap_complete::Shell;
 
@@ -15,7 +13,7 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<()> {
     ensure!(
         !shared.json,
         usage("`completions` prints a script, so --json does not apply")
@@ -23,6 +21,5 @@ pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<E
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut grammar, "opdock", &mut script);
-    terminal::write_stdout(&script)?;
-    Ok(ExitCode::SUCCESS)
+    terminal::write_stdout(&script)
 }

@@ -1,7 +1,6 @@
 //! `opdock inspect`: what a library is and needs, without running it.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::Result;
 use opdock::dynlib::{self, Dependency, Inspection, Resolution, Symbol, demangle};
@@ -30,7 +29,7 @@ pub struct Args {
 /// The manifest if there is one, or why it cannot be used.
 type Plugin = Result<Option<Manifest>, Problem>;
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let library = dynlib::inspect(&args.path)?;
     let plugin = match library.section(".opdock", MAX_MANIFEST_BYTES as u64) {
         Ok(section) => section
@@ -40,13 +39,13 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         Err(error) => Err(Problem::new(error.cause().code(), error.cause())),
     };
     if shared.json {
-        terminal::print_json(&to_json(&library, &plugin))?;
+        *report = to_json(&library, &plugin);
     } else {
         let lines = to_lines(&library, &plugin, args.symbols);
         let lines: Vec<_> = lines.iter().map(|line| escape(line)).collect();
         terminal::print(lines.join("\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<String> {

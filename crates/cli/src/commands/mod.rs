@@ -12,10 +12,9 @@ mod ops;
 mod run;
 mod selftest;
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches};
+use serde_json::Value;
 
 use crate::options::Shared;
 
@@ -56,19 +55,20 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, shared: &Shared) -> Result<ExitCode> {
+    /// Runs the command, which puts into `report` what `--json` prints.
+    pub fn run(self, shared: &Shared, report: &mut Value) -> Result<()> {
         match self {
-            Self::Doctor => doctor::run(shared),
-            Self::Inspect(args) => inspect::run(&args, shared),
-            Self::Check(args) => check::run(&args, shared),
-            Self::Ops(args) => ops::run(&args, shared),
-            Self::Call(args) => call::run(&args, shared),
-            Self::Run(args) => run::run(&args, shared),
-            Self::Bindgen(args) => bindgen::run(&args, shared),
-            Self::New(args) => new::run(&args, shared),
-            Self::Fs(args) => fs::run(&args, shared),
+            Self::Doctor => doctor::run(shared, report),
+            Self::Inspect(args) => inspect::run(&args, shared, report),
+            Self::Check(args) => check::run(&args, shared, report),
+            Self::Ops(args) => ops::run(&args, shared, report),
+            Self::Call(args) => call::run(&args, shared, report),
+            Self::Run(args) => run::run(&args, shared, report),
+            Self::Bindgen(args) => bindgen::run(&args, shared, report),
+            Self::New(args) => new::run(&args, shared, report),
+            Self::Fs(args) => fs::run(&args, shared, report),
             Self::Completions(args) => completions::run(&args, grammar(), shared),
-            Self::Selftest => selftest::run(shared),
+            Self::Selftest => selftest::run(shared, report),
         }
     }
 }

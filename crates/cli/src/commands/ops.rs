@@ -1,7 +1,6 @@
 //! `opdock ops`: signatures, and which devices have kernels.
 
 use std::fmt::Write;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use opdock::Op;
@@ -20,7 +19,7 @@ pub struct Args {
     filter: Option<String>,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let device = runtime::exact_device(shared)?;
     let all = runtime::open(shared)?.ops();
     let filter = args.filter.as_deref().unwrap_or_default();
@@ -46,13 +45,8 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             ),
         });
     }
-    if shared.json {
-        let ops: Vec<_> = ops.into_iter().map(to_json).collect();
-        terminal::print_json(&json!({ "ops": ops }))?;
-    } else {
-        terminal::print(ops.into_iter().map(to_text).collect::<Result<String>>()?)?;
-    }
-    Ok(ExitCode::SUCCESS)
+    report["ops"] = ops.iter().copied().map(to_json).collect();
+    shared.print(ops.into_iter().map(to_text).collect::<Result<String>>()?)
 }
 
 fn to_text(op: &Op) -> Result<String> {

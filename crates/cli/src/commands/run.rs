@@ -1,7 +1,6 @@
 //! `opdock run`: a model, on tensors from files or literals.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use opdock::graph::{Refusal, TensorInfo};
@@ -38,7 +37,7 @@ pub struct Args {
     tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     args.inputs.check_unique(|_| false)?;
     let mut spec = ModelSpec::file(&args.model);
     if let Some(backend) = &args.backend {
@@ -73,7 +72,7 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         }
     }
 
-    let mut report = json!({
+    let mut details = json!({
         "backend": model.backend().name(),
         "device": model.device().to_string(),
         "passed_over": model.refusals().iter().map(refusal_json).collect::<Vec<_>>(),
@@ -83,13 +82,14 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
         let latency = Latency::measure(repeats, || {
             timed(|| model.run(&named)).map(|(_, time)| time)
         })?;
-        report["latency"] = latency.to_json();
+        details["latency"] = latency.to_json();
         let (backend, device) = (model.backend().name(), model.device());
         crate::terminal::note(format_args!("{backend} on {device}, {latency}"));
     }
-    args.outputs
-        .deliver(runtime.filesystems(), &outputs, report, shared)?;
-    Ok(ExitCode::SUCCESS)
+    *report = args
+        .outputs
+        .deliver(runtime.filesystems(), &outputs, details, shared)?;
+    Ok(())
 }
 
 fn refusal_json(refusal: &Refusal) -> Value {

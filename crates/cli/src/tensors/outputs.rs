@@ -32,14 +32,14 @@ impl OutputOptions {
         Ok(())
     }
 
-    /// Writes or prints contiguous CPU tensors. With `--json`, they are added to the object `report`.
+    /// Writes or prints contiguous CPU tensors. It returns `report` with the outputs that `--json` lists.
     pub fn deliver(
         &self,
         files: &FileSystems,
         outputs: &[(String, Tensor)],
         mut report: Value,
         shared: &Shared,
-    ) -> Result<()> {
+    ) -> Result<Value> {
         let paths = self
             .out
             .as_ref()
@@ -71,11 +71,8 @@ impl OutputOptions {
                 })?;
             }
         }
-        if shared.json {
-            report["outputs"] = entries.into();
-            terminal::print_json(&report)?;
-        }
-        Ok(())
+        report["outputs"] = entries.into();
+        Ok(report)
     }
 }
 

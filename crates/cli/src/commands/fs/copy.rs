@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use opdock::fs::{FileSystems, Location};
@@ -11,8 +10,6 @@ use serde_json::{Value, json};
 
 use super::progress::Bar;
 use super::walk::{Contents, contents, names_folder};
-use crate::ending;
-use crate::options::Shared;
 use crate::problem::{Problem, with_help};
 
 #[derive(clap::Args)]
@@ -28,10 +25,11 @@ pub struct Args {
 }
 
 /// Stops at the first failure. The files before it stay copied.
-pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, files: &FileSystems, report: &mut Value) -> Result<()> {
     let mut copied = Vec::new();
     let outcome = copy_each(args, files, &mut copied);
-    ending::conclude(json!({ "copied": copied }), outcome, shared)
+    report["copied"] = copied.into();
+    outcome
 }
 
 fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Result<()> {

@@ -1,12 +1,11 @@
 //! `opdock fs ls`.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use opdock::fs::{FileSystems, Location, Metadata};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::walk::{Contents, contents};
 use crate::options::Shared;
@@ -25,8 +24,8 @@ pub struct Args {
     recursive: bool,
 }
 
-/// Goes on to the other locations after one fails.
-pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode> {
+/// Goes on to the other locations after one fails. The first failure becomes the report's error.
+pub fn run(args: &Args, files: &FileSystems, shared: &Shared, report: &mut Value) -> Result<()> {
     let (mut entries, mut failed) = (Vec::new(), Vec::new());
     for location in args.locations.iter().map(Location::new) {
         let rows = match contents(files, &location, args.recursive) {
@@ -80,10 +79,8 @@ pub fn run(args: &Args, files: &FileSystems, shared: &Shared) -> Result<ExitCode
         terminal::print(text)?;
     }
     let error = failed.first().map(|failure| &failure["error"]);
-    if shared.json {
-        terminal::print_json(&json!({ "entries": entries, "failed": failed, "error": error }))?;
-    }
-    Ok(ExitCode::from(u8::from(error.is_some())))
+    *report = json!({ "entries": entries, "failed": failed, "error": error });
+    Ok(())
 }
 
 fn modified(metadata: &Metadata) -> Option<String> {

@@ -7,16 +7,16 @@ mod walk;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Read, Write};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use opdock::fs::conformance::{Suite, Verdict};
 use opdock::fs::{FileSystems, Location};
+use serde_json::Value;
 
 use crate::checks::{Checks, Status};
 use crate::options::Shared;
 use crate::problem::{Problem, usage};
-use crate::{ending, runtime, terminal};
+use crate::runtime;
 
 const AFTER_HELP: &str = "\
 A URI is a path, or starts with file://, s3://, http://, https:// or a plugin's scheme.
@@ -59,12 +59,12 @@ enum Action {
     },
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let runtime = runtime::open(shared)?;
     let files = runtime.filesystems();
     match &args.action {
-        Action::Ls(args) => list::run(args, files, shared),
-        Action::Cp(args) => copy::run(args, files, shared),
+        Action::Ls(args) => list::run(args, files, shared, report),
+        Action::Cp(args) => copy::run(args, files, report),
         Action::Cat { .. } if shared.json => {
             Err(usage("`fs cat` prints bytes, so --json does not apply").into())
         }
@@ -75,16 +75,14 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
             listing,
         } => {
             let suite = Suite::new(files, folder).listing(*listing);
-            conformance(
-                &suite.writing_through(write_through.as_ref().unwrap_or(folder)),
-                shared,
-            )
+            let suite = suite.writing_through(write_through.as_ref().unwrap_or(folder));
+            conformance(&suite, shared, report)
         }
     }
 }
 
 /// Stops at the first failure, so that stdout never has a file with a gap before it.
-fn cat(files: &FileSystems, names: &[OsString]) -> Result<ExitCode> {
+fn cat(files: &FileSystems, names: &[OsString]) -> Result<()> {
     let mut stdout = crate::results::stdout();
     let mut buffer = vec![0; 512 << 10];
     for name in names {
@@ -96,20 +94,18 @@ fn cat(files: &FileSystems, names: &[OsString]) -> Result<ExitCode> {
             {
                 // Whoever closed the pipe has had all that they wanted.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                    return Ok(ExitCode::SUCCESS);
+                    return Ok(());
                 }
                 result => result.context("cannot write to stdout")?,
             }
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-fn conformance(suite: &Suite, shared: &Shared) -> Result<ExitCode> {
+fn conformance(suite: &Suite, shared: &Shared, json: &mut Value) -> Result<()> {
     let report = suite.run();
-    if !shared.json {
-        terminal::print(&report)?;
-    }
+    shared.print(&report)?;
     let mut checks = Checks::default();
     for (name, verdict) in report.checks() {
         match verdict {
@@ -125,5 +121,6 @@ fn conformance(suite: &Suite, shared: &Shared) -> Result<ExitCode> {
         let help = "name a writable way to the same folder with --write-through";
         outcome = Err(Problem::new("unsupported", message).with_help(help).into());
     }
-    ending::conclude(checks.into_json(outcome.is_ok()), outcome, shared)
+    *json = checks.into_json(outcome.is_ok());
+    outcome
 }

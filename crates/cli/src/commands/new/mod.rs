@@ -4,16 +4,15 @@ mod sdk;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail};
 use opdock::{Manifest, Signature};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::options::Shared;
 use crate::problem::{usage, with_help};
-use crate::terminal::{self, escape};
+use crate::terminal::escape;
 
 macro_rules! templates {
     ($($file:literal from $template:literal),+ $(,)?) => {
@@ -67,7 +66,7 @@ enum Language {
     Cpp,
 }
 
-pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let name = plugin_name(&args.folder)?;
     let identifier = name.replace('-', "_");
     let file_name = format!("{DLL_PREFIX}{identifier}{DLL_SUFFIX}");
@@ -143,18 +142,12 @@ pub fn run(args: &Args, shared: &Shared) -> Result<ExitCode> {
     let folder = args.folder.to_string_lossy();
     create(&args.folder, &files).with_context(|| format!("cannot create {}", escape(&folder)))?;
 
-    if shared.json {
-        let files: Vec<_> = files.iter().map(|(file, _)| file).collect();
-        terminal::print_json(
-            &json!({ "name": name, "folder": folder, "files": files, "build": build, "test": test, "call": call }),
-        )?;
-    } else {
-        let folder = shell_word(&escape(&folder));
-        terminal::print(format!(
-            "Created the plugin {name}. To build it, test it and call its op:\n\n  cd {folder}\n  {build}\n  {test}\n  {call}"
-        ))?;
-    }
-    Ok(ExitCode::SUCCESS)
+    let files: Vec<_> = files.iter().map(|(file, _)| file).collect();
+    *report = json!({ "name": name, "folder": folder, "files": files, "build": build, "test": test, "call": call });
+    let folder = shell_word(&escape(&folder));
+    shared.print(format!(
+        "Created the plugin {name}. To build it, test it and call its op:\n\n  cd {folder}\n  {build}\n  {test}\n  {call}"
+    ))
 }
 
 fn plugin_name(folder: &Path) -> Result<&str> {

@@ -5,16 +5,15 @@ mod compare;
 mod kernels;
 mod memory;
 
-use std::process::ExitCode;
-
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::checks::{Checks, Status};
 use crate::options::Shared;
 use crate::problem::usage;
-use crate::{ending, runtime, terminal};
+use crate::runtime;
 
-pub fn run(shared: &Shared) -> Result<ExitCode> {
+pub fn run(shared: &Shared, report: &mut Value) -> Result<()> {
     // There is no default device, because a test that was meant for a GPU could then pass on the CPU.
     if runtime::exact_device(shared)?.is_none() {
         let message = "selftest needs --device, such as --device cuda; `opdock doctor` lists them";
@@ -24,9 +23,7 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
     let id = runtime::selector(&runtime, shared)?.select()?.id();
     let device = runtime.devices().device(id)?;
     let info = device.info()?;
-    if !shared.json {
-        terminal::print(format_args!("{id}: {info}"))?;
-    }
+    shared.print(format_args!("{id}: {info}"))?;
 
     let memory = memory::CHECKS.iter().map(|(name, check)| {
         let result = check(&device).map(|detail| (Status::Passed, detail));
@@ -41,14 +38,12 @@ pub fn run(shared: &Shared) -> Result<ExitCode> {
     for (name, result) in memory.chain(kernels) {
         let (status, detail) =
             result.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
-        if !shared.json {
-            terminal::print(format_args!("  {:<7} {name}: {detail}", status.name()))?;
-        }
+        shared.print(format_args!("  {:<7} {name}: {detail}", status.name()))?;
         checks.add(&name, status, Some(&detail));
     }
     let outcome = checks.outcome(id);
-    let mut report = checks.into_json(outcome.is_ok());
+    *report = checks.into_json(outcome.is_ok());
     report["device"] = id.to_string().into();
     report["name"] = info.name.as_str().into();
-    ending::conclude(report, outcome, shared)
+    outcome
 }
