@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use opdock::dynlib::{self, Library, Symbol, Task, Warning};
 use opdock::host::{self, Build, Settings};
 use opdock::{LoadFlags, Manifest, Runtime, Trial};
@@ -48,18 +48,6 @@ struct Passed {
     warnings: Vec<Warning>,
 }
 
-enum Failure {
-    Library(dynlib::Error),
-    /// The library is sound, and the plugin in it is not.
-    Plugin(Problem),
-}
-
-impl From<dynlib::Error> for Failure {
-    fn from(error: dynlib::Error) -> Self {
-        Self::Library(error)
-    }
-}
-
 pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let trial = runtime::trial(shared).map(|trial| {
         trial
@@ -74,26 +62,21 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let result = check(&path, trial.as_ref());
 
     *report = to_json(&args.path, &result);
-    match result {
-        Ok(passed) => {
-            for warning in &passed.warnings {
-                terminal::note(format_args!("warning: {warning}"));
-            }
-            let what = match passed.plugin {
-                Some(it) => format!("and its plugin {} {} initialises", it.name(), it.version()),
-                None => "but it is not an opdock plugin: it has no manifest".to_owned(),
-            };
-            let path = args.path.display();
-            shared.print(escape(&format!("ok: {path} loads, {what}")))
-        }
-        Err(Failure::Library(error)) => Err(error.into()),
-        Err(Failure::Plugin(problem)) => Err(problem.into()),
+    let passed = result?;
+    for warning in &passed.warnings {
+        terminal::note(format_args!("warning: {warning}"));
     }
+    let what = match passed.plugin {
+        Some(it) => format!("and its plugin {} {} initialises", it.name(), it.version()),
+        None => "but it is not an opdock plugin: it has no manifest".to_owned(),
+    };
+    let path = args.path.display();
+    shared.print(escape(&format!("ok: {path} loads, {what}")))
 }
 
 /// Loads the library and starts any plugin in it. With a trial, none of the library's code runs in
 /// this process.
-fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
+fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed> {
     let plugin = read_plugin(path)?;
     let warnings = match (trial, &plugin) {
         // SAFETY: the user named this library so that it would run.
@@ -101,16 +84,14 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
         (Some(trial), Some(_)) => {
             // SAFETY: the user named this library so that it would run.
             let reply = unsafe { trial.load_and_run(path, LoadFlags::empty(), TASK, &[]) }?;
-            if !reply.is_empty() {
-                return Err(Failure::Plugin(read_reply(&reply)));
-            }
+            ensure!(reply.is_empty(), read_reply(&reply));
             dynlib::check(path).unwrap_or_default()
         }
         (None, _) => {
             // SAFETY: the user named this library so that it would run.
             let library = unsafe { Library::open(path) }?;
             if plugin.is_some() {
-                start_plugin(&library).map_err(Failure::Plugin)?;
+                start_plugin(&library)?;
             }
             library.warnings().to_vec()
         }
@@ -119,7 +100,7 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed, Failure> {
 }
 
 /// The manifest of a plugin that suits this host and CPU, or `None` for any other library.
-fn read_plugin(path: &Path) -> Result<Option<Manifest>, Failure> {
+fn read_plugin(path: &Path) -> Result<Option<Manifest>> {
     // SAFETY: the user named this library so that it would run.
     let build = unsafe { Build::read(path, Settings::new()) };
     let error = match build.and_then(|build| build.check_cpu().map(|()| build)) {
@@ -132,31 +113,25 @@ fn read_plugin(path: &Path) -> Result<Option<Manifest>, Failure> {
     match error.cause() {
         host::Cause::NotAPlugin | host::Cause::Library(_) if !has_entry() => Ok(None),
         host::Cause::Library(error) => Err(error.clone().into()),
-        _ => Err(Failure::Plugin(Problem::of(&error))),
+        _ => Err(error.into()),
     }
 }
 
-fn start_plugin(library: &Library) -> Result<(), Problem> {
-    let runtime = Runtime::builder()
-        .built_ins(false)
-        .environment(true)
-        .build();
+fn start_plugin(library: &Library) -> Result<()> {
+    let builder = Runtime::builder().built_ins(false).environment(true);
     // SAFETY: the library is loaded already, at the user's request.
-    runtime
-        .and_then(|runtime| unsafe { runtime.load(library.path()) })
-        .map(drop)
-        .map_err(|error| Problem::of(&error))
+    unsafe { builder.build()?.load(library.path()) }?;
+    Ok(())
 }
 
 /// The child's side of the trial.
 pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
     let library = task.library().filter(|_| task.name() == TASK)?;
-    Some(Ok(match start_plugin(library) {
-        Ok(()) => Vec::new(),
-        Err(problem) => json!([problem.code(), problem.message(), problem.help()])
-            .to_string()
-            .into_bytes(),
-    }))
+    let reply = start_plugin(library).err().map(|error| {
+        let problem = Problem::of(&*error);
+        json!([problem.code(), problem.message(), problem.help()]).to_string()
+    });
+    Some(Ok(reply.unwrap_or_default().into_bytes()))
 }
 
 fn read_reply(reply: &[u8]) -> Problem {
@@ -168,7 +143,7 @@ fn read_reply(reply: &[u8]) -> Problem {
     }
 }
 
-fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
+fn to_json(path: &Path, result: &Result<Passed>) -> Value {
     let passed = result.as_ref().ok();
     let warnings = passed.iter().flat_map(|passed| &passed.warnings);
     json!({
@@ -180,16 +155,13 @@ fn to_json(path: &Path, result: &Result<Passed, Failure>) -> Value {
     })
 }
 
-fn failure_json(path: &Path, failure: &Failure) -> Value {
-    let (mut json, culprit, chain, loader_message) = match failure {
-        Failure::Library(error) => (
-            json!(Problem::of(error)),
-            error.culprit(),
-            error.chain(),
-            error.loader_message(),
-        ),
-        Failure::Plugin(problem) => (json!(problem), path, &[][..], None),
+fn failure_json(path: &Path, failure: &anyhow::Error) -> Value {
+    let (culprit, chain, loader_message) = match failure.downcast_ref::<dynlib::Error>() {
+        Some(error) => (error.culprit(), error.chain(), error.loader_message()),
+        // The library is sound, and the plugin in it is not.
+        None => (path, &[][..], None),
     };
+    let mut json = json!(Problem::of(&**failure));
     json["culprit"] = culprit.to_string_lossy().into();
     json["chain"] = chain.iter().map(|path| path.to_string_lossy()).collect();
     json["loader_message"] = loader_message.into();
