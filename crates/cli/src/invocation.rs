@@ -8,22 +8,17 @@ use opdock::{Call, DType, DeviceId, Op, PreparedOp, Runtime, Signature, Tensor};
 
 use crate::tensors::item_name;
 
-/// What a call is given.
-pub struct Arguments<'a> {
-    /// The tensors of each input of the op's [`newest`] signature: none if it is absent, and
-    /// several for a list. Absent inputs at the end may be left out.
-    pub inputs: Vec<Vec<Tensor>>,
-    pub attrs: &'a [(&'a str, Value)],
-    /// The optional outputs to make.
-    pub wanted: &'a [String],
-}
-
 /// An op with its arguments, each of which is where the kernel needs it.
 pub struct Invocation<'a> {
     devices: &'a Devices,
     op: &'a Op,
     device: DeviceId,
-    arguments: Arguments<'a>,
+    /// The tensors of each input of the op's [`newest`] signature: none if it is absent, and
+    /// several for a list. Absent inputs at the end may be left out.
+    inputs: Vec<Vec<Tensor>>,
+    attrs: &'a [(&'a str, Value)],
+    /// The optional outputs to make.
+    wanted: &'a [String],
 }
 
 /// The signature of `op` that has the most arguments, since a later version may add some.
@@ -40,13 +35,15 @@ impl<'a> Invocation<'a> {
         runtime: &'a Runtime,
         op: &'a Op,
         device: DeviceId,
-        mut arguments: Arguments<'a>,
+        mut inputs: Vec<Vec<Tensor>>,
+        attrs: &'a [(&'a str, Value)],
+        wanted: &'a [String],
     ) -> Result<Self> {
         // Absent inputs at the end are left out, because an older kernel may not declare them.
-        while arguments.inputs.pop_if(|input| input.is_empty()).is_some() {}
+        while inputs.pop_if(|input| input.is_empty()).is_some() {}
         let devices = runtime.devices();
         let params = op.kernel(device.kind())?.signature().inputs();
-        for (param, tensors) in params.iter().zip(&mut arguments.inputs) {
+        for (param, tensors) in params.iter().zip(&mut inputs) {
             for tensor in tensors {
                 let stays = param.memory() == Memory::Host || tensor.dtype() == DType::Str;
                 if !stays && tensor.device() != device {
@@ -58,7 +55,9 @@ impl<'a> Invocation<'a> {
             devices,
             op,
             device,
-            arguments,
+            inputs,
+            attrs,
+            wanted,
         })
     }
 
@@ -98,7 +97,7 @@ impl<'a> Invocation<'a> {
     /// A copy on the CPU of each tensor of the chosen inputs, with its name.
     pub fn inputs(&self, is_chosen: fn(&TensorParam) -> bool) -> Result<Vec<(String, Tensor)>> {
         let mut copies = Vec::new();
-        let inputs = newest(self.op).inputs().iter().zip(&self.arguments.inputs);
+        let inputs = newest(self.op).inputs().iter().zip(&self.inputs);
         for (param, tensors) in inputs.filter(|(param, _)| is_chosen(param)) {
             for (item, tensor) in tensors.iter().enumerate() {
                 let name = item_name(param.name(), param.list_len().map(|_| item));
@@ -111,7 +110,7 @@ impl<'a> Invocation<'a> {
     /// Sets the `mut` inputs to the values that [`Self::inputs`] gave for them.
     pub fn restore(&mut self, saved: &[(String, Tensor)]) -> Result<()> {
         let params = newest(self.op).inputs().iter();
-        let changed = (params.zip(&mut self.arguments.inputs))
+        let changed = (params.zip(&mut self.inputs))
             .filter(|(param, _)| param.is_mut())
             .flat_map(|(_, tensors)| tensors);
         for (tensor, (_, saved)) in changed.zip(saved) {
@@ -128,7 +127,7 @@ impl<'a> Invocation<'a> {
         takes: fn(bool) -> bool,
     ) -> &'r mut Call<'c> {
         let signature = newest(self.op);
-        let inputs = signature.inputs().iter().zip(&mut self.arguments.inputs);
+        let inputs = signature.inputs().iter().zip(&mut self.inputs);
         for (param, tensors) in inputs.filter(|(param, _)| takes(param.is_const())) {
             match (&mut tensors[..], param.list_len(), param.is_mut()) {
                 ([], ..) => call.optional_input(None),
@@ -138,13 +137,13 @@ impl<'a> Invocation<'a> {
                 (tensors, _, false) => call.input_list(tensors.iter().map(|tensor| &**tensor)),
             };
         }
-        for (name, value) in self.arguments.attrs {
+        for (name, value) in self.attrs {
             let mut params = signature.attrs().iter();
             if takes(params.any(|param| param.is_const() && param.name() == *name)) {
                 call.attr(name, value);
             }
         }
-        for output in self.arguments.wanted.iter().filter(|_| takes(false)) {
+        for output in self.wanted.iter().filter(|_| takes(false)) {
             call.want(output);
         }
         call.device(self.device)

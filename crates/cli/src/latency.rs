@@ -18,13 +18,13 @@ pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration),
 pub struct Latency(Vec<Duration>);
 
 impl Latency {
-    /// Collects the times of this many calls of `run`, and of at least one.
-    pub fn measure<E>(
+    /// Collects the times of this many calls of `run`, which is [`timed`], and of at least one.
+    pub fn measure<T, E>(
         repeats: u32,
-        mut run: impl FnMut() -> Result<Duration, E>,
+        mut run: impl FnMut() -> Result<(T, Duration), E>,
     ) -> Result<Self, E> {
         let mut times = (0..repeats.max(1))
-            .map(|_| run())
+            .map(|_| run().map(|(_, time)| time))
             .collect::<Result<Vec<_>, E>>()?;
         times.sort_unstable();
         Ok(Self(times))

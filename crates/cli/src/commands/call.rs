@@ -10,7 +10,7 @@ use opdock::schema::{AttrType, Element, TensorParam, Value, nearest};
 use opdock::{DType, Op, Runtime, Signature};
 use serde_json::json;
 
-use crate::invocation::{Arguments, Invocation, newest};
+use crate::invocation::{Invocation, newest};
 use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::{Assignment, Shared};
 use crate::problem::{Problem, with_help};
@@ -74,12 +74,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut serde_json::Value) -> Resu
         .for_op(&op, &dtypes)
         .select()?
         .id();
-    let arguments = Arguments {
-        inputs,
-        attrs: &attrs,
-        wanted: &args.wanted,
-    };
-    let mut invocation = Invocation::new(&runtime, &op, device, arguments)?;
+    let mut invocation = Invocation::new(&runtime, &op, device, inputs, &attrs, &args.wanted)?;
     let plan = invocation.plan()?;
     for planned in &plan {
         let name = item_name(&planned.output, planned.item);
@@ -111,7 +106,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut serde_json::Value) -> Resu
         let latency = Latency::measure(repeats, || {
             // An op that counts or accumulates would otherwise do different work each time.
             invocation.restore(&unchanged)?;
-            timed(|| invocation.run(&prepared)).map(|(_, time)| time)
+            timed(|| invocation.run(&prepared))
         })?;
         let preparing = preparing.as_secs_f64() * 1e3;
         details["latency"] = latency.to_json();

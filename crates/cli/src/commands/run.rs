@@ -79,9 +79,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         "latency": null,
     });
     if let Some(repeats) = args.repeat {
-        let latency = Latency::measure(repeats, || {
-            timed(|| model.run(&named)).map(|(_, time)| time)
-        })?;
+        let latency = Latency::measure(repeats, || timed(|| model.run(&named)))?;
         details["latency"] = latency.to_json();
         let (backend, device) = (model.backend().name(), model.device());
         crate::terminal::note(format_args!("{backend} on {device}, {latency}"));

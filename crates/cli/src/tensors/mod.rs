@@ -20,7 +20,7 @@ pub fn item_name(name: &str, item: Option<usize>) -> String {
 }
 
 /// A type and a shape, as a signature writes them: `f32[2, 3]`.
-fn describe(dtype: opdock::tensor::DType, shape: &[usize]) -> String {
+pub fn describe(dtype: opdock::tensor::DType, shape: &[usize]) -> String {
     format!("{dtype}{shape:?}")
 }
 

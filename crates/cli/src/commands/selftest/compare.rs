@@ -1,8 +1,9 @@
 //! Whether a device's result is the CPU's.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use opdock::{DType, TensorRef};
 
+use crate::tensors::describe;
 use crate::tensors::scalar::{Scalar, elements, part};
 
 /// Floats may differ by their type's tolerance, relative to the expected element or, for those near
@@ -10,11 +11,9 @@ use crate::tensors::scalar::{Scalar, elements, part};
 pub fn compare(found: &TensorRef, expected: &TensorRef) -> Result<()> {
     ensure!(
         (found.dtype(), found.shape()) == (expected.dtype(), expected.shape()),
-        "it is {}{:?}, but the CPU's is {}{:?}",
-        found.dtype(),
-        found.shape(),
-        expected.dtype(),
-        expected.shape()
+        "it is {}, but the CPU's is {}",
+        describe(found.dtype(), found.shape()),
+        describe(expected.dtype(), expected.shape())
     );
     let (dtype, len) = (found.dtype(), found.len());
     if dtype == DType::Bool {
@@ -32,9 +31,9 @@ pub fn compare(found: &TensorRef, expected: &TensorRef) -> Result<()> {
         DType::F4E2M1 => 0.5,
         DType::F8E8M0 => 1.0,
         _ => {
-            let differing = (0..len).find(|&index| found(index) != expected(index));
-            let index = differing.unwrap_or_default();
-            ensure!(differing.is_none(), "element {index} is not the CPU's");
+            if let Some(index) = (0..len).find(|&index| found(index) != expected(index)) {
+                bail!("element {index} is not the CPU's");
+            }
             return Ok(());
         }
     };

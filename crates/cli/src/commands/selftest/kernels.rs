@@ -8,7 +8,8 @@ use opdock::{DeviceId, DeviceKind, Op, Runtime, Tensor};
 use super::cases::{cases, typings};
 use super::compare::compare;
 use crate::checks::Status;
-use crate::invocation::{Arguments, Invocation};
+use crate::invocation::Invocation;
+use crate::tensors::describe;
 
 /// Whether the op passed or was skipped, with the details. An error is a failed check.
 pub fn check(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(Status, String)> {
@@ -60,7 +61,7 @@ fn compare_cases(runtime: &Runtime, op: &Op, device: DeviceId) -> Result<(usize,
                 let inputs = inputs
                     .iter()
                     .flatten()
-                    .map(|x| format!("{}{:?}", x.dtype(), x.shape()));
+                    .map(|x| describe(x.dtype(), x.shape()));
                 format!("with inputs ({})", inputs.collect::<Vec<_>>().join(", "))
             };
             let found = match run(runtime, op, device, &inputs, &wanted) {
@@ -99,12 +100,8 @@ fn run(
     wanted: &[String],
 ) -> Result<Vec<(String, Tensor)>> {
     let copy = |tensors: &Vec<Tensor>| tensors.iter().map(|x| x.to_contiguous()).collect();
-    let arguments = Arguments {
-        inputs: inputs.iter().map(copy).collect::<Result<_, _>>()?,
-        attrs: &[],
-        wanted,
-    };
-    let mut invocation = Invocation::new(runtime, op, device, arguments)?;
+    let inputs = inputs.iter().map(copy).collect::<Result<_, _>>()?;
+    let mut invocation = Invocation::new(runtime, op, device, inputs, &[], wanted)?;
     let (plan, prepared) = (invocation.plan()?, invocation.prepare()?);
     let outputs = invocation.run(&prepared)?;
     let mut tensors = invocation.fetch(&plan, outputs)?;
