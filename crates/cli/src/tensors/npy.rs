@@ -8,7 +8,7 @@ use std::iter;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use opdock::tensor::{DType, Tensor, TensorRef};
+use opdock::tensor::{DType, Tensor, TensorRef, View};
 use py_literal::Value;
 
 use super::describe;
@@ -222,31 +222,19 @@ fn parse_descr(descr: &str) -> Result<(DType, TypeStr)> {
 /// A row-major copy with the axes in reverse order.
 fn transpose(tensor: &Tensor) -> Result<Tensor> {
     let shape: Vec<_> = tensor.shape().iter().rev().copied().collect();
-    let mut index = vec![0; shape.len()];
-    let sources = (0..tensor.len()).map(|_| {
-        let at = index
-            .iter()
-            .zip(&shape)
-            .rev()
-            .fold(0, |at, (index, size)| at * size + index);
-        for (index, &size) in index.iter_mut().zip(&shape).rev() {
-            *index = (*index + 1) % size;
-            if *index != 0 {
-                break;
-            }
-        }
-        at
-    });
     if tensor.dtype() == DType::Str {
-        let strings = tensor.strings()?;
-        return Ok(Tensor::from_strings(sources.map(|at| strings[at]), &shape)?);
+        // A view of strings cannot have strides, so their positions are transposed instead.
+        let positions = Tensor::new((0..tensor.len() as u64).collect(), tensor.shape())?;
+        let (positions, strings) = (transpose(&positions)?, tensor.strings()?);
+        let moved = positions
+            .as_slice::<u64>()?
+            .iter()
+            .map(|&at| strings[at as usize]);
+        return Ok(Tensor::from_strings(moved, &shape)?);
     }
-    let mut result = Tensor::zeros(tensor.dtype(), &shape)?;
-    let (size, bytes) = (tensor.dtype().size(), tensor.as_bytes()?);
-    for (element, at) in result.as_bytes_mut()?.chunks_exact_mut(size).zip(sources) {
-        element.copy_from_slice(&bytes[at * size..][..size]);
-    }
-    Ok(result)
+    let stride = |axis| shape[..axis].iter().product::<usize>() as i64;
+    let strides: Vec<_> = (0..shape.len()).map(stride).collect();
+    Ok(View::strided(tensor, 0, &shape, &strides)?.to_contiguous()?)
 }
 
 /// Whether the format has a name for this type. It has none for `bf16`, the 8-bit floats and the

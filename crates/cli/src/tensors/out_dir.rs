@@ -28,13 +28,10 @@ pub fn write_to(
             .map(Location::path)
             .collect());
     }
-    let locations: Vec<_> = file_names(outputs)
-        .iter()
-        .map(|name| dir.join(name))
-        .collect();
-    let mut staged = Vec::new();
-    for ((name, tensor), location) in outputs.iter().zip(&locations) {
-        let mut writer = files.create(location)?;
+    let (mut staged, mut locations) = (Vec::new(), Vec::new());
+    for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
+        let mut writer = files.create(dir.join(file_name))?;
+        locations.push(writer.location().clone());
         encode(&mut writer, name, tensor)?;
         staged.push(writer);
     }
@@ -88,18 +85,12 @@ fn encode(writer: &mut dyn Write, name: &str, tensor: &Tensor) -> Result<()> {
 
 fn file_names(outputs: &[(String, Tensor)]) -> Vec<String> {
     let names: Vec<_> = outputs.iter().map(|(name, _)| name.as_str()).collect();
-    let file_name = |(stem, (_, tensor)): (String, &(String, Tensor))| {
-        stem + if npy::can_hold(tensor.dtype()) {
-            ".npy"
-        } else {
-            ".safetensors"
-        }
-    };
-    stems(&names)
-        .into_iter()
-        .zip(outputs)
-        .map(file_name)
-        .collect()
+    let mut files = stems(&names);
+    for (file, (_, tensor)) in files.iter_mut().zip(outputs) {
+        let is_npy = npy::can_hold(tensor.dtype());
+        file.push_str(if is_npy { ".npy" } else { ".safetensors" });
+    }
+    files
 }
 
 /// A different file stem for each name. A name that is fit to be one keeps it.
