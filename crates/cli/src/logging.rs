@@ -4,7 +4,7 @@ use std::env;
 use std::fmt::{self, Write};
 
 use anyhow::Result;
-use tracing::field::{Field, Visit};
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -43,28 +43,18 @@ struct Stderr;
 
 impl<S: Subscriber> Layer<S> for Stderr {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = Line::default();
-        event.record(&mut line);
+        let (mut message, mut fields) = (String::new(), String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            // If one value fails to print, the rest of the line is still logged.
+            let _ = match field.name() {
+                "message" => write!(message, "{value:?}"),
+                name => write!(fields, " {name}={value:?}"),
+            };
+        });
         let level = match *event.metadata().level() {
             Level::WARN => "warning".to_owned(),
             level => level.as_str().to_lowercase(),
         };
-        terminal::note(format_args!("{level}: {}{}", line.message, line.fields));
-    }
-}
-
-#[derive(Default)]
-struct Line {
-    message: String,
-    fields: String,
-}
-
-impl Visit for Line {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        // If one value fails to print, the rest of the line is still logged.
-        let _ = match field.name() {
-            "message" => write!(self.message, "{value:?}"),
-            name => write!(self.fields, " {name}={value:?}"),
-        };
+        terminal::note(format_args!("{level}: {message}{fields}"));
     }
 }

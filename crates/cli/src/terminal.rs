@@ -15,7 +15,7 @@ use crate::problem::Problem;
 /// Prints a result and a newline to stdout. Newlines in `text` stay, so pass a name that must
 /// keep to one line through [`escape`] first.
 pub fn print(text: impl Display) -> Result<()> {
-    write_stdout(&escape_lines(&text.to_string()))
+    write_stdout(escape_lines(&text.to_string()).as_bytes()).map(drop)
 }
 
 /// Prints a command's one JSON object to stdout.
@@ -32,7 +32,7 @@ pub fn print_json(report: &Value) -> Result<()> {
         }
     }
     text.push('\n');
-    write_stdout(&text)
+    write_stdout(text.as_bytes()).map(drop)
 }
 
 /// Prints anything that is not a result, and a newline, to stderr.
@@ -46,15 +46,12 @@ pub fn report(problem: &Problem) {
     note(format_args!("error: {problem}"));
 }
 
-/// Writes bytes to stdout as they are.
-pub fn write_stdout(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+/// Writes bytes to stdout as they are, and says whether its reader wants more.
+pub fn write_stdout(bytes: &[u8]) -> Result<bool> {
     let mut stdout = crate::results::stdout();
-    match stdout
-        .write_all(bytes.as_ref())
-        .and_then(|()| stdout.flush())
-    {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to stdout"),
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to stdout"),
     }
 }
 

@@ -21,5 +21,5 @@ pub fn run(args: &Args, mut grammar: clap::Command, shared: &Shared) -> Result<(
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut grammar, "opdock", &mut script);
-    terminal::write_stdout(&script)
+    terminal::write_stdout(&script).map(drop)
 }

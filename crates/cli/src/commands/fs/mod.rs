@@ -6,9 +6,9 @@ mod progress;
 mod walk;
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Read, Write};
+use std::io::Read;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use opdock::fs::conformance::{Suite, Verdict};
 use opdock::fs::{FileSystems, Location};
 use serde_json::Value;
@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::checks::{Checks, Status};
 use crate::options::Shared;
 use crate::problem::{Problem, usage};
-use crate::runtime;
+use crate::{runtime, terminal};
 
 const AFTER_HELP: &str = "\
 A URI is a path, or starts with file://, s3://, http://, https:// or a plugin's scheme.
@@ -83,20 +83,13 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
 
 /// Stops at the first failure, so that stdout never has a file with a gap before it.
 fn cat(files: &FileSystems, names: &[OsString]) -> Result<()> {
-    let mut stdout = crate::results::stdout();
     let mut buffer = vec![0; 512 << 10];
     for name in names {
         let mut reader = files.open(Location::new(name))?;
         while let count @ 1.. = reader.read(&mut buffer)? {
-            match stdout
-                .write_all(&buffer[..count])
-                .and_then(|()| stdout.flush())
-            {
+            if !terminal::write_stdout(&buffer[..count])? {
                 // Whoever closed the pipe has had all that they wanted.
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                    return Ok(());
-                }
-                result => result.context("cannot write to stdout")?,
+                return Ok(());
             }
         }
     }
