@@ -1,5 +1,7 @@
 //! Phrases that several messages share.
 
+use opdock::schema::nearest;
+
 use crate::terminal::escape;
 
 /// The most names that a message lists.
@@ -8,11 +10,7 @@ const LISTED: usize = 20;
 /// Such as `` `a`, `b` and 3 more ``, or `none`.
 pub fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = names.into_iter();
-    let shown: Vec<_> = names
-        .by_ref()
-        .take(LISTED)
-        .map(|name| format!("`{}`", escape(name)))
-        .collect();
+    let shown: Vec<_> = names.by_ref().take(LISTED).map(quoted).collect();
     match names.count() {
         _ if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),
@@ -20,15 +18,16 @@ pub fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-/// The end of a message that offers `near`, or nothing if it is empty.
-pub fn did_you_mean(near: &[&str]) -> String {
-    let near: Vec<_> = near
-        .iter()
-        .map(|name| format!("`{}`", escape(name)))
-        .collect();
+/// The end of a message that offers those of `known` that are near `name`, or nothing if none is.
+pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let near: Vec<_> = nearest(name, known).into_iter().map(quoted).collect();
     if near.is_empty() {
         String::new()
     } else {
         format!("; did you mean {}?", near.join(" or "))
     }
+}
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", escape(name))
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt;
 use opdock::fs::{FileSystems, Location};
-use opdock::schema::{AttrType, Element, TensorParam, Value, nearest};
+use opdock::schema::{AttrType, Element, TensorParam, Value};
 use opdock::{DType, Op, Runtime, Signature};
 use serde_json::json;
 
@@ -160,7 +160,7 @@ fn attribute<'a>(
         bail!(
             "{} has no attribute `{name}`{}\n  its attributes: {}",
             signature.name(),
-            did_you_mean(&nearest(name, names.clone())),
+            did_you_mean(name, names.clone()),
             quoted_list(names)
         );
     };

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use anyhow::Result;
 use opdock::Op;
 use opdock::registry::KernelInfo;
-use opdock::schema::nearest;
 use serde_json::{Value, json};
 
 use crate::options::Shared;
@@ -29,20 +28,12 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         .filter(|op| device.is_none_or(|device| op.kernel(device.kind()).is_ok()))
         .collect();
     if ops.is_empty() {
-        let matching = if filter.is_empty() {
-            String::new()
-        } else {
-            format!(" matches `{filter}`")
-        };
-        terminal::note(match device {
-            Some(device) if filter.is_empty() => {
-                format!("no op has a kernel for {}", device.kind())
-            }
-            Some(device) => format!("no op with a kernel for {}{matching}", device.kind()),
-            None => format!(
-                "no op{matching}{}",
-                did_you_mean(&nearest(filter, all.iter().map(Op::name)))
-            ),
+        let hint = did_you_mean(filter, all.iter().map(Op::name));
+        terminal::note(match (device.map(|device| device.kind()), filter) {
+            (Some(kind), "") => format!("no op has a kernel for {kind}"),
+            (Some(kind), _) => format!("no op with a kernel for {kind} matches `{filter}`"),
+            (None, "") => "no op".to_owned(),
+            (None, _) => format!("no op matches `{filter}`{hint}"),
         });
     }
     report["ops"] = ops.iter().copied().map(to_json).collect();

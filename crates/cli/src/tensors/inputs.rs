@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use opdock::fs::{FileSystems, Location};
-use opdock::schema::nearest;
 use opdock::tensor::{DType, Tensor};
 
 use super::literal::Literal;
@@ -118,7 +117,7 @@ impl InputOptions {
             ensure!(
                 names.clone().any(|known| known == name),
                 "{owner} has no input `{name}`{}\n  its inputs: {}",
-                did_you_mean(&nearest(name, names.clone())),
+                did_you_mean(name, names.clone()),
                 quoted_list(names)
             );
         }

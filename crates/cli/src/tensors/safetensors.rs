@@ -3,7 +3,6 @@
 use std::io::{SeekFrom, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use opdock::schema::nearest;
 use opdock::tensor::{DType, Tensor, TensorRef};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
@@ -69,7 +68,7 @@ pub fn read(
     };
     let names = names.iter().map(String::as_str);
     let Some(info) = metadata.info(name) else {
-        let hint = did_you_mean(&nearest(name, names.clone()));
+        let hint = did_you_mean(name, names.clone());
         let names = quoted_list(names);
         bail!(with_help(
             format!("it has no tensor called `{name}`{hint}\n  it has {names}"),

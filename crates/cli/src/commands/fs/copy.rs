@@ -9,7 +9,7 @@ use opdock::fs::{FileSystems, Location};
 use serde_json::{Value, json};
 
 use super::progress::Bar;
-use super::walk::{Contents, contents, names_folder};
+use super::walk::{Contents, contents, is_link, names_folder};
 use crate::problem::{Problem, with_help};
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ fn plan(args: &Args, files: &FileSystems) -> Result<Vec<(Location, Location)>> {
                 let from = source.join(&path);
                 if !metadata.is_folder() {
                     pairs.push((from, target.join(path)));
-                } else if from.as_path().is_some_and(|path| path.is_symlink()) {
+                } else if is_link(&from) {
                     tracing::warn!("{from} is a link to a folder, and is not copied");
                 }
             }

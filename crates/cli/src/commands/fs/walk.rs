@@ -35,9 +35,15 @@ pub fn contents(files: &FileSystems, location: &Location, is_recursive: bool) ->
             };
         }
     };
-    let (mut found, mut pending) = (Vec::new(), Vec::new());
-    let mut current = Some((top, OsString::new(), 0));
-    while let Some((listing, prefix, depth)) = current {
+    let (mut found, mut top) = (Vec::new(), Some(top));
+    let mut pending = vec![(OsString::new(), 0)];
+    while let Some((prefix, depth)) = pending.pop() {
+        let list = || files.list(location.join(&prefix));
+        let listing = match top.take().map_or_else(list, Ok) {
+            // The folder was emptied after its parent was listed.
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            listing => listing?,
+        };
         ensure!(
             depth <= MAX_DEPTH,
             "{location} has folders more than {MAX_DEPTH} deep"
@@ -46,31 +52,19 @@ pub fn contents(files: &FileSystems, location: &Location, is_recursive: bool) ->
             let entry = entry?;
             let mut path = prefix.clone();
             path.push(entry.name());
-            let is_link = || {
-                location
-                    .join(&path)
-                    .as_path()
-                    .is_some_and(|path| path.is_symlink())
-            };
-            if is_recursive && entry.metadata().is_folder() && !is_link() {
-                pending.push((path.clone(), depth + 1));
+            if is_recursive && entry.metadata().is_folder() && !is_link(&location.join(&path)) {
+                pending.push((OsString::from_iter([&*path, "/".as_ref()]), depth + 1));
             }
             found.push((path, entry.metadata().clone()));
-        }
-        current = None;
-        while current.is_none()
-            && let Some((mut path, depth)) = pending.pop()
-        {
-            path.push("/");
-            current = match files.list(location.join(&path)) {
-                // The folder was emptied after its parent was listed.
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                listing => Some((listing?, path, depth)),
-            };
         }
     }
     found.sort_by(|(a, _), (b, _)| a.cmp(b));
     Ok(Contents::Folder(found))
+}
+
+/// Whether a location is a local symbolic link.
+pub fn is_link(location: &Location) -> bool {
+    location.as_path().is_some_and(|path| path.is_symlink())
 }
 
 /// Whether a location is spelt as a folder: it ends in a separator, or is a root such as `s3://bucket`.
