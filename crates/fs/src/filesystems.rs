@@ -46,14 +46,11 @@ impl FileSystems {
     /// Opens the present version of a file.
     pub fn open(&self, file: impl Into<Location>) -> Result<Reader, Error> {
         let file = file.into();
-        let (opened, metadata) = self.with(Operation::Read, &file, |fs| fs.open(&file))?;
-        if metadata.is_folder() {
-            return Err(Error::io(
-                Operation::Read,
-                &file,
-                io::ErrorKind::IsADirectory.into(),
-            ));
-        }
+        let (opened, metadata) =
+            self.with(Operation::Read, &file, |fs| match fs.open(&file)? {
+                (_, metadata) if metadata.is_folder() => Err(io::ErrorKind::IsADirectory.into()),
+                opened => Ok(opened),
+            })?;
         Ok(Reader::new(file, opened, metadata))
     }
 
@@ -98,14 +95,11 @@ impl FileSystems {
     /// Moves a file within one scheme, replacing any at `to`.
     pub fn rename(&self, from: impl Into<Location>, to: impl Into<Location>) -> Result<(), Error> {
         let (from, to) = (from.into(), to.into());
+        let refuse = |cause| Err(Error::new(Operation::Rename, &from, cause));
         let result = if from.scheme() != to.scheme() {
-            Err(Error::new(
-                Operation::Rename,
-                &from,
-                Cause::DifferentSchemes,
-            ))
+            refuse(Cause::DifferentSchemes)
         } else if !to.is_exact() {
-            Err(Error::new(Operation::Rename, &from, Cause::NotUtf8))
+            refuse(Cause::NotUtf8)
         } else {
             self.find(Operation::Rename, &to)?;
             self.with(Operation::Rename, &from, |fs| fs.rename(&from, &to))
@@ -167,15 +161,9 @@ impl FileSystems {
             return Err(Error::new(operation, location, Cause::OneSlash { scheme }));
         }
         self.0.find(location.scheme()).ok_or_else(|| {
-            let cause = Cause::UnknownScheme {
-                scheme: location.scheme().to_owned(),
-                known: self
-                    .schemes()
-                    .iter()
-                    .map(|scheme| scheme.name().to_owned())
-                    .collect(),
-            };
-            Error::new(operation, location, cause)
+            let scheme = location.scheme().to_owned();
+            let known = self.schemes().iter().map(|it| it.name().into()).collect();
+            Error::new(operation, location, Cause::UnknownScheme { scheme, known })
         })
     }
 }

@@ -87,10 +87,8 @@ impl Listing {
                 entry.name
             )));
         }
-        if page
-            .next
-            .as_ref()
-            .is_some_and(|next| !self.used_tokens.insert(next.clone()))
+        if let Some(next) = &page.next
+            && !self.used_tokens.insert(next.clone())
         {
             return Err(faulty("gave the same page twice".to_owned()));
         }

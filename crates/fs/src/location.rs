@@ -138,15 +138,11 @@ impl Location {
             Form::Path(path) => return path.file_name().map(OsStr::to_owned),
             Form::Uri { text, .. } => text,
         };
-        let mut name = Cow::Borrowed(&text[self.name_in(text)?]);
-        if self.is_url() {
-            name = percent_decode_str(&name)
-                .decode_utf8()
-                .ok()?
-                .into_owned()
-                .into();
-        }
-        let name = OsString::from(name.into_owned());
+        let name = &text[self.name_in(text)?];
+        let name = match self.is_url() {
+            true => OsString::from(&*percent_decode_str(name).decode_utf8().ok()?),
+            false => name.into(),
+        };
         is_plain_name(&name).then_some(name)
     }
 
