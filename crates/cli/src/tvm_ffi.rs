@@ -74,6 +74,12 @@ impl TvmFfiOptions {
         for path in kernels.iter().map(|(path, _)| path).chain(&self.libraries) {
             libraries.push((Library::read(path).map_err(Problem::from)?, Vec::new()));
         }
+        if libraries.is_empty() && !declarations.is_empty() {
+            // The library that was meant may be a file that is missing or broken.
+            for (path, _) in named.iter().filter(|(path, _)| !path.is_dir()) {
+                dynlib::inspect(path)?;
+            }
+        }
         for declaration in declarations {
             let (_, declared) = library_of(declaration.function_name(), &mut libraries)?;
             declared.push(declaration);
@@ -96,7 +102,13 @@ impl TvmFfiOptions {
 
     fn declarations(&self) -> Result<Vec<Declaration>> {
         let mut declarations = Vec::new();
-        for text in &self.signatures {
+        for (index, text) in self.signatures.iter().enumerate() {
+            if self.signatures[..index].contains(text) {
+                bail!(usage(format!(
+                    "--signature is given twice: {}",
+                    escape(text)
+                )));
+            }
             let declaration = Declaration::new(text)
                 .map_err(|error| usage(format!("{error}\n  in: {}", escape(text))))?;
             declarations.push(declaration.device(self.kernel_device.unwrap_or(DeviceKind::CPU)));

@@ -309,3 +309,19 @@ fn inspect_tells_the_kind_of_a_library() {
         assert_eq!(report["library_kind"].as_str(), kind);
     }
 }
+
+#[test]
+fn a_missing_library_and_a_repeated_signature_are_named() {
+    let call = ["call", "ext::add_one", "--signature", ADD_ONE];
+    let stderr = opdock()
+        .args(call)
+        .args(["--plugin", "./nope.so"])
+        .fails()
+        .stderr;
+    assert!(stderr.contains("nope.so"), "{stderr}");
+    let twice = with_plugin(&[], &call)
+        .args(["--signature", ADD_ONE])
+        .output();
+    let stderr = String::from_utf8(twice.unwrap().stderr).unwrap();
+    assert!(stderr.contains("--signature is given twice"), "{stderr}");
+}
