@@ -118,7 +118,7 @@ fn a_replaced_file_is_named_as_the_cause() {
         .unwrap_err()
         .to_string();
     assert!(
-        error.contains("the file has changed") && error.ends_with("restart this program"),
+        error.contains("the file has changed") && error.contains("help: restart this program"),
         "{error}"
     );
 
