@@ -41,6 +41,10 @@ pub(super) fn change_since(path: &Path, loaded: &Stamp) -> Option<Warning> {
 
 /// The loader reuses a library that has the same path, or else the same file by another path.
 pub(super) fn change_since_load(path: &Path) -> Option<Warning> {
+    // A host discovers its plugins before it loads any, and then need not look at each file.
+    if HISTORY.lock().stamps.is_empty() {
+        return None;
+    }
     let now = Stamp::of(path)?;
     let mut stale = Vec::new();
     for (loaded_as, (stamp, build)) in &HISTORY.lock().stamps {
