@@ -10,8 +10,8 @@ use opdock_schema::MAX_TENSORS;
 use opdock_tensor::{DeviceId, StreamRef, TensorRef};
 
 use crate::attr::Attr;
-use crate::check::Roles;
 use crate::kernel::State;
+use crate::placing::Roles;
 use crate::plan::{Facts, Placed, Registers, Storage, Values};
 use crate::stages::{self, Goal};
 use crate::{Error, Foreign, KernelInfo, Registry};

@@ -16,6 +16,7 @@ mod lists;
 mod memory;
 mod op;
 mod outputs;
+mod placing;
 mod plan;
 mod planned;
 mod pool;
