@@ -20,7 +20,17 @@ mod wording;
 
 use std::process::ExitCode;
 
+const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
+
 fn main() -> ExitCode {
+    // Setting it here also covers the ONNX Runtime that a plugin may bring with it.
+    if std::env::var_os(NO_TELEMETRY).is_none_or(|setting| setting != "0") {
+        #[allow(unsafe_code, reason = "sets a variable")]
+        // SAFETY: the process has no other thread yet.
+        unsafe {
+            std::env::set_var(NO_TELEMETRY, "1")
+        };
+    }
     opdock::dynlib::trial_main_with(|task| {
         opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
     });

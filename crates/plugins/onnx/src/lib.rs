@@ -25,7 +25,7 @@ mod weights;
 mod wire;
 
 pub use message::{Field, Message};
-pub use model::Model;
+pub use model::{Model, smallest_model};
 pub use node::{Node, ints_attribute, new_constant, new_node};
 pub use value_info::describe;
 

@@ -1,7 +1,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use opdock_plugin::backend::{Dim, Program, Requirements, TensorInfo};
-use opdock_plugin::{Error, Result, Status};
+use opdock_plugin::{DType, Error, Result, Status};
 
 use crate::schema::{
     Kind, entry, function, graph, model, node, opset, sparse_tensor, tensor as field, value_info,
@@ -240,6 +240,29 @@ impl<'a> Model<'a> {
         let files = weights::detach(self.graph_mut());
         (self.0.encode(), files)
     }
+}
+
+/// A valid model with no nodes, whose output is its input.
+pub fn smallest_model() -> Vec<u8> {
+    let element =
+        Message::new(Kind::TensorType).with(value_info::ELEM_TYPE, tensor::code(DType::F32));
+    let value = Message::new(Kind::ValueInfo)
+        .with(value_info::NAME, "x")
+        .with(
+            value_info::TYPE,
+            Message::new(Kind::Type).with(value_info::TENSOR_TYPE, element),
+        );
+    let main = Message::new(Kind::Graph)
+        .with(graph::NAME, "empty")
+        .with(graph::INPUT, value.clone());
+    Message::new(Kind::Model)
+        .with(model::IR_VERSION, 8)
+        .with(
+            model::OPSET_IMPORT,
+            Message::new(Kind::Opset).with(opset::VERSION, 17),
+        )
+        .with(model::GRAPH, main.with(graph::OUTPUT, value))
+        .encode()
 }
 
 /// The error for bytes that do not parse: what they are instead, or else the `damage`.

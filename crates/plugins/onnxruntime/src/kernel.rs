@@ -6,15 +6,15 @@ use std::ptr;
 use opdock_plugin::once::{self, Once};
 use opdock_plugin::schema::{AttrParam, TensorParam, Value};
 use opdock_plugin::{DeviceId, Error, HostOp, Result, Status, StreamRef, TensorRef};
-use ort::api;
-use ort::sys::{OrtKernelContext, OrtKernelInfo, OrtValue};
 
 use crate::plugin_ops::BoundNode;
-use crate::value::{self, Contents, check};
+use crate::sys::{self, Api, KernelContext, KernelInfo};
+use crate::value::{self, Contents};
 
 const CPU: StreamRef<'_> = StreamRef::null(DeviceId::CPU);
 
 pub(crate) struct Kernel<'a> {
+    pub(crate) api: Api,
     op: &'a HostOp<'a>,
     node: &'a BoundNode,
     /// The attributes, of which the first `const_attrs` are `const`.
@@ -30,15 +30,17 @@ impl<'a> Kernel<'a> {
     ///
     /// `info` must be what ONNX Runtime lends for the making of this node's kernel.
     pub(crate) unsafe fn new(
+        api: Api,
         op: &'a HostOp<'a>,
         node: &'a BoundNode,
-        info: *const OrtKernelInfo,
+        info: *const KernelInfo,
     ) -> Result<Self> {
         let signature = op.signature();
         let given = signature.attrs().iter().zip(&node.attrs);
         let given = given.filter_map(|(param, value)| Some((param, value.clone()?)));
         let (consts, others): (Vec<_>, Vec<_>) = given.partition(|(param, _)| param.is_const());
         let mut this = Self {
+            api,
             op,
             node,
             const_attrs: consts.len(),
@@ -61,12 +63,7 @@ impl<'a> Kernel<'a> {
             let (mut is_constant, mut input) = (0, ptr::null());
             // SAFETY: `info` is live, and the node has this input.
             unsafe {
-                check((api().KernelInfoGetConstantInput_tensor)(
-                    info,
-                    index,
-                    &mut is_constant,
-                    &mut input,
-                ))
+                api.KernelInfoGetConstantInput_tensor(info, index, &mut is_constant, &mut input)
             }?;
             has_all &= is_constant != 0;
             Ok(input)
@@ -84,11 +81,12 @@ impl<'a> Kernel<'a> {
     /// # Safety
     ///
     /// `context` must be what ONNX Runtime lends for a run of this kernel.
-    pub(crate) unsafe fn run(&self, context: *mut OrtKernelContext) -> Result<()> {
+    pub(crate) unsafe fn run(&self, context: *mut KernelContext) -> Result<()> {
+        let api = self.api;
         let input = |index| {
             let mut input = ptr::null();
             // SAFETY: the context is live, and the node has this input.
-            unsafe { check((api().KernelContext_GetInput)(context, index, &mut input)) }?;
+            unsafe { api.KernelContext_GetInput(context, index, &mut input) }?;
             Ok(input)
         };
         let (op, attrs) = match self.prepared.get() {
@@ -105,22 +103,16 @@ impl<'a> Kernel<'a> {
         };
         let inputs = self.inputs(|param| !(self.prepares && param.is_const()), input)?;
         // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
-        let results = unsafe { lend(&inputs, |inputs| op.call(CPU, inputs, attrs)) }?;
+        let results = unsafe { lend(api, &inputs, |inputs| op.call(CPU, inputs, attrs)) }?;
 
         for (index, result) in results.iter().enumerate() {
             let (shape, rank) = (result.as_dlpack().shape, result.shape().len());
             let mut output = ptr::null_mut();
             // SAFETY: the shape has that rank. The output then has it, and is this kernel's alone to write.
             unsafe {
-                check((api().KernelContext_GetOutput)(
-                    context,
-                    index,
-                    shape,
-                    rank,
-                    &mut output,
-                ))?;
+                api.KernelContext_GetOutput(context, index, shape, rank, &mut output)?;
                 if !output.is_null() {
-                    value::fill(output, result)?;
+                    value::fill(api, output, result)?;
                 }
             }
         }
@@ -131,8 +123,8 @@ impl<'a> Kernel<'a> {
     fn inputs(
         &self,
         is_wanted: impl Fn(&TensorParam) -> bool,
-        mut get: impl FnMut(usize) -> Result<*const OrtValue>,
-    ) -> Result<Vec<*const OrtValue>> {
+        mut get: impl FnMut(usize) -> Result<*const sys::Value>,
+    ) -> Result<Vec<*const sys::Value>> {
         let all = self
             .op
             .signature()
@@ -156,10 +148,14 @@ impl<'a> Kernel<'a> {
     /// # Safety
     ///
     /// As for [`lend`].
-    unsafe fn prepare(&self, constants: &[*const OrtValue]) -> Result<&HostOp<'a>> {
+    unsafe fn prepare(&self, constants: &[*const sys::Value]) -> Result<&HostOp<'a>> {
         let attrs = &self.attrs[..self.const_attrs];
         // SAFETY: the caller's promise.
-        let prepare = || unsafe { lend(constants, |inputs| self.op.prepare(CPU, inputs, attrs)) };
+        let prepare = || unsafe {
+            lend(self.api, constants, |inputs| {
+                self.op.prepare(CPU, inputs, attrs)
+            })
+        };
         self.prepared
             .get_or_try_init(prepare)
             .map_err(|error| match error {
@@ -175,12 +171,13 @@ impl<'a> Kernel<'a> {
 ///
 /// Each value must be null, or else be live, in CPU memory, and unchanged until this returns.
 unsafe fn lend<R>(
-    values: &[*const OrtValue],
+    api: Api,
+    values: &[*const sys::Value],
     call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
 ) -> Result<R> {
-    let read = |value: &*const OrtValue| {
+    let read = |value: &*const sys::Value| {
         // SAFETY: the caller's promise.
-        let contents = || unsafe { Contents::of(*value) };
+        let contents = || unsafe { Contents::of(api, *value) };
         (!value.is_null()).then(contents).transpose()
     };
     let contents = values.iter().map(read).collect::<Result<Vec<_>>>()?;

@@ -21,20 +21,24 @@ mod backend;
 mod custom_op;
 mod division;
 mod element_types;
+mod engine;
 mod environment;
 mod exit;
+#[cfg(target_os = "linux")]
+mod imports;
 mod kernel;
 mod library;
 mod options;
 mod plugin_ops;
 mod provider;
 mod session;
+mod sys;
 mod value;
 mod wheels;
 
 opdock_plugin::plugin! {
     name: "onnxruntime",
     description: "ONNX models on ONNX Runtime, with plugin ops as nodes",
-    init: library::check_options,
+    init: |settings| options::PluginOptions::read(settings).map(drop),
     backends: [backend::OnnxRuntime],
 }

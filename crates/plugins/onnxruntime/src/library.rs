@@ -1,61 +1,31 @@
 //! Finds and starts the process's one ONNX Runtime.
 #![allow(unsafe_code, reason = "loads a library")]
 
-use std::ffi::CStr;
-use std::sync::Arc;
+use opdock_dynlib::{Finder, LoadOptions};
+use opdock_plugin::once::Once;
+use opdock_plugin::{Error, Result, Settings, Status};
 
-use opdock_dynlib::{Finder, Library, LoadOptions};
-use opdock_plugin::once::{self, Once};
-use opdock_plugin::{Error, Result, Settings, Status, logging};
-use ort::environment::Environment;
-use ort::logging::LogLevel;
-use ort::sys::OrtApiBase;
-
-use crate::exit;
+use crate::engine::{Engine, from_once};
+use crate::options::PluginOptions;
 
 const LIBRARY: &str = "OPDOCK_ONNXRUNTIME_LIBRARY";
-const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 
-/// It is never dropped: ONNX Runtime's own static destructors may have run by then.
-static STARTED: Once<Started, Error> = Once::new();
-
-pub(crate) struct Started {
-    pub(crate) environment: Environment,
-    pub(crate) version: String,
-}
-
-/// The plugin's `init`.
-pub(crate) fn check_options(settings: &Settings) -> Result<()> {
-    let is_known = |option: &_| matches!(option, ("library", _) | ("telemetry", "on" | "off"));
-    match settings.options().find(|option| !is_known(option)) {
-        Some((key, value)) => Err(Error::new(
-            Status::INVALID_ARGUMENT,
-            format_args!("{key}={value} is not one of its options: library=PATH, telemetry=on|off"),
-        )),
-        None => Ok(()),
-    }
-}
+static STARTED: Once<(&'static Engine, PluginOptions), Error> = Once::new();
 
 /// Loads the library, unless that has been done.
-pub(crate) fn start(settings: &Settings) -> Result<&'static Started> {
-    STARTED
-        .get_or_try_init(|| load(settings))
-        .map_err(|error| match error {
-            once::Error::Failed(error) => error,
-            once::Error::Forked => Error::new(Status::FORKED, error),
-            _ => Error::new(Status::FAILED, error),
-        })
+pub(crate) fn start(settings: &Settings) -> Result<&'static Engine> {
+    let load = || Ok((load(settings)?, PluginOptions::read(settings)?));
+    Ok(STARTED.get_or_try_init(load).map_err(from_once)?.0)
 }
 
 /// The library that the backend's probe loaded.
-pub(crate) fn started() -> Result<&'static Started> {
+pub(crate) fn started() -> Result<&'static (&'static Engine, PluginOptions)> {
     STARTED
         .get()
         .ok_or_else(|| "ONNX Runtime is used before its probe".into())
 }
 
-fn load(settings: &Settings) -> Result<Started> {
-    let _inside = exit::enter()?;
+fn load(settings: &Settings) -> Result<&'static Engine> {
     let mut finder = Finder::new("onnxruntime").environment(settings.uses_environment());
     if let Some((path, _)) = settings.library(LIBRARY) {
         finder = finder.exact(path);
@@ -65,37 +35,13 @@ fn load(settings: &Settings) -> Result<Started> {
         let wheels = crate::wheels::folders().into_iter();
         search = wheels.fold(finder, Finder::dir).find();
     }
-
-    let telemetry = settings.option("telemetry") == Some("on")
-        || std::env::var_os(NO_TELEMETRY).is_some_and(|value| value == "0");
-    if !telemetry
-        && !search.candidates().is_empty()
-        && std::env::var_os(NO_TELEMETRY).is_none_or(|value| value != "1")
-    {
-        // Nothing else stops the telemetry that starts with the library.
-        crate::environment::set(NO_TELEMETRY, "1");
-    }
     // SAFETY: it is the ONNX Runtime that is installed, or one that the host trusted by naming it.
-    let library =
-        unsafe { search.open(&LoadOptions::new()) }.map_err(|error| explain(error, settings))?;
-    let version = version(&library)?;
-
-    exit::register_hook();
-    let builder = ort::init_from(library.path())?
-        .with_name("opdock")
-        .with_telemetry(telemetry);
-    // Its errors are also returned, and its warnings are mostly about the optimiser's choices.
-    let log =
-        |_, _: &str, _: &str, place: &str, message: &str| logging::debug!("{place}: {message}");
-    let environment = builder.with_logger(Arc::new(log)).build()?;
-    environment.set_log_level(LogLevel::Warning);
-    crate::custom_op::register_domain(&environment)?;
-    exit::register_hook();
-    logging::debug!("ONNX Runtime {version} is {}", library.path().display());
-    Ok(Started {
-        environment,
-        version,
-    })
+    unsafe {
+        let library = search
+            .open(&LoadOptions::new())
+            .map_err(|error| explain(error, settings))?;
+        Engine::open(library.path(), &LoadOptions::new())
+    }
 }
 
 /// Only a library that is absent, and that nobody named, is `NOT_INSTALLED`. The host passes over
@@ -110,37 +56,6 @@ fn explain(error: opdock_dynlib::Error, settings: &Settings) -> Error {
     };
     let message = format!("{}\nhelp: {help}", error.summary());
     Error::new(Status::NOT_INSTALLED, message)
-}
-
-/// Checks what `ort` would assert.
-fn version(library: &Library) -> Result<String> {
-    let path = library.path().display();
-    // SAFETY: ONNX Runtime's header gives the entry this type. It returns a constant table, whose
-    // version is a NUL-terminated constant.
-    let version = unsafe {
-        let entry = library
-            .get::<unsafe extern "system" fn() -> *const OrtApiBase>("OrtGetApiBase")
-            .ok();
-        let text = entry
-            .and_then(|entry| entry().as_ref())
-            .map(|base| (base.GetVersionString)());
-        text.filter(|text| !text.is_null())
-            .map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
-    };
-    let version = version
-        .ok_or_else(|| format!("{path} is not ONNX Runtime: it has no working `OrtGetApiBase`"))?;
-    let minor = version.split('.').nth(1);
-    match minor.and_then(|minor| minor.parse::<u32>().ok()) {
-        Some(ort::MINOR_VERSION..) => Ok(version),
-        _ => Err(Error::new(
-            Status::TOO_OLD,
-            format_args!(
-                "{path} is ONNX Runtime {version}, and 1.{} or later is needed\n\
-                 help: run `pip install --upgrade onnxruntime`",
-                ort::MINOR_VERSION
-            ),
-        )),
-    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A session, run through the C API. That allows concurrent runs, and `ort`'s own `run` does not.
+//! A session, which many threads may run at once.
 #![allow(unsafe_code, reason = "calls the C API")]
 
 use std::ffi::{CString, c_char};
@@ -9,19 +9,18 @@ use opdock_onnx::schema::{graph, value_info};
 use opdock_onnx::{Model, describe, unsupported};
 use opdock_plugin::backend::{Graph, TensorInfo};
 use opdock_plugin::{Result, Tensor, TensorRef};
-use ort::session::Session;
-use ort::session::builder::SessionBuilder;
-use ort::sys::{ONNXTensorElementDataType, os_char};
-use ort::{AsPointer, api};
 
 use crate::custom_op::Domain;
+use crate::engine::Environment;
 use crate::plugin_ops::BoundOp;
-use crate::value::{self, Contents, Value, check, failure};
+use crate::sys::{Owned, Session, SessionOptions, c_path};
+use crate::value::{self, Contents};
 use crate::{division, element_types, exit};
 
 pub(crate) struct Loaded<'a> {
     /// Taken only by `drop`.
     engine: Option<Engine<'a>>,
+    library: &'static crate::engine::Engine,
     has_run: AtomicBool,
     inputs: Ports,
     outputs: Ports,
@@ -29,7 +28,7 @@ pub(crate) struct Loaded<'a> {
 }
 
 struct Engine<'a> {
-    session: Session,
+    session: Owned<Session>,
     /// After the session, whose kernels point into it.
     _domain: Option<Domain<'a>>,
 }
@@ -41,7 +40,9 @@ struct Ports {
 
 impl<'a> Loaded<'a> {
     pub(crate) fn new(
-        builder: SessionBuilder,
+        library: &'static crate::engine::Engine,
+        environment: &Environment,
+        options: Owned<SessionOptions>,
         model: Model<'_>,
         ops: Vec<BoundOp<'a>>,
     ) -> Result<Self> {
@@ -58,7 +59,7 @@ impl<'a> Loaded<'a> {
             .iter()
             .chain(outputs.iter().filter_map(|(_, info)| info.as_ref()))
         {
-            value::probe(info.dtype()).map_err(|error| {
+            value::probe(library, info.dtype()).map_err(|error| {
                 unsupported(format_args!("{:?} cannot be passed: {error}", info.name()))
             })?;
         }
@@ -69,27 +70,39 @@ impl<'a> Loaded<'a> {
             ));
         }
 
-        let domain = (!ops.is_empty()).then(|| Domain::new(ops)).transpose()?;
-        let session = commit(builder, &bytes, &files, domain.as_ref())?;
-        let infer = |name: &str| {
-            let outlet = session
-                .outputs()
-                .iter()
-                .find(|outlet| outlet.name() == name);
-            let element = outlet.and_then(|outlet| {
-                outlet
-                    .dtype()
-                    .tensor_type()
-                    .filter(|_| outlet.dtype().is_tensor())
-            });
-            let element = element
-                .ok_or_else(|| unsupported(format_args!("its output {name:?} is not a tensor")))?;
-            let code = ONNXTensorElementDataType::from(element) as i32;
+        let domain = (!ops.is_empty())
+            .then(|| Domain::new(library, ops))
+            .transpose()?;
+        let session = commit(
+            library.api,
+            environment,
+            &options,
+            &bytes,
+            &files,
+            domain.as_ref(),
+        )?;
+        let api = library.api;
+        let infer = |index: usize, name: &str| {
+            let (mut tensor, mut code) = (ptr::null(), 0);
+            // SAFETY: the session has this output, and `info` owns `tensor`.
+            unsafe {
+                let info = Owned::make(api, |out| {
+                    api.SessionGetOutputTypeInfo(session.raw(), index, out)
+                })?;
+                api.CastTypeInfoToTensorInfo(info.raw(), &mut tensor)?;
+                if tensor.is_null() {
+                    return Err(unsupported(format_args!(
+                        "its output {name:?} is not a tensor"
+                    )));
+                }
+                api.GetTensorElementType(tensor, &mut code)?;
+            }
             Ok(TensorInfo::new(name, element_types::dtype(code)?))
         };
         let outputs = outputs
             .into_iter()
-            .map(|(name, declared)| declared.map_or_else(|| infer(&name), Ok));
+            .enumerate()
+            .map(|(index, (name, declared))| declared.map_or_else(|| infer(index, &name), Ok));
         let (inputs, outputs) = (
             Ports::new(inputs)?,
             Ports::new(outputs.collect::<Result<_>>()?)?,
@@ -99,6 +112,7 @@ impl<'a> Loaded<'a> {
                 session,
                 _domain: domain,
             }),
+            library,
             has_run: AtomicBool::new(false),
             inputs,
             outputs,
@@ -119,41 +133,44 @@ impl Drop for Loaded<'_> {
 
 /// The domain must outlive the result.
 fn commit(
-    mut builder: SessionBuilder,
+    api: crate::sys::Api,
+    environment: &Environment,
+    options: &Owned<SessionOptions>,
     model: &[u8],
     files: &[(String, &[u8])],
     domain: Option<&Domain<'_>>,
-) -> Result<Session> {
+) -> Result<Owned<Session>> {
     for (name, data) in files {
-        // The names are ASCII, and a path is wide on Windows.
-        let name: Vec<os_char> = name
-            .bytes()
-            .chain([0])
-            .map(|byte| byte as os_char)
-            .collect();
+        let name = c_path(name.as_ref());
         let (name, start) = (name.as_ptr(), data.as_ptr().cast_mut().cast::<c_char>());
         // SAFETY: each array has one item. The name is copied now, and the data when the session is
         // made, as `options` refuses the entry that says otherwise. Neither is written.
         unsafe {
-            check((api().AddExternalInitializersFromMemory)(
-                builder.ptr_mut(),
+            api.AddExternalInitializersFromFilesInMemory(
+                options.raw(),
                 &name,
                 &start,
                 &data.len(),
                 1,
-            ))
+            )
         }?;
     }
     if let Some(domain) = domain {
         // SAFETY: the options and the domain are live, and `Loaded` drops the domain last.
-        unsafe {
-            check((api().AddCustomOpDomain)(
-                builder.ptr_mut(),
-                domain.as_ptr(),
-            ))
-        }?;
+        unsafe { api.AddCustomOpDomain(options.raw(), domain.as_ptr()) }?;
     }
-    builder.commit_from_memory(model).map_err(failure)
+    // SAFETY: all the arguments are live, and the call stores a new session.
+    unsafe {
+        Owned::make(api, |out| {
+            api.CreateSessionFromArray(
+                environment.raw,
+                model.as_ptr().cast(),
+                model.len(),
+                options.raw(),
+                out,
+            )
+        })
+    }
 }
 
 impl Ports {
@@ -185,40 +202,47 @@ impl Graph for Loaded<'_> {
 
     fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>> {
         let _inside = exit::enter()?;
+        let api = self.library.api;
         let engine = self.engine.as_ref().expect("only `drop` takes it");
         let (input_names, output_names) = (self.inputs.pointers(), self.outputs.pointers());
         let given = self.inputs.infos.iter().zip(inputs).map(|(info, tensor)| {
             // SAFETY: the host aligns inputs, they outlive this function, and a run only reads them.
-            unsafe { Value::borrowing(tensor) }
+            unsafe { value::borrowing(api, tensor, self.library.host_memory.raw()) }
                 .map_err(|error| format!("the input {:?}: {error}", info.name()).into())
         });
         let given = given.collect::<Result<Vec<_>>>()?;
-        let mut results: Vec<_> = output_names.iter().map(|_| Value::null()).collect();
+        let mut results: Vec<_> = vec![ptr::null_mut(); output_names.len()];
+        let raw: Vec<_> = given.iter().map(|value| value.raw().cast_const()).collect();
         // SAFETY: the C API lets threads run one session at once. A `Value` is a pointer, and there
         // is a name for each.
         let outcome = unsafe {
-            check((api().Run)(
-                engine.session.ptr().cast_mut(),
+            api.Run(
+                engine.session.raw(),
                 ptr::null(),
                 input_names.as_ptr(),
-                given.as_ptr().cast(),
+                raw.as_ptr(),
                 given.len(),
                 output_names.as_ptr(),
                 results.len(),
-                results.as_mut_ptr().cast(),
-            ))
+                results.as_mut_ptr(),
+            )
         };
         if !self.has_run.load(Relaxed) {
             self.has_run.store(true, Relaxed);
             exit::register_hook();
         }
+        // SAFETY: each is null or ours.
+        let results: Vec<_> = results
+            .into_iter()
+            .map(|raw| unsafe { Owned::new(api, raw) })
+            .collect();
         outcome.map_err(division::explain)?;
 
         // A copy, as a result may share memory with an input, a weight or another result, and keeps
         // the session's whole arena alive.
-        let copy = |(info, result): (&TensorInfo, &Value)| {
+        let copy = |(info, result): (&TensorInfo, &Owned<_>)| {
             // SAFETY: a run that succeeds leaves each result live and in CPU memory.
-            unsafe { Contents::of(result.as_ptr()) }
+            unsafe { Contents::of(api, result.raw()) }
                 .and_then(Contents::into_tensor)
                 .map_err(|error| format!("the output {:?}: {error}", info.name()).into())
         };
