@@ -36,6 +36,36 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_BACKEND_SERIAL_RUNS 2
 
 /**
+ * A bit of `OpdockBackend.flags`: the host may give files in `OpdockProgram.paths`. Since ABI 1.1.
+ */
+#define OPDOCK_BACKEND_OPENS_FILES 4
+
+/**
+ * A bit of `OpdockTensorInfo.flags`: the output is any number of such tensors.
+ */
+#define OPDOCK_TENSOR_SEQUENCE 1
+
+/**
+ * A value of `OpdockOutputUse.mode`: the output is returned. A backend takes an unknown mode for this.
+ */
+#define OPDOCK_OUTPUT_RETURN 0
+
+/**
+ * A value of `OpdockOutputUse.mode`: the output is not wanted, and may be left null.
+ */
+#define OPDOCK_OUTPUT_SKIP 1
+
+/**
+ * A value of `OpdockOutputUse.mode`: the output is best returned on the graph's device.
+ */
+#define OPDOCK_OUTPUT_KEEP 2
+
+/**
+ * A value of `OpdockOutputUse.mode`: the backend may write the output into `tensor` and leave it null.
+ */
+#define OPDOCK_OUTPUT_WRITE 3
+
+/**
  * The DLPack major version of these layouts.
  */
 #define OPDOCK_DLPACK_MAJOR 1
@@ -838,6 +868,20 @@ typedef struct OpdockInit {
    * Bits such as `OPDOCK_INIT_USE_ENVIRONMENT`.
    */
   uint64_t flags;
+  /**
+   * How many threads the host's user allows for one pool, or 0 for the plugin's own choice.
+   * This and the fields after it are from ABI 1.1.
+   */
+  uint64_t threads;
+  /**
+   * The program in which the host tries a library before it loads it, or empty if it does not.
+   * A plugin that loads libraries with `opdock-dynlib` uses it for their trials too.
+   */
+  struct OpdockStr trial_program;
+  /**
+   * The deadline of such a trial, in milliseconds.
+   */
+  uint64_t trial_timeout;
 } OpdockInit;
 
 /**
@@ -1245,7 +1289,7 @@ typedef struct OpdockProgram {
    */
   size_t weight_count;
   /**
-   * The files that `requirements` asked for. A backend opens no file that a program names.
+   * The files that `requirements` asked for. A backend opens no file by a program's name for it.
    */
   const struct OpdockProgramFile *files;
   /**
@@ -1260,11 +1304,20 @@ typedef struct OpdockProgram {
    * The length of `options`.
    */
   size_t option_count;
+  /**
+   * With `OPDOCK_BACKEND_OPENS_FILES`, the files that are not in `files`. Each key is a name that
+   * `requirements` asked for, and its value the absolute path to open. Since ABI 1.1.
+   */
+  const struct OpdockOption *paths;
+  /**
+   * The length of `paths`.
+   */
+  size_t path_count;
 } OpdockProgram;
 
 /**
- * Receives what a program refers to. Every function is set, and copies its arguments. One thread
- * at a time may call them.
+ * Receives what a program refers to. Every function of the host's ABI version is set, and copies
+ * its arguments. One thread at a time may call them.
  */
 typedef struct OpdockRequirements {
   /**
@@ -1283,6 +1336,10 @@ typedef struct OpdockRequirements {
    * Names an op that the backend may ask the host for.
    */
   void (*op)(void *context, struct OpdockStr name);
+  /**
+   * Names the kind of device that the program's options call for. Since ABI 1.1.
+   */
+  void (*device)(void *context, struct OpdockStr kind);
 } OpdockRequirements;
 
 /**
@@ -1309,6 +1366,14 @@ typedef struct OpdockTarget {
    * For `host->find_op` and `host->call_op`, from any thread, until `close` returns.
    */
   const struct OpdockContext *context;
+  /**
+   * The paths that `load_library` has accepted from this host, in order. Since ABI 1.1.
+   */
+  const struct OpdockStr *libraries;
+  /**
+   * The length of `libraries`.
+   */
+  size_t library_count;
 } OpdockTarget;
 
 /**
@@ -1339,11 +1404,15 @@ typedef struct OpdockTensorInfo {
    * Null, or `rank` labels for the sizes that may vary, each empty if it has none.
    */
   const struct OpdockStr *labels;
+  /**
+   * Bits such as `OPDOCK_TENSOR_SEQUENCE`. Since ABI 1.1.
+   */
+  uint64_t flags;
 } OpdockTensorInfo;
 
 /**
- * Receives the description of a compiled graph. Every function is set, and copies its arguments.
- * One thread at a time may call them.
+ * Receives the description of a compiled graph. Every function of the host's ABI version is set,
+ * and copies its arguments. One thread at a time may call them.
  */
 typedef struct OpdockGraphReport {
   /**
@@ -1370,7 +1439,30 @@ typedef struct OpdockGraphReport {
    * Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
    */
   void (*memory)(void *context, uint64_t bytes);
+  /**
+   * Gives one thing that the program says about itself. Since ABI 1.1.
+   */
+  void (*metadata)(void *context, struct OpdockStr key, struct OpdockStr value);
+  /**
+   * Says how many nodes a provider runs. Without a call, that is unknown. Since ABI 1.1.
+   */
+  void (*placement)(void *context, struct OpdockStr provider, uint64_t nodes);
 } OpdockGraphReport;
+
+/**
+ * What a run's caller wants done with one output. A backend may ignore it and return the output.
+ */
+typedef struct OpdockOutputUse {
+  /**
+   * A value such as `OPDOCK_OUTPUT_SKIP`.
+   */
+  uint64_t mode;
+  /**
+   * For `OPDOCK_OUTPUT_WRITE`, a tensor that is laid out as an input is, has the output's element
+   * type, and shares its memory with nothing else. The backend checks its shape.
+   */
+  const OpdockDLTensor *tensor;
+} OpdockOutputUse;
 
 /**
  * The arguments of one run, which the host has checked against the graph's declared inputs.
@@ -1401,7 +1493,47 @@ typedef struct OpdockRun {
    * The length of `outputs`.
    */
   size_t output_count;
+  /**
+   * Null, or the use of each output. This and the fields after it are from ABI 1.1.
+   */
+  const struct OpdockOutputUse *uses;
+  /**
+   * Passed to the functions below, which one thread at a time may call during the run.
+   */
+  void *context;
+  /**
+   * Gives the host the next item of the sequence at this position among the outputs, on the
+   * terms of an output. The sequence's place in `outputs` stays null.
+   */
+  void (*item)(void *context, size_t output, OpdockDLManagedTensorVersioned *item);
+  /**
+   * Null if the run cannot be stopped. Otherwise the host calls `notify` exactly once for each
+   * call of this, from any thread and perhaps after the run: with 1 if the run is to stop, and
+   * with 0 if it has ended without that. A run that stops returns any failure.
+   */
+  void (*on_stop)(void *context, void (*notify)(void *data, uint32_t stop), void *data);
 } OpdockRun;
+
+/**
+ * Receives a backend's execution providers. One thread at a time may call its function.
+ */
+typedef struct OpdockProviderReport {
+  /**
+   * `sizeof(OpdockProviderReport)`.
+   */
+  size_t size;
+  /**
+   * Passed to the function.
+   */
+  void *context;
+  /**
+   * Names a provider. A status other than `OK`, with a message, says why it cannot be used.
+   */
+  void (*provider)(void *context,
+                   struct OpdockStr name,
+                   OpdockStatus status,
+                   struct OpdockStr message);
+} OpdockProviderReport;
 
 /**
  * A graph backend. The manifest gives the formats that it reads.
@@ -1469,6 +1601,34 @@ typedef struct OpdockBackend {
    * Optional. Frees an engine. The host logs a failure and does not try again.
    */
   OpdockStatus (*close)(void *engine, struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. Refuses a file of `file_size` bytes from its first few, which are all
+   * that `start` has. It takes turns as `requirements` does.
+   */
+  OpdockStatus (*check_start)(const void *data,
+                              const struct OpdockProgram *start,
+                              uint64_t file_size,
+                              struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. Reports the engine's execution providers, and the one that the
+   * target's device needs even if that is absent. The target lasts only for this call. It takes
+   * turns as `requirements` does.
+   */
+  OpdockStatus (*providers)(const void *data,
+                            const struct OpdockTarget *target,
+                            const struct OpdockProviderReport *report,
+                            struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. Loads a library that extends the engine, which the host's user
+   * trusts. After a success, its absolute path is in that host's `OpdockTarget.libraries`. It may
+   * overlap any other call.
+   */
+  OpdockStatus (*load_library)(const void *data, struct OpdockStr path, struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. Gives back the memory that a graph keeps for later runs. It takes
+   * turns as `run` does.
+   */
+  OpdockStatus (*release_memory)(void *graph, struct OpdockSink error);
 } OpdockBackend;
 
 /**

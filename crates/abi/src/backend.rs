@@ -13,6 +13,20 @@ pub const OPDOCK_BACKEND_SERIAL_BUILDS: u64 = 1;
 /// A bit of `OpdockBackend.flags`: no two calls of `run` may overlap, even on different graphs.
 /// With both bits, no two calls of the functions that they name overlap.
 pub const OPDOCK_BACKEND_SERIAL_RUNS: u64 = 2;
+/// A bit of `OpdockBackend.flags`: the host may give files in `OpdockProgram.paths`. Since ABI 1.1.
+pub const OPDOCK_BACKEND_OPENS_FILES: u64 = 4;
+
+/// A bit of `OpdockTensorInfo.flags`: the output is any number of such tensors.
+pub const OPDOCK_TENSOR_SEQUENCE: u64 = 1;
+
+/// A value of `OpdockOutputUse.mode`: the output is returned. A backend takes an unknown mode for this.
+pub const OPDOCK_OUTPUT_RETURN: u64 = 0;
+/// A value of `OpdockOutputUse.mode`: the output is not wanted, and may be left null.
+pub const OPDOCK_OUTPUT_SKIP: u64 = 1;
+/// A value of `OpdockOutputUse.mode`: the output is best returned on the graph's device.
+pub const OPDOCK_OUTPUT_KEEP: u64 = 2;
+/// A value of `OpdockOutputUse.mode`: the backend may write the output into `tensor` and leave it null.
+pub const OPDOCK_OUTPUT_WRITE: u64 = 3;
 
 /// A graph backend. The manifest gives the formats that it reads.
 ///
@@ -83,6 +97,60 @@ pub struct OpdockBackend {
         Option<unsafe extern "C" fn(graph: *mut c_void, error: OpdockSink) -> OpdockStatus>,
     /// Optional. Frees an engine. The host logs a failure and does not try again.
     pub close: Option<unsafe extern "C" fn(engine: *mut c_void, error: OpdockSink) -> OpdockStatus>,
+    /// Optional, since ABI 1.1. Refuses a file of `file_size` bytes from its first few, which are all
+    /// that `start` has. It takes turns as `requirements` does.
+    pub check_start: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            start: *const OpdockProgram,
+            file_size: u64,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional, since ABI 1.1. Reports the engine's execution providers, and the one that the
+    /// target's device needs even if that is absent. The target lasts only for this call. It takes
+    /// turns as `requirements` does.
+    pub providers: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            target: *const OpdockTarget,
+            report: *const OpdockProviderReport,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional, since ABI 1.1. Loads a library that extends the engine, which the host's user
+    /// trusts. After a success, its absolute path is in that host's `OpdockTarget.libraries`. It may
+    /// overlap any other call.
+    pub load_library: Option<
+        unsafe extern "C" fn(
+            data: *const c_void,
+            path: OpdockStr,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional, since ABI 1.1. Gives back the memory that a graph keeps for later runs. It takes
+    /// turns as `run` does.
+    pub release_memory:
+        Option<unsafe extern "C" fn(graph: *mut c_void, error: OpdockSink) -> OpdockStatus>,
+}
+
+/// Receives a backend's execution providers. One thread at a time may call its function.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockProviderReport {
+    /// `sizeof(OpdockProviderReport)`.
+    pub size: usize,
+    /// Passed to the function.
+    pub context: *mut c_void,
+    /// Names a provider. A status other than `OK`, with a message, says why it cannot be used.
+    pub provider: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            name: OpdockStr,
+            status: OpdockStatus,
+            message: OpdockStr,
+        ),
+    >,
 }
 
 /// Where an engine's graph will run, and how it reaches the host's ops.
@@ -99,6 +167,10 @@ pub struct OpdockTarget {
     pub host: *const OpdockHost,
     /// For `host->find_op` and `host->call_op`, from any thread, until `close` returns.
     pub context: *const OpdockContext,
+    /// The paths that `load_library` has accepted from this host, in order. Since ABI 1.1.
+    pub libraries: *const OpdockStr,
+    /// The length of `libraries`.
+    pub library_count: usize,
 }
 
 /// Everything that is compiled into a graph.
@@ -117,7 +189,7 @@ pub struct OpdockProgram {
     pub weights: *const OpdockWeight,
     /// The length of `weights`.
     pub weight_count: usize,
-    /// The files that `requirements` asked for. A backend opens no file that a program names.
+    /// The files that `requirements` asked for. A backend opens no file by a program's name for it.
     pub files: *const OpdockProgramFile,
     /// The length of `files`.
     pub file_count: usize,
@@ -125,6 +197,11 @@ pub struct OpdockProgram {
     pub options: *const OpdockOption,
     /// The length of `options`.
     pub option_count: usize,
+    /// With `OPDOCK_BACKEND_OPENS_FILES`, the files that are not in `files`. Each key is a name that
+    /// `requirements` asked for, and its value the absolute path to open. Since ABI 1.1.
+    pub paths: *const OpdockOption,
+    /// The length of `paths`.
+    pub path_count: usize,
 }
 
 /// A tensor that the caller supplies for a name in the program.
@@ -149,8 +226,8 @@ pub struct OpdockProgramFile {
     pub byte_count: usize,
 }
 
-/// Receives what a program refers to. Every function is set, and copies its arguments. One thread
-/// at a time may call them.
+/// Receives what a program refers to. Every function of the host's ABI version is set, and copies
+/// its arguments. One thread at a time may call them.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct OpdockRequirements {
@@ -162,10 +239,12 @@ pub struct OpdockRequirements {
     pub file: Option<unsafe extern "C" fn(context: *mut c_void, name: OpdockStr)>,
     /// Names an op that the backend may ask the host for.
     pub op: Option<unsafe extern "C" fn(context: *mut c_void, name: OpdockStr)>,
+    /// Names the kind of device that the program's options call for. Since ABI 1.1.
+    pub device: Option<unsafe extern "C" fn(context: *mut c_void, kind: OpdockStr)>,
 }
 
-/// Receives the description of a compiled graph. Every function is set, and copies its arguments.
-/// One thread at a time may call them.
+/// Receives the description of a compiled graph. Every function of the host's ABI version is set,
+/// and copies its arguments. One thread at a time may call them.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct OpdockGraphReport {
@@ -181,6 +260,12 @@ pub struct OpdockGraphReport {
     pub weight: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
     /// Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
     pub memory: Option<unsafe extern "C" fn(context: *mut c_void, bytes: u64)>,
+    /// Gives one thing that the program says about itself. Since ABI 1.1.
+    pub metadata:
+        Option<unsafe extern "C" fn(context: *mut c_void, key: OpdockStr, value: OpdockStr)>,
+    /// Says how many nodes a provider runs. Without a call, that is unknown. Since ABI 1.1.
+    pub placement:
+        Option<unsafe extern "C" fn(context: *mut c_void, provider: OpdockStr, nodes: u64)>,
 }
 
 /// A graph's input, output or weight.
@@ -199,6 +284,19 @@ pub struct OpdockTensorInfo {
     pub shape: *const i64,
     /// Null, or `rank` labels for the sizes that may vary, each empty if it has none.
     pub labels: *const OpdockStr,
+    /// Bits such as `OPDOCK_TENSOR_SEQUENCE`. Since ABI 1.1.
+    pub flags: u64,
+}
+
+/// What a run's caller wants done with one output. A backend may ignore it and return the output.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct OpdockOutputUse {
+    /// A value such as `OPDOCK_OUTPUT_SKIP`.
+    pub mode: u64,
+    /// For `OPDOCK_OUTPUT_WRITE`, a tensor that is laid out as an input is, has the output's element
+    /// type, and shares its memory with nothing else. The backend checks its shape.
+    pub tensor: *const DLTensor,
 }
 
 /// The arguments of one run, which the host has checked against the graph's declared inputs.
@@ -220,10 +318,34 @@ pub struct OpdockRun {
     pub outputs: *mut *mut DLManagedTensorVersioned,
     /// The length of `outputs`.
     pub output_count: usize,
+    /// Null, or the use of each output. This and the fields after it are from ABI 1.1.
+    pub uses: *const OpdockOutputUse,
+    /// Passed to the functions below, which one thread at a time may call during the run.
+    pub context: *mut c_void,
+    /// Gives the host the next item of the sequence at this position among the outputs, on the
+    /// terms of an output. The sequence's place in `outputs` stays null.
+    pub item: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            output: usize,
+            item: *mut DLManagedTensorVersioned,
+        ),
+    >,
+    /// Null if the run cannot be stopped. Otherwise the host calls `notify` exactly once for each
+    /// call of this, from any thread and perhaps after the run: with 1 if the run is to stop, and
+    /// with 0 if it has ended without that. A run that stops returns any failure.
+    pub on_stop: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            notify: Option<unsafe extern "C" fn(data: *mut c_void, stop: u32)>,
+            data: *mut c_void,
+        ),
+    >,
 }
 
 growable!(
     OpdockBackend,
+    OpdockProviderReport,
     OpdockTarget,
     OpdockProgram,
     OpdockRequirements,

@@ -2,7 +2,7 @@
 
 use core::ffi::c_char;
 
-use crate::{OpdockHost, OpdockOption, OpdockSink, OpdockStatus, OpdockTables};
+use crate::{OpdockHost, OpdockOption, OpdockSink, OpdockStatus, OpdockStr, OpdockTables};
 
 /// The ABI's major version. A host loads only plugins with the same one.
 pub const OPDOCK_ABI_MAJOR: u32 = 1;
@@ -60,6 +60,14 @@ pub struct OpdockInit {
     pub option_count: usize,
     /// Bits such as `OPDOCK_INIT_USE_ENVIRONMENT`.
     pub flags: u64,
+    /// How many threads the host's user allows for one pool, or 0 for the plugin's own choice.
+    /// This and the fields after it are from ABI 1.1.
+    pub threads: u64,
+    /// The program in which the host tries a library before it loads it, or empty if it does not.
+    /// A plugin that loads libraries with `opdock-dynlib` uses it for their trials too.
+    pub trial_program: OpdockStr,
+    /// The deadline of such a trial, in milliseconds.
+    pub trial_timeout: u64,
 }
 
 growable!(OpdockPlugin, OpdockInit);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgMatches, Args, FromArgMatches};
 use clap_lex::OsStrExt;
@@ -68,6 +69,16 @@ pub fn mentions_json() -> bool {
     (std::env::args_os().skip(1))
         .take_while(|argument| argument != "--")
         .any(|argument| argument == "--json")
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .filter(|seconds| !seconds.is_zero())
+        .ok_or("give a number of seconds above zero")
 }
 
 /// A `NAME=VALUE` argument. The value may be a path, which need not be UTF-8.

@@ -1,8 +1,8 @@
 //! The traits that an inference engine implements.
 
-use opdock_tensor::{DeviceId, Tensor, TensorRef};
+use opdock_tensor::{DeviceId, DeviceKind, Tensor, TensorRef};
 
-use crate::{Failure, Program, TensorInfo};
+use crate::{Failure, Program, Run, TensorInfo};
 
 /// A way to compile and run programs. Register it with [`Backends`](crate::Backends).
 ///
@@ -12,6 +12,18 @@ pub trait Backend: Send + Sync + 'static {
     /// Loads whatever the backend needs, and describes it. Called before any other method, and
     /// again only after a failure.
     fn probe(&self) -> Result<BackendInfo, Failure>;
+
+    /// Refuses a file of `size` bytes from its first few, which `start` has, so that the rest need
+    /// not be read. It accepts whatever may still turn out to be valid.
+    fn check_start(&self, _start: &Program<'_>, _size: u64) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The engine's execution providers, and whether each works. If the one that `device` needs is
+    /// absent, it is listed with that as its failure.
+    fn providers(&self, _device: DeviceId) -> Result<Vec<Provider>, Failure> {
+        Ok(Vec::new())
+    }
 
     /// What `program` refers to beyond itself. Its files are not attached yet.
     fn requirements(&self, _program: &Program<'_>) -> Result<Requirements, Failure> {
@@ -51,11 +63,39 @@ pub trait Graph: Send + Sync + 'static {
         None
     }
 
+    /// What the program says about itself, as keys and values. Asked once.
+    fn metadata(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Which providers run the graph's nodes, if the engine can tell. Asked once.
+    fn placement(&self) -> Option<Vec<Placement>> {
+        None
+    }
+
     /// Runs the graph to completion.
     ///
     /// The inputs match [`inputs`](Self::inputs) in number, element type, rank and fixed sizes. They
     /// are contiguous, and on the CPU (and then aligned) or on the graph's device.
     fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>, Failure>;
+
+    /// Runs the graph as `run` asks. It returns each tensor with the position of its output, and a
+    /// sequence's items in order.
+    ///
+    /// It may leave out an output that is skipped, or that it has written. If it returns one of
+    /// those, the caller drops or copies it.
+    fn run_with(
+        &self,
+        inputs: &[&TensorRef],
+        _run: &mut Run<'_>,
+    ) -> Result<Vec<(usize, Tensor)>, Failure> {
+        Ok(self.run(inputs)?.into_iter().enumerate().collect())
+    }
+
+    /// Gives back the memory that it keeps for later runs. Runs may be in progress.
+    fn release_memory(&self) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Frees the graph. A failure is logged.
     fn release(self: Box<Self>) -> Result<(), Failure> {
@@ -76,6 +116,8 @@ pub struct BackendInfo {
     pub serial_builds: bool,
     /// Whether runs happen one at a time, across all of its graphs.
     pub serial_runs: bool,
+    /// Whether it takes a program's files [by path](Program::with_file_at).
+    pub opens_files: bool,
 }
 
 impl BackendInfo {
@@ -85,6 +127,7 @@ impl BackendInfo {
             version: version.into(),
             serial_builds: false,
             serial_runs: false,
+            opens_files: false,
         }
     }
 
@@ -101,6 +144,49 @@ impl BackendInfo {
         self.serial_runs = serial;
         self
     }
+
+    /// Sets [`opens_files`](Self::opens_files).
+    #[must_use]
+    pub fn with_opens_files(mut self, opens: bool) -> Self {
+        self.opens_files = opens;
+        self
+    }
+}
+
+/// A part of an engine that runs nodes on one sort of hardware.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Provider {
+    /// Its name, such as `cuda`.
+    pub name: String,
+    /// Why it cannot be used, if there is a reason.
+    pub failure: Option<Failure>,
+}
+
+impl Provider {
+    /// A provider that works, unless there is a `failure`.
+    pub fn new(name: impl Into<String>, failure: Option<Failure>) -> Self {
+        let name = name.into();
+        Self { name, failure }
+    }
+}
+
+/// One provider's share of a graph.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The provider's name, such as `cuda`.
+    pub provider: String,
+    /// How many nodes it runs, as the engine counts them.
+    pub nodes: u64,
+}
+
+impl Placement {
+    /// Records that `provider` runs this many nodes.
+    pub fn new(provider: impl Into<String>, nodes: u64) -> Self {
+        let provider = provider.into();
+        Self { provider, nodes }
+    }
 }
 
 /// What a program refers to beyond its own bytes.
@@ -112,4 +198,6 @@ pub struct Requirements {
     pub files: Vec<String>,
     /// Ops that the backend may ask its host for, such as `demo::scale_rows`.
     pub ops: Vec<String>,
+    /// The kind of device that the program's options call for, if they name a provider.
+    pub device: Option<DeviceKind>,
 }

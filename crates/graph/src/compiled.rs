@@ -1,14 +1,15 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use opdock_tensor::{DeviceId, Tensor, TensorRef};
+use opdock_tensor::{DeviceId, TensorRef};
 
 use crate::gate::Gate;
 use crate::release::Parts;
+use crate::stop::Watch;
 use crate::{
-    Error, Failure, FailureKind, Graph, Outputs, Program, Refusal, RegisteredBackend, TensorInfo,
-    inputs,
+    Error, Failure, Graph, Outputs, Placement, Program, Refusal, RegisteredBackend, Run,
+    RunOptions, TensorInfo, inputs,
 };
 
 /// A program that a backend has compiled. Many threads may run it at once.
@@ -29,6 +30,8 @@ pub(crate) struct Interface {
     outputs: Arc<[TensorInfo]>,
     weights: Vec<TensorInfo>,
     memory: u64,
+    metadata: BTreeMap<String, String>,
+    placement: Option<Vec<Placement>>,
 }
 
 impl Interface {
@@ -47,6 +50,8 @@ impl Interface {
             outputs: graph.outputs().into(),
             weights,
             memory: graph.memory().unwrap_or_else(|| program.size()),
+            metadata: graph.metadata().into_iter().collect(),
+            placement: graph.placement(),
         }
     }
 }
@@ -71,40 +76,78 @@ impl CompiledGraph {
     /// An input is missing, unknown, repeated or of the wrong type or shape; or the backend failed,
     /// or returned outputs of other types than it declared.
     pub fn run(&self, inputs: &[(&str, &TensorRef)]) -> Result<Outputs, Error> {
-        let graph = match &self.parts.graph {
-            Some(graph) if !self.parts.is_inherited() => graph,
-            _ => return Err(Error::Forked),
-        };
-        let tensors = inputs::bind(self.inputs(), self.device(), inputs, |bound| {
-            let tensors = Gate::pass(self.run_gate, || graph.run(bound));
-            tensors
-                .and_then(|tensors| self.check_outputs(tensors))
-                .map_err(|failure| Error::Run {
-                    backend: self.backend().name().to_owned(),
-                    failure,
-                })
-        })?;
-        Ok(Outputs::new(Arc::clone(&self.interface.outputs), tensors))
+        self.run_with(inputs, RunOptions::new())
     }
 
-    fn check_outputs(&self, tensors: Vec<Tensor>) -> Result<Vec<Tensor>, Failure> {
-        let declared = self.outputs();
-        let mistyped = declared
-            .iter()
-            .zip(&tensors)
-            .find(|(info, tensor)| info.dtype() != tensor.dtype());
-        let message = if tensors.len() != declared.len() {
-            format!(
-                "it returned {} outputs, but the model declares {}",
-                tensors.len(),
-                declared.len()
-            )
-        } else if let Some((info, tensor)) = mistyped {
-            format!("it returned {} for the output {info}", tensor.dtype())
-        } else {
-            return Ok(tensors);
+    /// [`run`](Self::run), with a choice of outputs, a deadline or a way to cancel it.
+    ///
+    /// A run that is stopped leaves the graph usable. It returns when its backend does, which for
+    /// one that cannot be interrupted is at the end. A [`PendingRun`](crate::PendingRun) does not
+    /// wait for that.
+    ///
+    /// # Errors
+    ///
+    /// As for `run`; or the options do not fit the graph's outputs; or the run was stopped, which
+    /// is an [`Error::Run`] whose failure says how.
+    pub fn run_with(
+        &self,
+        inputs: &[(&str, &TensorRef)],
+        options: RunOptions<'_>,
+    ) -> Result<Outputs, Error> {
+        let watch = match (&options.cancel, options.deadline) {
+            (None, None) => None,
+            (cancel, deadline) => {
+                Some(Watch::start(cancel.as_ref(), deadline).map_err(|cause| self.failed(cause))?)
+            }
         };
-        Err(Failure::new(FailureKind::Other, message))
+        self.run_watched(inputs, options, watch)
+    }
+
+    pub(crate) fn run_watched(
+        &self,
+        inputs: &[(&str, &TensorRef)],
+        options: RunOptions<'_>,
+        watch: Option<Watch>,
+    ) -> Result<Outputs, Error> {
+        let (graph, declared) = (self.graph()?, &self.interface.outputs);
+        let uses = options.into_uses(declared, self.device())?;
+        let mut run = Run { uses, watch };
+        inputs::bind(self.inputs(), self.device(), inputs, |bound| {
+            let results = Gate::pass(self.run_gate, || {
+                run.check()?;
+                graph.run_with(bound, &mut run)
+            });
+            // A backend that was interrupted has words of its own for that.
+            let outputs = run.check().and(results).and_then(|mut results| {
+                run.finish(declared, &mut results)?;
+                Ok(Outputs::new(declared, results))
+            });
+            outputs.map_err(|failure| self.failed(failure))
+        })
+    }
+
+    /// Gives back the memory that the backend keeps for later runs, such as after a large batch.
+    /// What runs in progress and live outputs use is kept.
+    ///
+    /// # Errors
+    ///
+    /// The backend failed.
+    pub fn release_memory(&self) -> Result<(), Error> {
+        let graph = self.graph()?;
+        Gate::pass(self.run_gate, || graph.release_memory()).map_err(|cause| self.failed(cause))
+    }
+
+    #[inline]
+    fn graph(&self) -> Result<&dyn Graph, Error> {
+        match &self.parts.graph {
+            Some(graph) if !self.parts.is_inherited() => Ok(&**graph),
+            _ => Err(Error::Forked),
+        }
+    }
+
+    fn failed(&self, failure: Failure) -> Error {
+        let backend = self.backend().name().to_owned();
+        Error::Run { backend, failure }
     }
 
     /// What [`run`](Self::run) needs.
@@ -125,6 +168,16 @@ impl CompiledGraph {
     /// About how many bytes it keeps, for [`Bounds::bytes`](crate::Bounds::bytes).
     pub fn memory(&self) -> u64 {
         self.interface.memory
+    }
+
+    /// What the program says about itself, such as its producer and its author's own keys.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.interface.metadata
+    }
+
+    /// Which providers run its nodes, or `None` if the engine cannot tell.
+    pub fn placement(&self) -> Option<&[Placement]> {
+        self.interface.placement.as_deref()
     }
 
     /// The backend that compiled it.

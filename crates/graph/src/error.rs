@@ -97,6 +97,18 @@ pub enum Error {
     BuilderPanicked(String),
     #[error("the graph is needed by its own builder")]
     Reentered,
+    #[error("its file {name:?} cannot be read: {reason}")]
+    #[non_exhaustive]
+    BadFile { name: String, reason: String },
+    #[error("there is no output `{}`{}", name.escape_debug(), list("outputs", outputs))]
+    #[non_exhaustive]
+    UnknownOutput {
+        name: String,
+        outputs: Vec<TensorInfo>,
+    },
+    #[error("the tensor for the output `{name}` cannot be used: {reason}")]
+    #[non_exhaustive]
+    BadOutput { name: String, reason: String },
 }
 
 // The same as `Display`, because a `main` that returns this error prints its `Debug` form.
@@ -152,6 +164,12 @@ pub enum FailureKind {
     Forked,
     /// Anything else.
     Other,
+    /// The run was cancelled.
+    Cancelled,
+    /// The run passed its deadline.
+    TimedOut,
+    /// The device's memory, or the limit on it, was too small.
+    OutOfMemory,
 }
 
 impl FailureKind {
@@ -167,6 +185,9 @@ impl FailureKind {
             Self::Reentered => "reentered",
             Self::Forked => "forked",
             Self::Other => "other",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed_out",
+            Self::OutOfMemory => "out_of_memory",
         }
     }
 }
@@ -293,9 +314,10 @@ fn listing(inputs: &[TensorInfo]) -> String {
     if inputs.is_empty() {
         return "\n  the model takes no inputs".to_owned();
     }
-    inputs
-        .iter()
-        .fold("\n  the model's inputs are:".to_owned(), |text, input| {
-            format!("{text}\n    {input}")
-        })
+    list("inputs", inputs)
+}
+
+fn list(what: &str, infos: &[TensorInfo]) -> String {
+    let heading = format!("\n  the model's {what} are:");
+    (infos.iter()).fold(heading, |text, info| format!("{text}\n    {info}"))
 }

@@ -16,7 +16,7 @@ impl Fingerprint {
     ///
     /// # Errors
     ///
-    /// An error of [`Program::check`].
+    /// An error of [`Program::check`], or a file that is attached by path cannot be read.
     pub fn of(program: &Program<'_>) -> Result<Self, Error> {
         program.check()?;
         let mut hash = Fields::default();
@@ -35,6 +35,17 @@ impl Fingerprint {
         }
         for (name, content) in program.files() {
             hash.add("file").add(name).add(content);
+        }
+        for (name, path) in program.paths() {
+            let mut content = blake3::Hasher::new();
+            let read = std::fs::File::open(path).and_then(|file| content.update_reader(file));
+            read.map_err(|cause| Error::BadFile {
+                name: name.to_owned(),
+                reason: cause.to_string(),
+            })?;
+            hash.add("path")
+                .add(name)
+                .add(content.finalize().as_bytes());
         }
         for (key, value) in program.options() {
             hash.add("option").add(key).add(value);

@@ -1,6 +1,6 @@
 //! Matches a caller's named tensors to a graph's inputs.
 
-use opdock_tensor::{DeviceId, DeviceKind, Tensor, TensorRef};
+use opdock_tensor::{DeviceId, DeviceKind, TensorRef};
 
 use crate::{Error, TensorInfo};
 
@@ -43,11 +43,13 @@ pub(crate) fn bind<R>(
                 expected: device,
             });
         }
-        let copy = plain_copy(tensor).map_err(|cause| Error::BadInput {
-            name: name.to_owned(),
-            cause,
-        })?;
-        copies.extend(copy.map(|copy| (index, copy)));
+        if !is_plain(tensor) {
+            let copy = tensor.to_contiguous().map_err(|cause| Error::BadInput {
+                name: name.to_owned(),
+                cause,
+            })?;
+            copies.push((index, copy));
+        }
     }
 
     if given.len() != declared.len() {
@@ -68,18 +70,11 @@ pub(crate) fn bind<R>(
     run(&bound)
 }
 
-/// A copy of `tensor` if a backend could not use it as it is.
-fn plain_copy(tensor: &TensorRef) -> Result<Option<Tensor>, opdock_tensor::Error> {
+/// Whether a backend can use `tensor` as it is.
+pub(crate) fn is_plain(tensor: &TensorRef) -> bool {
     let parts = tensor.raw_parts();
-    let aligned = tensor.device().kind() != DeviceKind::CPU
-        || parts
-            .data
-            .addr()
-            .wrapping_add(parts.byte_offset)
-            .is_multiple_of(tensor.dtype().alignment());
-    if tensor.is_contiguous() && aligned {
-        Ok(None)
-    } else {
-        tensor.to_contiguous().map(Some)
-    }
+    let start = parts.data.addr().wrapping_add(parts.byte_offset);
+    tensor.is_contiguous()
+        && (tensor.device().kind() != DeviceKind::CPU
+            || start.is_multiple_of(tensor.dtype().alignment()))
 }

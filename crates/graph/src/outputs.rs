@@ -7,14 +7,33 @@ use opdock_tensor::Tensor;
 use crate::TensorInfo;
 
 /// The results of a run, in the graph's order. Index it by name or by position.
+///
+/// The items of a sequence are named `NAME.0`, `NAME.1` and so on.
 pub struct Outputs {
     declared: Arc<[TensorInfo]>,
     tensors: Vec<Tensor>,
 }
 
 impl Outputs {
-    pub(crate) fn new(declared: Arc<[TensorInfo]>, tensors: Vec<Tensor>) -> Self {
-        Self { declared, tensors }
+    /// Each result has the position of its output, and they are in that order.
+    pub(crate) fn new(declared: &Arc<[TensorInfo]>, results: Vec<(usize, Tensor)>) -> Self {
+        let is_as_declared =
+            results.len() == declared.len() && !declared.iter().any(TensorInfo::is_sequence);
+        let describe = |items: &'_ [(usize, Tensor)]| -> Vec<_> {
+            let info = &declared[items[0].0];
+            let item = |place| TensorInfo::new(format!("{}.{place}", info.name()), info.dtype());
+            match info.is_sequence() {
+                true => (0..items.len()).map(item).collect(),
+                false => vec![info.clone()],
+            }
+        };
+        Self {
+            declared: match is_as_declared {
+                true => Arc::clone(declared),
+                false => (results.chunk_by(|a, b| a.0 == b.0).flat_map(describe)).collect(),
+            },
+            tensors: results.into_iter().map(|(_, tensor)| tensor).collect(),
+        }
     }
 
     /// The output of this name.

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use opdock_tensor::{TensorRef, View};
 
@@ -15,6 +16,7 @@ pub struct Program<'a> {
     bytes: Cow<'a, [u8]>,
     weights: BTreeMap<String, View<'a>>,
     files: BTreeMap<String, Cow<'a, [u8]>>,
+    paths: BTreeMap<String, PathBuf>,
     options: BTreeMap<String, String>,
 }
 
@@ -26,6 +28,7 @@ impl<'a> Program<'a> {
             bytes: bytes.into(),
             weights: BTreeMap::new(),
             files: BTreeMap::new(),
+            paths: BTreeMap::new(),
             options: BTreeMap::new(),
         }
     }
@@ -40,7 +43,20 @@ impl<'a> Program<'a> {
     /// Attaches the content of a file that the program names, such as ONNX external data.
     #[must_use]
     pub fn with_file(mut self, name: impl Into<String>, content: impl Into<Cow<'a, [u8]>>) -> Self {
-        self.files.insert(name.into(), content.into());
+        let name = name.into();
+        self.paths.remove(&name);
+        self.files.insert(name, content.into());
+        self
+    }
+
+    /// Attaches a file by its absolute path, for a backend that
+    /// [opens files](crate::BackendInfo::opens_files). The backend may map it, so it must not be
+    /// changed in place while the graph lives.
+    #[must_use]
+    pub fn with_file_at(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        let name = name.into();
+        self.files.remove(&name);
+        self.paths.insert(name, path.into());
         self
     }
 
@@ -68,11 +84,16 @@ impl<'a> Program<'a> {
             .map(|(name, view)| (name.as_str(), &**view))
     }
 
-    /// The attached files, sorted by name.
+    /// The files that are attached by content, sorted by name.
     pub fn files(&self) -> impl ExactSizeIterator<Item = (&str, &[u8])> {
         self.files
             .iter()
             .map(|(name, content)| (name.as_str(), &**content))
+    }
+
+    /// The files that are attached by path, sorted by name.
+    pub fn paths(&self) -> impl ExactSizeIterator<Item = (&str, &Path)> {
+        self.paths.iter().map(|(name, path)| (&**name, &**path))
     }
 
     /// The options, sorted by key.
@@ -114,6 +135,10 @@ impl<'a> Program<'a> {
         weights
             .chain(files)
             .map(|size| size as u64)
+            .chain(
+                self.paths()
+                    .filter_map(|(_, path)| Some(path.metadata().ok()?.len())),
+            )
             .fold(self.bytes.len() as u64, u64::saturating_add)
     }
 }
@@ -125,6 +150,7 @@ impl fmt::Debug for Program<'_> {
             .field("bytes", &self.bytes.len())
             .field("weights", &self.weights.keys())
             .field("files", &self.files.keys())
+            .field("paths", &self.paths)
             .field("options", &self.options)
             .finish()
     }

@@ -2,11 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use opdock_once::Once;
+use opdock_tensor::DeviceId;
 
 use crate::gate::Gate;
 use crate::release::Parts;
 use crate::{
-    Backend, BackendInfo, CompiledGraph, Error, Failure, FailureKind, Program, Refusal,
+    Backend, BackendInfo, CompiledGraph, Error, Failure, FailureKind, Program, Provider, Refusal,
     Requirements, Target,
 };
 
@@ -65,6 +66,25 @@ impl RegisteredBackend {
             .map_err(Failure::from_once)
     }
 
+    /// Asks whether a file of `size` bytes, of which `start` has the first few, is worth reading.
+    ///
+    /// # Errors
+    ///
+    /// The backend does not work, or can already tell that it would refuse the program.
+    pub fn check_start(&self, start: &Program<'_>, size: u64) -> Result<(), Failure> {
+        self.check_format(start)?;
+        self.inspect(|backend| backend.check_start(start, size))
+    }
+
+    /// Its execution providers and whether each works, with the one that `device` needs.
+    ///
+    /// # Errors
+    ///
+    /// The backend does not work.
+    pub fn providers(&self, device: DeviceId) -> Result<Vec<Provider>, Failure> {
+        self.inspect(|backend| backend.providers(device))
+    }
+
     /// The files and ops that `program` refers to.
     ///
     /// # Errors
@@ -75,8 +95,15 @@ impl RegisteredBackend {
         program
             .check()
             .map_err(|error| Failure::new(FailureKind::InvalidArgument, error.to_string()))?;
+        self.inspect(|backend| backend.requirements(program))
+    }
+
+    fn inspect<T>(
+        &self,
+        ask: impl FnOnce(&dyn Backend) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         Gate::pass(self.gate(self.probe()?.serial_builds), || {
-            self.0.backend.requirements(program)
+            ask(&*self.0.backend)
         })
     }
 
@@ -103,6 +130,10 @@ impl RegisteredBackend {
         let build = || {
             self.check_format(program)?;
             let info = self.probe()?;
+            if let Some((name, _)) = program.paths().next().filter(|_| !info.opens_files) {
+                let message = format!("it needs the content of the file {name:?}, not its path");
+                return Err(Failure::new(FailureKind::Unsupported, message));
+            }
             let gate = self.gate(info.serial_builds);
             let mut parts = Parts::new(self.clone(), gate, target);
             let interface = Gate::pass(gate, || {

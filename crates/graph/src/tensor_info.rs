@@ -10,6 +10,7 @@ pub struct TensorInfo {
     name: String,
     dtype: DType,
     shape: Option<Vec<Dim>>,
+    is_sequence: bool,
 }
 
 /// One dimension of a [`TensorInfo`].
@@ -31,6 +32,7 @@ impl TensorInfo {
             name: name.into(),
             dtype,
             shape: None,
+            is_sequence: false,
         }
     }
 
@@ -44,6 +46,18 @@ impl TensorInfo {
     pub fn with_shape(mut self, shape: impl IntoIterator<Item = Dim>) -> Self {
         self.shape = Some(shape.into_iter().collect());
         self
+    }
+
+    /// Makes it an output that is any number of such tensors.
+    #[must_use]
+    pub fn into_sequence(mut self) -> Self {
+        self.is_sequence = true;
+        self
+    }
+
+    /// Whether it is a sequence, whose items a run returns as `NAME.0`, `NAME.1` and so on.
+    pub fn is_sequence(&self) -> bool {
+        self.is_sequence
     }
 
     /// Its name in the program.
@@ -80,7 +94,8 @@ impl TensorInfo {
                 .join(", "),
             None => "..".to_owned(),
         };
-        format!("{}[{dims}]", self.dtype)
+        let form = if self.is_sequence { "sequence of " } else { "" };
+        format!("{form}{}[{dims}]", self.dtype)
     }
 }
 

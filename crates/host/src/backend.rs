@@ -2,27 +2,28 @@
 #![allow(unsafe_code, reason = "calls a plugin's backend table")]
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::path::Path;
+use std::ptr;
 use std::sync::Arc;
 
 use opdock_abi::{
-    DLTensor, OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS, OpdockBackend, OpdockRun,
-    OpdockSink, OpdockStatus, OpdockStr, OpdockTarget,
+    OPDOCK_BACKEND_OPENS_FILES, OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS,
+    OpdockBackend, OpdockSink, OpdockStatus, OpdockStr, OpdockTarget,
 };
 use opdock_dynlib::escape;
 use opdock_graph::{
-    Backend, BackendInfo, Batch, Engine, Failure, FailureKind, Graph, Program, Requirements,
-    TensorInfo,
+    Backend, BackendInfo, Batch, Engine, Failure, FailureKind, Graph, Placement, Program, Provider,
+    Requirements, Run, TensorInfo,
 };
 use opdock_registry::Registry;
 use opdock_schema::Manifest;
 use opdock_tensor::{DeviceId, DeviceKind, Tensor, TensorRef};
 
-use crate::Plugin;
-use crate::backend_args::{Description, lend, requirements_report};
+use crate::backend_args::{Description, failure, lend, provider_report, requirements_report};
 use crate::failure::sink;
 use crate::host_table::{HOST, context};
 use crate::tables::{Table, name};
+use crate::{Plugin, backend_run};
 
 impl Plugin {
     /// Its backends, whose graphs may call the ops of `ops`. The first use of one loads the plugin.
@@ -38,6 +39,57 @@ impl Plugin {
         }
         batch
     }
+
+    /// Has its backend of this name load a library that extends its engine, such as a provider or
+    /// custom ops. Graphs that are compiled afterwards can use it.
+    ///
+    /// # Errors
+    ///
+    /// The backend does not work or takes no libraries, or the library does not load.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust the file as it would a plugin, and it must follow its engine's ABI.
+    pub unsafe fn extend_backend(&self, name: &str, library: &Path) -> Result<(), Failure> {
+        let refuse = |message: &str| Failure::new(FailureKind::Unsupported, message);
+        if !OpdockBackend::declared(self.manifest()).contains(&name.to_owned()) {
+            return Err(refuse("the plugin has no such backend"));
+        }
+        let path = std::path::absolute(library).ok();
+        let path = path.and_then(|path| path.into_os_string().into_string().ok());
+        let path = path.ok_or_else(|| refuse("its path is not UTF-8"))?;
+        let table = self.backend_table(name)?;
+        let load = (table.load_library).ok_or_else(|| refuse("the backend takes no libraries"))?;
+        probe(&table)?;
+        // SAFETY: the backend is probed, the caller trusts the file, and the rest outlives the call.
+        ask(|error| unsafe { load(table.data, OpdockStr::new(&path), error) })?;
+        let (entry, mut libraries) = ((name.to_owned(), path), self.libraries());
+        libraries.retain(|other| *other != entry);
+        libraries.push(entry);
+        Ok(())
+    }
+
+    fn backend_table(&self, name: &str) -> Result<OpdockBackend, Failure> {
+        match self.loaded() {
+            Ok(loaded) => Ok(*loaded.backends.get(name)),
+            Err(error) => Err(Failure::new(FailureKind::Unavailable, error.to_string())),
+        }
+    }
+}
+
+/// The version of the backend's engine, which is empty if it gives none.
+fn probe(table: &OpdockBackend) -> Result<String, Failure> {
+    let mut version = Vec::new();
+    if let Some(probe) = table.probe {
+        // SAFETY: `data` is the table's, and both sinks outlive the call.
+        ask(|error| unsafe { probe(table.data, sink(&mut version), error) }).map_err(
+            |failure| match failure.kind() {
+                FailureKind::Other => Failure::new(FailureKind::Unavailable, failure.message()),
+                _ => failure,
+            },
+        )?;
+    }
+    Ok(String::from_utf8_lossy(&version).into_owned())
 }
 
 impl Table for OpdockBackend {
@@ -70,34 +122,64 @@ struct Lazy {
 
 impl Lazy {
     fn table(&self) -> Result<OpdockBackend, Failure> {
-        match self.plugin.loaded() {
-            Ok(loaded) => Ok(*loaded.backends.get(&self.name)),
-            Err(error) => Err(Failure::new(FailureKind::Unavailable, error.to_string())),
-        }
+        self.plugin.backend_table(&self.name)
+    }
+
+    /// Lends `call` a target whose context lasts as long as `ops`.
+    fn lend_target<R>(
+        &self,
+        device: DeviceId,
+        ops: &Arc<Registry>,
+        call: impl FnOnce(&OpdockTarget) -> R,
+    ) -> R {
+        let (kind, all) = (device.kind(), self.plugin.libraries().clone());
+        let ours = all.iter().filter(|(backend, _)| *backend == self.name);
+        let libraries: Vec<_> = ours.map(|(_, path)| OpdockStr::new(path)).collect();
+        call(&OpdockTarget {
+            device: OpdockStr::new(kind.name()),
+            ordinal: device.ordinal(),
+            host: &HOST,
+            context: context(ops),
+            libraries: libraries.as_ptr(),
+            library_count: libraries.len(),
+            ..OpdockTarget::EMPTY
+        })
     }
 }
 
 impl Backend for Lazy {
     fn probe(&self) -> Result<BackendInfo, Failure> {
-        let table = self.table()?;
-        let mut engine = Vec::new();
-        if let Some(probe) = table.probe {
-            // SAFETY: `data` is the table's, and both sinks outlive the call.
-            ask(|error| unsafe { probe(table.data, sink(&mut engine), error) }).map_err(
-                |failure| match failure.kind() {
-                    FailureKind::Other => Failure::new(FailureKind::Unavailable, failure.message()),
-                    _ => failure,
-                },
-            )?;
-        }
-        let plugin = self.plugin.manifest().version();
-        let version = match &*String::from_utf8_lossy(&engine) {
+        let (table, plugin) = (self.table()?, self.plugin.manifest().version());
+        let version = match &*probe(&table)? {
             "" => plugin.to_owned(),
             engine => format!("{} (plugin {plugin})", escape(engine)),
         };
         Ok(BackendInfo::new(version)
             .with_serial_builds(table.flags & OPDOCK_BACKEND_SERIAL_BUILDS != 0)
-            .with_serial_runs(table.flags & OPDOCK_BACKEND_SERIAL_RUNS != 0))
+            .with_serial_runs(table.flags & OPDOCK_BACKEND_SERIAL_RUNS != 0)
+            .with_opens_files(table.flags & OPDOCK_BACKEND_OPENS_FILES != 0))
+    }
+
+    fn check_start(&self, start: &Program<'_>, size: u64) -> Result<(), Failure> {
+        let table = self.table()?;
+        table.check_start.map_or(Ok(()), |check| {
+            // SAFETY: `data` is the table's, and the program and the sink outlive the call.
+            lend(start, |start| {
+                ask(|error| unsafe { check(table.data, start, size, error) })
+            })
+        })
+    }
+
+    fn providers(&self, device: DeviceId) -> Result<Vec<Provider>, Failure> {
+        let (table, mut found) = (self.table()?, Vec::new());
+        if let Some(providers) = table.providers {
+            let report = provider_report(&mut found);
+            self.lend_target(device, &Arc::new(self.ops.clone()), |target| {
+                // SAFETY: `data` is the table's, and the target, `found` and the sink outlive the call.
+                ask(|error| unsafe { providers(table.data, target, &report, error) })
+            })?;
+        }
+        Ok(found)
     }
 
     fn requirements(&self, program: &Program<'_>) -> Result<Requirements, Failure> {
@@ -115,16 +197,11 @@ impl Backend for Lazy {
 
     fn open(&self, device: DeviceId) -> Result<Box<dyn Engine>, Failure> {
         let (table, kind, ops) = (self.table()?, device.kind(), Arc::new(self.ops.clone()));
-        let target = OpdockTarget {
-            device: OpdockStr::new(kind.name()),
-            ordinal: device.ordinal(),
-            host: &HOST,
-            context: context(&ops),
-            ..OpdockTarget::EMPTY
-        };
         let (open, mut engine) = (table.open.expect(VALIDATED), ptr::null_mut());
-        // SAFETY: the host table is static, and `ops` is kept until the engine is closed.
-        ask(|error| unsafe { open(table.data, &target, &mut engine, error) })?;
+        self.lend_target(device, &ops, |target| {
+            // SAFETY: the host table is static, and `ops` is kept until the engine is closed.
+            ask(|error| unsafe { open(table.data, target, &mut engine, error) })
+        })?;
         Ok(Box::new(Opened {
             table,
             engine,
@@ -210,43 +287,38 @@ impl Graph for Compiled {
         self.description.memory
     }
 
-    fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>, Failure> {
-        let inputs: Vec<*const DLTensor> = inputs
-            .iter()
-            .map(|input| ptr::from_ref(input.as_dlpack()))
-            .collect();
-        let mut outputs = vec![ptr::null_mut(); self.description.outputs.len()];
-        let args = OpdockRun {
-            inputs: inputs.as_ptr(),
-            input_count: inputs.len(),
-            outputs: outputs.as_mut_ptr(),
-            output_count: outputs.len(),
-            ..OpdockRun::EMPTY
-        };
-        let run = self.table.run.expect(VALIDATED);
-        // SAFETY: the graph is live, the inputs are checked, and all of `args` outlives the call.
-        let result = ask(|error| unsafe { run(self.graph, &args, error) });
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.description.metadata.clone()
+    }
 
-        // Every output is adopted before any error returns, so that none leaks.
-        let adopt = |(output, declared): (*mut _, &TensorInfo)| {
-            let fault = |fault| {
-                Failure::new(
-                    FailureKind::Other,
-                    format!("its output {:?} {fault}", declared.name()),
-                )
-            };
-            let output = NonNull::new(output).ok_or_else(|| fault("is null".to_owned()))?;
-            // SAFETY: the ABI gives the host each output to own, with memory that nothing shares.
-            unsafe { Tensor::from_dlpack(output, Some(self.kind)) }
-                .map_err(|error| fault(format!("is invalid: {error}")))
-        };
-        let adopted: Vec<_> = outputs
-            .into_iter()
-            .zip(&self.description.outputs)
-            .map(adopt)
-            .collect();
-        result?;
-        adopted.into_iter().collect()
+    fn placement(&self) -> Option<Vec<Placement>> {
+        Some(self.description.placement.clone()).filter(|shares| !shares.is_empty())
+    }
+
+    fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>, Failure> {
+        let results = self.run_with(inputs, &mut Run::default())?;
+        Ok(results.into_iter().map(|(_, tensor)| tensor).collect())
+    }
+
+    fn run_with(
+        &self,
+        inputs: &[&TensorRef],
+        run: &mut Run<'_>,
+    ) -> Result<Vec<(usize, Tensor)>, Failure> {
+        let (call, declared) = (self.table.run.expect(VALIDATED), &self.description.outputs);
+        // SAFETY: the graph is live, its arguments are checked, and the plugin follows the ABI.
+        unsafe {
+            backend_run::lend(inputs, declared, self.kind, run, |args| {
+                ask(|error| call(self.graph, args, error))
+            })
+        }
+    }
+
+    fn release_memory(&self) -> Result<(), Failure> {
+        self.table.release_memory.map_or(Ok(()), |release| {
+            // SAFETY: the graph is live.
+            ask(|error| unsafe { release(self.graph, error) })
+        })
     }
 
     fn release(self: Box<Self>) -> Result<(), Failure> {
@@ -258,19 +330,5 @@ impl Graph for Compiled {
 }
 
 fn ask(call: impl FnOnce(OpdockSink) -> OpdockStatus) -> Result<(), Failure> {
-    crate::failure::ask(call).map_err(|failure| {
-        let kind = match failure.status() {
-            OpdockStatus::NOT_INSTALLED => FailureKind::NotInstalled,
-            OpdockStatus::TOO_OLD | OpdockStatus::STUB | OpdockStatus::NO_DEVICES => {
-                FailureKind::Unavailable
-            }
-            OpdockStatus::UNSUPPORTED | OpdockStatus::NOT_FOUND => FailureKind::Unsupported,
-            OpdockStatus::INVALID_DATA => FailureKind::InvalidProgram,
-            OpdockStatus::INVALID_ARGUMENT => FailureKind::InvalidArgument,
-            OpdockStatus::PANICKED => FailureKind::Panicked,
-            OpdockStatus::FORKED => FailureKind::Forked,
-            _ => FailureKind::Other,
-        };
-        Failure::new(kind, failure.to_string())
-    })
+    crate::failure::ask(call).map_err(failure)
 }

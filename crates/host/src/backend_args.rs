@@ -4,10 +4,13 @@
 use std::ffi::c_void;
 
 use opdock_abi::{
-    OpdockGraphReport, OpdockOption, OpdockProgram, OpdockProgramFile, OpdockRequirements,
-    OpdockStr, OpdockTensorInfo, OpdockWeight, borrow_slice, read_sized,
+    OPDOCK_TENSOR_SEQUENCE, OpdockGraphReport, OpdockOption, OpdockProgram, OpdockProgramFile,
+    OpdockProviderReport, OpdockRequirements, OpdockStatus, OpdockStr, OpdockTensorInfo,
+    OpdockWeight, borrow_slice, read_sized,
 };
-use opdock_graph::{Dim, Program, Requirements, TensorInfo};
+use opdock_graph::{
+    Dim, Failure, FailureKind, Placement, Program, Provider, Requirements, TensorInfo,
+};
 use opdock_tensor::{DType, MAX_RANK};
 
 /// Lends `call` the C form of `program`.
@@ -21,10 +24,13 @@ pub(crate) fn lend<R>(program: &Program<'_>, call: impl FnOnce(&OpdockProgram) -
         bytes: bytes.as_ptr(),
         byte_count: bytes.len(),
     });
-    let options = program.options().map(|(key, value)| OpdockOption {
+    let pair = |(key, value)| OpdockOption {
         key: OpdockStr::new(key),
         value: OpdockStr::new(value),
-    });
+    };
+    // A path that is not UTF-8 is left out, and the backend then says that it lacks the file.
+    let paths = (program.paths()).filter_map(|(name, path)| Some(pair((name, path.to_str()?))));
+    let (paths, options): (Vec<_>, _) = (paths.collect(), program.options().map(pair));
     let (weights, files, options): (Vec<_>, Vec<_>, Vec<_>) =
         (weights.collect(), files.collect(), options.collect());
     call(&OpdockProgram {
@@ -37,6 +43,8 @@ pub(crate) fn lend<R>(program: &Program<'_>, call: impl FnOnce(&OpdockProgram) -
         file_count: files.len(),
         options: options.as_ptr(),
         option_count: options.len(),
+        paths: paths.as_ptr(),
+        path_count: paths.len(),
         ..OpdockProgram::EMPTY
     })
 }
@@ -51,11 +59,42 @@ pub(crate) fn requirements_report(found: &mut Requirements) -> OpdockRequirement
         // SAFETY: as in `file`.
         unsafe { (*context.cast::<Requirements>()).ops.push(text(name)) }
     }
+    unsafe extern "C" fn device(context: *mut c_void, kind: OpdockStr) {
+        // SAFETY: as in `file`.
+        unsafe { (*context.cast::<Requirements>()).device = text(kind).parse().ok() }
+    }
     OpdockRequirements {
         context: std::ptr::from_mut(found).cast(),
         file: Some(file),
         op: Some(op),
+        device: Some(device),
         ..OpdockRequirements::EMPTY
+    }
+}
+
+/// A report that fills `found`, which must not move or be used until the plugin returns.
+pub(crate) fn provider_report(found: &mut Vec<Provider>) -> OpdockProviderReport {
+    unsafe extern "C" fn provider(
+        context: *mut c_void,
+        name: OpdockStr,
+        status: OpdockStatus,
+        message: OpdockStr,
+    ) {
+        // SAFETY: `context` is `found`, and the plugin lends both texts for this call.
+        let (found, name, message) = unsafe {
+            (
+                &mut *context.cast::<Vec<Provider>>(),
+                text(name),
+                text(message),
+            )
+        };
+        let reported = (status != OpdockStatus::OK).then(|| crate::Failure::new(status, message));
+        found.push(Provider::new(name, reported.map(failure)));
+    }
+    OpdockProviderReport {
+        context: std::ptr::from_mut(found).cast(),
+        provider: Some(provider),
+        ..OpdockProviderReport::EMPTY
     }
 }
 
@@ -66,6 +105,8 @@ pub(crate) struct Description {
     pub(crate) outputs: Vec<TensorInfo>,
     pub(crate) weights: Vec<TensorInfo>,
     pub(crate) memory: Option<u64>,
+    pub(crate) metadata: Vec<(String, String)>,
+    pub(crate) placement: Vec<Placement>,
     /// The first input or output that could not be read.
     pub(crate) fault: Option<String>,
 }
@@ -98,12 +139,27 @@ impl Description {
             // SAFETY: `context` is the description.
             unsafe { (*context.cast::<Description>()).memory = Some(bytes) }
         }
+        unsafe extern "C" fn metadata(context: *mut c_void, key: OpdockStr, value: OpdockStr) {
+            // SAFETY: `context` is the description, and the plugin lends both texts for this call.
+            unsafe {
+                (*context.cast::<Description>())
+                    .metadata
+                    .push((text(key), text(value)))
+            }
+        }
+        unsafe extern "C" fn placement(context: *mut c_void, provider: OpdockStr, nodes: u64) {
+            // SAFETY: `context` is the description, and the plugin lends the name for this call.
+            let (this, name) = unsafe { (&mut *context.cast::<Description>(), text(provider)) };
+            this.placement.push(Placement::new(name, nodes));
+        }
         OpdockGraphReport {
             context: std::ptr::from_mut(self).cast(),
             input: Some(port::<true>),
             output: Some(port::<false>),
             weight: Some(weight),
             memory: Some(memory),
+            metadata: Some(metadata),
+            placement: Some(placement),
             ..OpdockGraphReport::EMPTY
         }
     }
@@ -128,8 +184,12 @@ unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String
             raw.dtype
         )
     })?;
+    let info = match raw.flags & OPDOCK_TENSOR_SEQUENCE {
+        0 => TensorInfo::new(&name, dtype),
+        _ => TensorInfo::new(&name, dtype).into_sequence(),
+    };
     let rank = match usize::try_from(raw.rank) {
-        Err(_) => return Ok(TensorInfo::new(name, dtype)),
+        Err(_) => return Ok(info),
         Ok(rank) if rank > MAX_RANK => {
             return Err(format!(
                 "it gives {name:?} {rank} dimensions, and the limit is {MAX_RANK}"
@@ -153,7 +213,7 @@ unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String
             _ => Dim::Any,
         }
     });
-    Ok(TensorInfo::new(name, dtype).with_shape(dims))
+    Ok(info.with_shape(dims))
 }
 
 /// # Safety
@@ -162,4 +222,22 @@ unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String
 unsafe fn text(text: OpdockStr) -> String {
     // SAFETY: the caller guarantees that the text is valid.
     String::from_utf8_lossy(unsafe { text.as_bytes() }).into_owned()
+}
+
+/// A plugin's failure, as the graph crate's.
+pub(crate) fn failure(reported: crate::Failure) -> Failure {
+    let kind = match reported.status() {
+        OpdockStatus::NOT_INSTALLED => FailureKind::NotInstalled,
+        OpdockStatus::TOO_OLD | OpdockStatus::STUB | OpdockStatus::NO_DEVICES => {
+            FailureKind::Unavailable
+        }
+        OpdockStatus::UNSUPPORTED | OpdockStatus::NOT_FOUND => FailureKind::Unsupported,
+        OpdockStatus::INVALID_DATA => FailureKind::InvalidProgram,
+        OpdockStatus::INVALID_ARGUMENT => FailureKind::InvalidArgument,
+        OpdockStatus::PANICKED => FailureKind::Panicked,
+        OpdockStatus::FORKED => FailureKind::Forked,
+        OpdockStatus::OUT_OF_MEMORY => FailureKind::OutOfMemory,
+        _ => FailureKind::Other,
+    };
+    Failure::new(kind, reported.to_string())
 }

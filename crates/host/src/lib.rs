@@ -19,6 +19,7 @@
 
 mod backend;
 mod backend_args;
+mod backend_run;
 mod build;
 mod device;
 mod error;

@@ -20,6 +20,8 @@ struct Shared {
     /// The builds, best first.
     builds: Mutex<Vec<(Build, State)>>,
     loaded: Once<Loaded, Error>,
+    /// Each library that extends one of its backends, after that backend's name.
+    libraries: Mutex<Vec<(String, String)>>,
 }
 
 /// What has become of a plugin, or of one of its builds.
@@ -57,6 +59,7 @@ impl Plugin {
             first: build,
             builds,
             loaded: Once::new(),
+            libraries: Mutex::default(),
         }))
     }
 
@@ -194,6 +197,10 @@ impl Plugin {
             }
         }
         Err(all_failed(errors))
+    }
+
+    pub(crate) fn libraries(&self) -> MutexGuard<'_, Vec<(String, String)>> {
+        self.0.libraries.lock()
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<(Build, State)>> {

@@ -8,6 +8,7 @@ use std::fmt;
 use std::path::Path;
 
 use opdock_dynlib::{LoadFlags, Trial};
+use opdock_tensor::DeviceKind;
 
 use crate::Cause;
 
@@ -26,7 +27,10 @@ pub struct Settings {
     pub options: Vec<(String, String)>,
     /// Whether the plugin may read opdock's environment variables.
     pub environment: bool,
-    pub(crate) trusted_library: Option<String>,
+    /// How many threads the plugin may have in one pool, or 0 for its own choice.
+    pub threads: usize,
+    /// The options that name a library, as `unsafe` code has set them.
+    trusted: Vec<(String, String)>,
 }
 
 impl Settings {
@@ -43,17 +47,32 @@ impl Settings {
     /// The file must be the library that the plugin expects, and its constructors and those of its
     /// dependencies must be sound to run.
     pub unsafe fn set_library(&mut self, path: impl AsRef<Path>) {
-        let path = path.as_ref().to_string_lossy().into_owned();
-        self.options.retain(|(key, _)| key != LIBRARY);
-        self.options.push((LIBRARY.to_owned(), path.clone()));
-        self.trusted_library = Some(path);
+        self.trust(LIBRARY.to_owned(), path.as_ref());
+    }
+
+    /// Sets an option such as `library[cuda]`, which names the file that a plugin loads for one kind
+    /// of device. It is guarded as [`library`](Self::set_library) is.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set_library`].
+    pub unsafe fn set_library_for(&mut self, kind: DeviceKind, path: impl AsRef<Path>) {
+        self.trust(format!("{LIBRARY}[{kind}]"), path.as_ref());
+    }
+
+    fn trust(&mut self, key: String, path: &Path) {
+        for list in [&mut self.options, &mut self.trusted] {
+            list.retain(|(other, _)| *other != key);
+            list.push((key.clone(), path.to_string_lossy().into_owned()));
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Cause> {
-        let mut named = self.options.iter().filter(|(key, _)| key == LIBRARY);
-        match named.any(|(_, path)| self.trusted_library.as_ref() != Some(path)) {
-            true => Err(Cause::UntrustedLibrary),
-            false => Ok(()),
+        let names_a_file = |key: &str| key.split('[').next() == Some(LIBRARY);
+        let mut named = self.options.iter().filter(|(key, _)| names_a_file(key));
+        match named.all(|option| self.trusted.contains(option)) {
+            true => Ok(()),
+            false => Err(Cause::UntrustedLibrary),
         }
     }
 }

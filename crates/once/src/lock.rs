@@ -22,6 +22,14 @@ pub struct Lock {
 pub struct LockGuard<'a>(&'a Lock, std::marker::PhantomData<*const ()>);
 
 impl Lock {
+    /// A free lock, for a `static`.
+    pub const fn new() -> Self {
+        Self {
+            holder: AtomicUsize::new(NOBODY),
+            stamp: AtomicUsize::new(0),
+        }
+    }
+
     /// Waits until the lock is free, and takes it.
     ///
     /// # Errors

@@ -7,11 +7,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use opdock_abi::LinkedPlugin;
 use opdock_dynlib::Trial;
 use opdock_host::{Build, Settings};
 use opdock_registry::Pool;
+use opdock_tensor::DeviceKind;
 
 use crate::catalog::Catalog;
 use crate::models::Models;
@@ -43,12 +45,12 @@ const BUILT_IN: &[LinkedPlugin] = &[
 #[must_use]
 pub struct Builder {
     no_built_ins: bool,
-    threads: usize,
     pool: Option<SharedPool>,
     defaults: Settings,
     device_policy: DevicePolicy,
     max_models: Option<usize>,
     max_model_bytes: Option<u64>,
+    backoff: Option<(Duration, Duration)>,
     /// The options of each built-in plugin, by its name.
     options: BTreeMap<String, AddOptions>,
 }
@@ -73,10 +75,11 @@ impl Builder {
         self
     }
 
-    /// The most threads that one kernel's `parallel_for` uses, counting the caller's, up to 1024. The
-    /// default is 0, which means one for each CPU. They start when a kernel first needs them.
+    /// The most threads that one kernel's `parallel_for` uses, counting the caller's, up to 1024. It
+    /// is also the size of the pool that a backend's models share, which the process's first runtime
+    /// decides. The default is 0, which means one for each CPU, and for a backend each core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = threads;
+        self.defaults.threads = threads.min(crate::threads::MAX_THREADS);
         self
     }
 
@@ -123,6 +126,14 @@ impl Builder {
         self
     }
 
+    /// After a model fails to load, the same load gets the same error at once for a while: for
+    /// `first`, and then twice as long after each further failure, up to `longest`. By default
+    /// every load is tried.
+    pub fn load_backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.backoff = Some((first, longest));
+        self
+    }
+
     /// Passes a setting to the `init` of the built-in plugin with this name.
     pub fn option(self, plugin: &str, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.change_options(plugin, |options| options.option(key, value))
@@ -141,6 +152,21 @@ impl Builder {
         self.change_options(plugin, |options| unsafe { options.library(path) })
     }
 
+    /// As [`library`](Self::library), for one kind of device. ONNX Runtime has a build for each.
+    ///
+    /// # Safety
+    ///
+    /// The caller must trust the file, as for [`AddOptions::library`].
+    pub unsafe fn library_for(
+        self,
+        plugin: &str,
+        kind: DeviceKind,
+        path: impl AsRef<Path>,
+    ) -> Self {
+        // SAFETY: the caller trusts the file.
+        self.change_options(plugin, |options| unsafe { options.library_for(kind, path) })
+    }
+
     pub(crate) fn change_options(
         mut self,
         plugin: &str,
@@ -155,13 +181,13 @@ impl Builder {
     pub fn build(mut self) -> Result<Runtime, AddError> {
         let registries = Arc::new(Registries::new());
         let runtime = Runtime {
-            models: Models::new(self.max_models, self.max_model_bytes),
+            models: Models::new(self.max_models, self.max_model_bytes, self.backoff),
             catalog: Catalog::new(Arc::clone(&registries), self.defaults.clone()),
             policy: Policy::new(self.device_policy, Arc::clone(&registries), self.defaults),
             ops: registries.ops.clone(),
             registries,
         };
-        let own = || Arc::new(Threads::new(self.threads)) as _;
+        let own = || Arc::new(Threads::new(runtime.catalog.defaults.threads)) as _;
         runtime
             .registry()
             .set_pool(self.pool.map_or_else(own, |pool| pool.0));

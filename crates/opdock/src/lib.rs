@@ -44,6 +44,7 @@ pub use models::{Model, ModelError, ModelSpec};
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_dynlib::{LoadFlags, Trial};
 pub use opdock_fs as fs;
+pub use opdock_graph::{Cancel, RunOptions};
 pub use opdock_host::{Origin, State};
 pub use opdock_registry::{Attr, BoundCall, Call, Op, PreparedOp};
 pub use opdock_schema::{Manifest, Signature};
@@ -80,5 +81,6 @@ const _: () = {
     shared::<(Op, registry::Registry, registry::Batch, registry::Error)>();
     shared::<(Tensor, View<'_>, ViewMut<'_>, tensor::Error)>();
     shared::<(graph::CompiledGraph, graph::GraphMap, graph::Error)>();
+    shared::<(Cancel, RunOptions<'_>, graph::PendingRun)>();
     shared::<(fallback::Reason, host::Error, Manifest, Signature)>();
 };

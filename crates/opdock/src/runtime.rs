@@ -288,6 +288,17 @@ impl Runtime {
         self.models.load(spec, &self.catalog, &self.policy)
     }
 
+    /// The model that the map has under this key. Nothing is read or compiled.
+    pub fn model(&self, key: &str) -> Option<Model> {
+        self.models.get(key)
+    }
+
+    /// Compiles a model, and then puts it in the map under `key` in one step. Until then, or if it
+    /// fails, requests for that key get the old model, which lives on while anyone holds it.
+    pub fn replace_model(&self, key: &str, spec: &ModelSpec<'_>) -> Result<Model, ModelError> {
+        self.models.replace(key, spec, &self.policy)
+    }
+
     /// The map of compiled models, by [`Model::key`]: for looking up, removing and evicting.
     pub fn models(&self) -> &GraphMap<String, CompiledGraph, ModelCause> {
         &self.models.map

@@ -28,7 +28,7 @@ impl Threads {
         let count = if count == 0 {
             OnceLock::new()
         } else {
-            count.min(MAX_THREADS).into()
+            count.into()
         };
         Self {
             count,
@@ -65,7 +65,7 @@ impl Threads {
 }
 
 /// More than any machine has CPUs, and few enough that a mistyped count does not exhaust it.
-const MAX_THREADS: usize = 1024;
+pub(crate) const MAX_THREADS: usize = 1024;
 
 impl Pool for Threads {
     fn threads(&self) -> usize {

@@ -17,6 +17,10 @@ pub fn trial_main() {
 /// opdock's trial tasks, for a program that passes tasks of its own to
 /// [`trial_main_with`](opdock_dynlib::trial_main_with). It returns `None` for any other task.
 pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
+    #[cfg(feature = "onnxruntime")]
+    if let Some(answer) = opdock_plugin_onnxruntime::answer_trial(task) {
+        return Some(answer);
+    }
     opdock_host::answer_trial(task).or_else(|| answer_probe(task, None))
 }
 
@@ -40,6 +44,8 @@ fn like_parent(request: &Request, task: &Task) -> Result<Runtime, String> {
         options = match key.as_str() {
             // SAFETY: the parent's plugin has this option only if the parent trusted the file.
             "library" => unsafe { options.library(value) },
+            // Such a file is for a backend, which a probe does not use.
+            _ if key.starts_with("library[") => options,
             _ => options.option(key, value),
         };
     }

@@ -3,7 +3,8 @@
 
 use std::any::TypeId;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use opdock_abi::{OPDOCK_INIT_USE_ENVIRONMENT, OpdockInit, borrow_slice};
 use opdock_once::fork::Mutex;
@@ -12,11 +13,14 @@ use crate::{Error, Result, Status};
 
 /// The options that a host's user gave for the plugin.
 ///
-/// The key `library` is for a file that the plugin loads: a host can set it only in `unsafe` code.
+/// The key `library`, and those like `library[cuda]`, are for files that the plugin loads: a host
+/// can set them only in `unsafe` code.
 #[derive(Clone, Default)]
 pub struct Settings {
     options: Vec<(String, String)>,
     environment: bool,
+    threads: usize,
+    trial: Option<(PathBuf, Duration)>,
 }
 
 /// One for each driver and backend. They share a list because a `static` cannot be generic.
@@ -95,9 +99,14 @@ impl Settings {
             options.push((text(key)?, text(value)?));
         }
         let environment = init.flags & OPDOCK_INIT_USE_ENVIRONMENT != 0;
+        // SAFETY: the host lends the path for this call.
+        let program = text(unsafe { init.trial_program.as_bytes() })?;
+        let timeout = Duration::from_millis(init.trial_timeout);
         Ok(Self {
             options,
             environment,
+            threads: init.threads.try_into()?,
+            trial: (!program.is_empty()).then(|| (program.into(), timeout)),
         })
     }
 
@@ -150,6 +159,17 @@ impl Settings {
     /// Whether the host lets the plugin read environment variables.
     pub fn uses_environment(&self) -> bool {
         self.environment
+    }
+
+    /// How many threads the host's user allows for one pool, counting the caller's, if they said.
+    pub fn threads(&self) -> Option<usize> {
+        Some(self.threads).filter(|&threads| threads > 0)
+    }
+
+    /// The program and the deadline of the host's trials, if it makes any. A plugin that loads a
+    /// library passes them to `opdock_dynlib::Trial`.
+    pub fn trial(&self) -> Option<(&Path, Duration)> {
+        (self.trial.as_ref()).map(|(program, timeout)| (&**program, *timeout))
     }
 
     /// The exact file that the user named for the plugin to load, and the setting that names it:

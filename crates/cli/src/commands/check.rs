@@ -14,7 +14,7 @@ use opdock::{LoadFlags, Manifest, Runtime, Trial};
 use serde_json::{Value, json};
 
 use crate::manifest_json::manifest_json;
-use crate::options::Shared;
+use crate::options::{Shared, parse_seconds};
 use crate::problem::Problem;
 use crate::runtime;
 use crate::terminal::{self, escape};
@@ -31,16 +31,6 @@ pub struct Args {
     /// How long the library's start-up code and destructors may take [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .filter(|seconds| !seconds.is_zero())
-        .ok_or("give a number of seconds above zero")
 }
 
 struct Passed {

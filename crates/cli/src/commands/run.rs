@@ -1,14 +1,16 @@
 //! `opdock run`: a model, on tensors from files or literals.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use opdock::graph::{Refusal, TensorInfo};
-use opdock::{DeviceId, ModelSpec, Runtime};
+use opdock::graph::{Placement, Refusal, TensorInfo};
+use opdock::{DeviceId, ModelSpec, RunOptions, Runtime};
 use serde_json::{Value, json};
 
 use crate::latency::{Latency, MAX_REPEATS, timed};
-use crate::options::Shared;
+use crate::options::{Shared, parse_seconds};
 use crate::problem::Problem;
 use crate::runtime;
 use crate::tensors::{Declared, InputOptions, OutputOptions};
@@ -23,9 +25,21 @@ pub struct Args {
     /// The model's format, such as onnx, when its file name does not tell
     #[arg(long, value_name = "TAG")]
     format: Option<String>,
-    /// Set an option of the backend, such as threads=4
-    #[arg(long = "backend-option", value_name = "KEY=VALUE", value_parser = parse_option)]
+    /// Set an option of every backend, such as threads=4, or of one, such as rten:threads=4
+    #[arg(long = "backend-option", value_name = "[BACKEND:]KEY=VALUE", value_parser = parse_option)]
     options: Vec<(String, String)>,
+    /// Use exactly this execution provider, such as cuda, tensorrt, openvino or webgpu
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Set an option of the provider, such as use_tf32=0
+    #[arg(long = "provider-option", value_name = "KEY=VALUE", value_parser = parse_option)]
+    provider_options: Vec<(String, String)>,
+    /// Compute only this output; may be repeated
+    #[arg(long = "output", value_name = "NAME")]
+    only: Vec<String>,
+    /// Give up on a run that takes longer than this; the load does not count
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
     /// Run N more times after the first, and report how long those took
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
     repeat: Option<u32>,
@@ -49,10 +63,21 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     runtime::exact_device(shared)?;
     let runtime = runtime::open_with(Runtime::builder(), args.tvm_ffi.libraries(shared)?, shared)?;
     for (key, value) in &args.options {
-        spec = spec.option(key, value);
+        spec = match key.split_once(':') {
+            Some((backend, key)) if runtime.backends().get(backend).is_ok() => {
+                spec.option_for(backend, key, value)
+            }
+            // Another backend may have a colon in a key. The others refuse it as unknown.
+            _ => spec.option(key, value),
+        };
+    }
+    spec = args.provider.iter().fold(spec, ModelSpec::provider);
+    for (key, value) in &args.provider_options {
+        spec = spec.provider_option(key, value);
     }
     let model = crate::slow_load::load(&runtime, spec)?;
-    for output in model.outputs() {
+    let is_wanted = |name: &str| args.only.is_empty() || args.only.iter().any(|it| it == name);
+    for output in model.outputs().iter().filter(|it| is_wanted(it.name())) {
         args.outputs.check(output.name(), output.dtype(), None)?;
     }
 
@@ -60,10 +85,19 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let inputs = args
         .inputs
         .read(runtime.filesystems(), "the model", &declared)?;
-    let named: Vec<_> = (declared.iter().zip(&inputs))
-        .filter_map(|(declared, input)| Some((declared.name, &**input.first()?)))
+    let inputs: Vec<_> = (declared.iter().zip(inputs))
+        .filter_map(|(declared, mut input)| Some((declared.name, Arc::new(input.pop()?))))
         .collect();
-    let outputs = model.run(&named)?;
+    let named: Vec<_> = inputs.iter().map(|(name, it)| (*name, &***it)).collect();
+    let run = || {
+        let options = args.only.iter().fold(RunOptions::new(), RunOptions::output);
+        match args.timeout {
+            // On a thread of its own, even a backend that cannot be interrupted is given up on.
+            Some(timeout) => model.spawn(inputs.clone(), options.timeout(timeout)).wait(),
+            None => model.run_with(&named, options),
+        }
+    };
+    let outputs = run()?;
     let names: Vec<_> = outputs.iter().map(|(name, _)| name.to_owned()).collect();
     let mut outputs: Vec<_> = names.into_iter().zip(outputs.into_vec()).collect();
     for (_, tensor) in &mut outputs {
@@ -76,10 +110,12 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         "backend": model.backend().name(),
         "device": model.device().to_string(),
         "passed_over": model.refusals().iter().map(refusal_json).collect::<Vec<_>>(),
+        "placement": model.placement().map(|shares| shares.iter().map(placement_json).collect::<Vec<_>>()),
+        "metadata": model.metadata(),
         "latency": null,
     });
     if let Some(repeats) = args.repeat {
-        let latency = Latency::measure(repeats, || timed(|| model.run(&named)))?;
+        let latency = Latency::measure(repeats, || timed(run))?;
         details["latency"] = latency.to_json();
         let (backend, device) = (model.backend().name(), model.device());
         crate::terminal::note(format_args!("{backend} on {device}, {latency}"));
@@ -88,6 +124,10 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         .outputs
         .deliver(runtime.filesystems(), &outputs, details, shared)?;
     Ok(())
+}
+
+fn placement_json(share: &Placement) -> Value {
+    json!({ "provider": share.provider, "nodes": share.nodes })
 }
 
 fn refusal_json(refusal: &Refusal) -> Value {

@@ -189,6 +189,8 @@ pub enum Cause {
         /// The likeliest thing that was meant.
         near: Option<NearSymbol>,
     },
+    /// It is one of ONNX Runtime's own providers, which only that engine can load.
+    NeedsOnnxRuntime,
 }
 
 impl Cause {

@@ -27,6 +27,7 @@ impl Cause {
             Self::UndefinedSymbol { .. } => "undefined_symbol",
             Self::CxxAbiMismatch { .. } => "cxx_abi_mismatch",
             Self::NeedsPython { .. } => "needs_python",
+            Self::NeedsOnnxRuntime => "needs_onnxruntime",
             Self::NeedsSanitizer { .. } => "needs_sanitizer",
             Self::StaticTls { .. } => "static_tls",
             Self::ExecutableStack => "executable_stack",

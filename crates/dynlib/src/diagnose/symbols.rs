@@ -69,6 +69,8 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
         Cause::NeedsPython {
             symbol: symbol.to_owned(),
         }
+    } else if symbol == "Provider_GetHost" || others.iter().any(|name| name == "Provider_GetHost") {
+        Cause::NeedsOnnxRuntime
     } else if let Some(sanitizer) = Sanitizer::of_symbol(symbol).filter(|_| near.is_none()) {
         Cause::NeedsSanitizer {
             sanitizer: sanitizer.option,

@@ -125,6 +125,10 @@ fn predicate(cause: &Cause) -> String {
         Cause::NeedsPython { symbol } => {
             format!("expects to be inside a Python process: it uses {symbol}")
         }
+        Cause::NeedsOnnxRuntime => {
+            "is a provider that only ONNX Runtime can load, though its dependencies are there"
+                .into()
+        }
         Cause::StaticTls { size } => {
             format!(
                 "needs {size} bytes of static TLS (initial-exec thread-local storage), more than the loader has left"
@@ -335,6 +339,9 @@ pub(super) fn help(error: &Error) -> String {
             "build {culprit} with -D_GLIBCXX_USE_CXX11_ABI={}",
             u8::from(!needs_cxx11)
         ),
+        Cause::NeedsOnnxRuntime => {
+            "leave it beside its engine; `opdock doctor` shows whether the engine loads it".into()
+        }
         Cause::NeedsPython { .. } => {
             format!("import {culprit} from Python, or use a build without the Python bindings")
         }

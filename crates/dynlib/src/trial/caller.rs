@@ -1,10 +1,9 @@
 //! The caller's side of a trial.
 
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
 use super::wire::{self, Message};
-use super::{HOOKED, Request, Trial, os};
+use super::{Request, Trial, os};
 use crate::diagnose::{Stage, TrialError};
 use crate::load::Verdict;
 
@@ -22,13 +21,7 @@ pub(super) fn send(trial: &Trial, request: &Request) -> Result<Verdict, TrialErr
             wire::MARKER
         )));
     }
-    let program = match &trial.program {
-        Some(program) => program.clone(),
-        None => std::env::current_exe().unwrap_or_else(|_| "this program".into()),
-    };
-    if trial.program.is_none() && !HOOKED.load(Ordering::Relaxed) {
-        return Err(TrialError::NoHook { program });
-    }
+    let (program, _) = trial.parts()?;
     let mut message = Vec::new();
     request.write(&mut message).map_err(unavailable)?;
     let transcript = os::run(trial, &program, &message)?;

@@ -156,6 +156,17 @@ impl Trial {
         self
     }
 
+    /// The program and the deadline, for making the same trial in another copy of this crate, such
+    /// as a plugin's. It fails if the program is this one, and has not called [`trial_main`].
+    pub fn parts(&self) -> Result<(PathBuf, Duration), TrialError> {
+        let own = || std::env::current_exe().unwrap_or_else(|_| "this program".into());
+        let program = self.program.clone().unwrap_or_else(own);
+        match self.program.is_some() || HOOKED.load(Ordering::Relaxed) {
+            true => Ok((program, self.timeout)),
+            false => Err(TrialError::NoHook { program }),
+        }
+    }
+
     /// Runs a task of the trial program's [handler](trial_main_with), and returns its reply.
     pub fn run(&self, task: &str, payload: &[u8]) -> Result<Vec<u8>, TrialError> {
         let request = Request {

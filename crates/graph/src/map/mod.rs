@@ -164,6 +164,12 @@ where
         }
     }
 
+    /// Puts `value` in place of any entry for `key`, in one step, so that no lookup finds the key
+    /// absent. The old entry is [evicted](Self::evict), and so is a build in progress.
+    pub fn replace(&self, key: K, value: V) -> Handle<V> {
+        self.state().replace(self.hasher.hash_one(&key), key, value)
+    }
+
     /// Drops the entry for `key` now, unless somebody holds it.
     ///
     /// If it is being built, those who asked for it still get it, but the map will not keep it.

@@ -210,6 +210,27 @@ where
         outcome.clone()
     }
 
+    pub(super) fn replace(self: &Arc<Self>, hash: u64, key: K, value: V) -> Handle<V> {
+        let (bytes, key) = (self.bounds.weigh(&value), Arc::new(key));
+        let mut books = unpoisoned(self.books.write());
+        if let Some(build) = books.build_of::<K>(hash, &key) {
+            build.wanted.store(false, Relaxed);
+        }
+        let queued = books.table.find::<K>(hash, &key).map(|old| old.queued);
+        let _old = queued.and_then(|queued| books.table.take(queued, true, &self.lanes));
+        books.stats.builds += 1;
+        let handle = self.insert(&mut books, Entry::new(hash, key, value, bytes, self.tick()));
+        let _excess = self.take_excess(&mut books);
+        drop(books);
+        handle
+    }
+
+    fn insert(self: &Arc<Self>, books: &mut Books<K, V, E>, entry: Entry<K, V>) -> Handle<V> {
+        let handle = self.lend(&entry, entry.queued, false);
+        books.table.insert(entry);
+        handle
+    }
+
     /// Runs the builder and stores its value. Also returns the entries that made room for it.
     fn run(
         self: &Arc<Self>,
@@ -237,10 +258,8 @@ where
             if !build.wanted.load(Relaxed) {
                 return Handle::new(sync::Arc::new(value), None);
             }
-            let entry = Entry::new(build.hash, Arc::clone(&build.key), value, bytes, now);
-            let handle = self.lend(&entry, now, false);
-            books.table.insert(entry);
-            handle
+            let key = Arc::clone(&build.key);
+            self.insert(books, Entry::new(build.hash, key, value, bytes, now))
         });
         (outcome, self.take_excess(books))
     }

@@ -67,7 +67,6 @@ impl fmt::Debug for AddError {
 }
 
 impl AddError {
-    #[allow(dead_code, reason = "only adapters behind a feature use it")]
     pub(super) fn adapter(
         path: &Path,
         problem: Problem,

@@ -50,7 +50,7 @@ pub struct Shadowed {
 #[derive(Debug)]
 pub(crate) struct Catalog {
     pub(crate) registries: Arc<Registries>,
-    /// The trial and the environment switch, which apply to every library.
+    /// The trial, the environment switch and the number of threads, which apply to every library.
     pub(crate) defaults: Settings,
     lists: Mutex<Lists>,
 }
@@ -108,6 +108,15 @@ impl Catalog {
         self.lists.lock().modules.clone()
     }
 
+    /// The files that extend the backend of this name. They are part of each of its models' keys.
+    pub(crate) fn extensions_of(&self, backend: &str) -> Vec<String> {
+        let modules = self.modules().into_iter();
+        let extending = modules.filter(|module| module.kind().extends == Some(backend));
+        extending
+            .map(|module| module.origin().to_string())
+            .collect()
+    }
+
     pub(crate) fn failed(&self) -> Vec<Failed> {
         let mut failed: Vec<_> = self.lists.lock().refused.values().cloned().collect();
         for module in self.modules() {
@@ -128,6 +137,7 @@ impl Catalog {
         let mut options = options.clone();
         options.settings.trial.clone_from(&self.defaults.trial);
         options.settings.environment = self.defaults.environment;
+        options.settings.threads = self.defaults.threads;
         options
     }
 
@@ -200,7 +210,7 @@ impl Catalog {
         options: &AddOptions,
         replaced: Option<&Module>,
     ) -> Result<Module, AddError> {
-        let (code, batches) = library.open(&self.registries, replaced.map(|old| &old.code))?;
+        let (code, batches) = library.open(self, replaced.map(|old| &old.code))?;
         self.register(&code, batches, options)?;
         let module = Module::new(library.kind(), code, &self.registries.ops);
         let mut lists = self.lists.lock();

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use opdock_dynlib::LoadFlags;
 use opdock_host::Settings;
+use opdock_tensor::DeviceKind;
 
 /// Options for [`Runtime::add_with`](crate::Runtime::add_with) and its relatives.
 #[derive(Clone, Default)]
@@ -71,6 +72,17 @@ impl AddOptions {
         self.library = Some(path.as_ref().to_owned());
         // SAFETY: the caller trusts the file.
         unsafe { self.settings.set_library(path) };
+        self
+    }
+
+    /// Sets an option such as `library[cuda]`: the file that the plugin loads for one kind of device.
+    ///
+    /// # Safety
+    ///
+    /// This is the decision to trust the file, as for [`Self::library`].
+    pub unsafe fn library_for(mut self, kind: DeviceKind, path: impl AsRef<Path>) -> Self {
+        // SAFETY: the caller trusts the file.
+        unsafe { self.settings.set_library_for(kind, path) };
         self
     }
 

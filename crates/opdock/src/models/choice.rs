@@ -1,14 +1,20 @@
 //! Offers a model to each device and backend in turn.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 
+use opdock_fallback::Reason;
 use opdock_graph::{
-    Backends, CompiledGraph, Error, Fingerprint, Program, Refusal, RegisteredBackend, Target,
+    Backends, CompiledGraph, Error, Failure, FailureKind, Fingerprint, Program, Refusal,
+    RegisteredBackend, Target,
 };
-use opdock_tensor::DeviceId;
+use opdock_tensor::{DeviceId, DeviceKind};
 
+use super::source::{self, Beside};
 use super::spec::Source;
-use super::{ModelCause, ModelSpec, Progress, source};
+use super::{ModelCause, ModelSpec, Progress};
+use crate::Problem;
 use crate::policy::{DeviceSelector, NoDevice};
 use crate::registries::Registries;
 
@@ -18,20 +24,26 @@ const PREFERRED: [&str; 2] = ["onnxruntime", "rten"];
 /// The format of a file whose extension is no backend's format.
 const DEFAULT_FORMAT: &str = "onnx";
 
+/// Stands for a backend in the refusal of a device whose driver is broken.
+pub(super) const DRIVER: &str = "driver";
+
 /// A model that has been read, and the backends to offer it to.
 pub(super) struct Choice<'a> {
     registries: &'a Registries,
     spec: &'a ModelSpec<'a>,
     backends: Vec<RegisteredBackend>,
-    program: Program<'a>,
-    /// The fingerprint of `program`. It is costly, so the attempts share it.
+    format: String,
+    bytes: Cow<'a, [u8]>,
+    /// The files that backends have asked for so far.
+    files: BTreeMap<String, Beside>,
+    /// The fingerprint of all of that. It is costly, so the attempts share it.
     hashed: OnceCell<Fingerprint>,
 }
 
 /// The offer of a model, with all the files that it names, to one backend on one device.
 pub(super) struct Attempt<'a> {
     choice: &'a Choice<'a>,
-    backend: &'a RegisteredBackend,
+    pub(super) backend: &'a RegisteredBackend,
     target: &'a Target,
     /// The ops that the backend may ask for.
     pub(super) ops: &'a [String],
@@ -43,29 +55,57 @@ impl<'a> Choice<'a> {
         registries: &'a Registries,
     ) -> Result<Self, ModelCause> {
         let (format, backends) = candidates(spec, &registries.backends)?;
-        let program = spec.complete(match &spec.source {
-            Source::File(path) => Program::new(
-                format,
-                source::read_model(&registries.filesystems, path, spec)?,
-            ),
-            Source::Bytes(bytes) => Program::new(format, &**bytes),
-        });
-        program.check()?;
-        let hashed = OnceCell::new();
-        Ok(Self {
+        let check_start = |start: &[u8], size| {
+            let (start, mut refusals) = (Program::new(&format, start), Vec::new());
+            for backend in &backends {
+                let Err(failure) = backend.check_start(&start, size) else {
+                    return Ok(());
+                };
+                let device = spec.device.unwrap_or(DeviceId::CPU);
+                refusals.push(Refusal::new(backend.name(), device, failure));
+            }
+            Err(Error::Refused(refusals).into())
+        };
+        let bytes = match &spec.source {
+            Source::File(path) => {
+                source::read_model(&registries.filesystems, path, spec, check_start)?.into()
+            }
+            Source::Bytes(bytes) => Cow::Borrowed(&**bytes),
+        };
+        let this = Self {
             registries,
             spec,
             backends,
-            program,
-            hashed,
+            format,
+            bytes,
+            files: BTreeMap::new(),
+            hashed: OnceCell::new(),
+        };
+        this.program().check()?;
+        Ok(this)
+    }
+
+    /// The model and its files so far, without options.
+    fn program(&self) -> Program<'_> {
+        let program = self.spec.complete(Program::new(&self.format, &*self.bytes));
+        (self.files.iter()).fold(program, |program, (name, file)| match file {
+            Beside::Read(content) => program.with_file(name, &**content),
+            Beside::At(path) => program.with_file_at(name, path),
         })
     }
 
-    /// The fingerprint of the model, and of those of its files that have been read so far.
+    fn program_for(&self, backend: &RegisteredBackend, device: DeviceId) -> Program<'_> {
+        let options = self.spec.options_for(backend.name(), device);
+        options.fold(self.program(), |program, (key, value)| {
+            program.with_option(key, value)
+        })
+    }
+
+    /// The fingerprint of the model, and of those of its files that are known so far.
     pub(super) fn fingerprint(&self) -> Result<Fingerprint, Error> {
         match self.hashed.get() {
             Some(hashed) => Ok(*hashed),
-            None => Fingerprint::of(&self.program).inspect(|hashed| _ = self.hashed.set(*hashed)),
+            None => Fingerprint::of(&self.program()).inspect(|hashed| _ = self.hashed.set(*hashed)),
         }
     }
 
@@ -75,33 +115,32 @@ impl<'a> Choice<'a> {
         devices: DeviceSelector<'_>,
         attempt: impl Fn(&Attempt<'_>) -> Result<T, ModelCause>,
     ) -> Result<(T, Vec<Refusal>), ModelCause> {
-        let devices = devices.in_turn().map_err(|error| match error {
-            NoDevice::Variable(error) => ModelCause::DeviceVariable(error),
-            NoDevice::Usable(error) => ModelCause::Device(error),
-        })?;
+        let devices = devices
+            .in_turn(self.kind_of_provider())
+            .map_err(|error| match error {
+                NoDevice::Variable(error) => ModelCause::DeviceVariable(error),
+                NoDevice::Usable(error) => ModelCause::Device(error),
+            })?;
         let mut refusals = Vec::new();
-        for device in devices {
-            let target = &self.target(device);
-            for backend in &self.backends {
-                let requirements = match backend.requirements(&self.program) {
-                    Ok(requirements) => requirements,
+        for selection in devices {
+            refusals.extend(
+                selection
+                    .report()
+                    .attempts()
+                    .iter()
+                    .filter_map(broken_driver),
+            );
+            let (device, target) = (selection.id(), &self.target(selection.id()));
+            for backend in &self.backends.clone() {
+                let needs = match backend.requirements(&self.program_for(backend, device)) {
+                    Ok(needs) => needs,
                     Err(failure) => {
                         refusals.push(Refusal::new(backend.name(), device, failure));
                         continue;
                     }
                 };
-                for name in &requirements.files {
-                    if self.program.files().all(|(known, _)| known != name) {
-                        let content = source::read_beside_model(
-                            &self.registries.filesystems,
-                            name,
-                            self.spec,
-                        )?;
-                        self.program = self.program.with_file(name, content);
-                        self.hashed.take();
-                    }
-                }
-                let (choice, ops) = (&self, &*requirements.ops);
+                self.attach(&needs.files, backend.probe().is_ok_and(|it| it.opens_files))?;
+                let (choice, ops) = (&self, &*needs.ops);
                 match attempt(&Attempt {
                     choice,
                     backend,
@@ -114,7 +153,7 @@ impl<'a> Choice<'a> {
                 }
             }
         }
-        let (spec, format) = (self.spec, self.program.format());
+        let (spec, format) = (self.spec, &self.format);
         if let Some(extension) = spec.extension().filter(|extension| extension != format)
             && spec.format.is_none()
             && spec.backend.is_none()
@@ -128,6 +167,38 @@ impl<'a> Choice<'a> {
         Err(Error::Refused(refusals).into())
     }
 
+    /// The kind of device that the model's provider is for, if it names one.
+    fn kind_of_provider(&self) -> Option<DeviceKind> {
+        let backends = self.backends.iter();
+        let mut named = backends.filter(|backend| self.spec.has_provider(backend.name()));
+        named.find_map(|it| {
+            it.requirements(&self.program_for(it, DeviceId::CPU))
+                .ok()?
+                .device
+        })
+    }
+
+    /// Brings in the files that a backend asks for, in a form that it takes.
+    fn attach(&mut self, names: &[String], by_path: bool) -> Result<(), ModelCause> {
+        let has_paths = self
+            .files
+            .values()
+            .any(|file| matches!(file, Beside::At(_)));
+        if has_paths && !by_path {
+            self.files.retain(|_, file| matches!(file, Beside::Read(_)));
+            self.hashed.take();
+        }
+        for name in names {
+            if !self.files.contains_key(name) && !self.spec.has_file(name) {
+                let files = &self.registries.filesystems;
+                let file = source::beside_model(files, name, self.spec, by_path)?;
+                self.files.insert(name.clone(), file);
+                self.hashed.take();
+            }
+        }
+        Ok(())
+    }
+
     /// A target that keeps the device's driver alive until the graph is gone.
     fn target(&self, id: DeviceId) -> Target {
         let device = self.registries.devices.device(id).ok();
@@ -138,20 +209,37 @@ impl<'a> Choice<'a> {
     }
 }
 
+/// The refusal for a kind of device whose driver is there and does not work.
+fn broken_driver(attempt: &opdock_fallback::Attempt) -> Option<Refusal> {
+    let (kind, reason) = (
+        attempt.name().parse::<DeviceKind>().ok()?,
+        attempt.reason()?,
+    );
+    let failure = Failure::new(FailureKind::Unavailable, Problem::of(reason).to_string());
+    (!matches!(reason, Reason::NotInstalled { .. } | Reason::NotTried(_)))
+        .then(|| Refusal::new(DRIVER, kind.into(), failure))
+}
+
 impl Attempt<'_> {
     pub(super) fn fingerprint(&self) -> Result<Fingerprint, Error> {
         let (backend, device) = (self.backend, self.target.device());
-        let fingerprint = self.choice.fingerprint()?.on(backend, device);
-        fingerprint.map_err(|failure| Refusal::new(backend.name(), device, failure).into())
+        let options: BTreeMap<_, _> = self
+            .choice
+            .spec
+            .options_for(backend.name(), device)
+            .collect();
+        let fingerprint = self.choice.fingerprint()?.and(format!("{options:?}"));
+        (fingerprint.on(backend, device))
+            .map_err(|failure| Refusal::new(backend.name(), device, failure).into())
     }
 
     pub(super) fn compile(&self) -> Result<CompiledGraph, ModelCause> {
-        let Choice { spec, program, .. } = self.choice;
-        spec.report(Progress::Compiling {
-            backend: self.backend.name(),
-            device: self.target.device(),
-        });
-        Ok(self.backend.compile(program, self.target.clone())?)
+        let (backend, device) = (self.backend.name(), self.target.device());
+        self.choice
+            .spec
+            .report(Progress::Compiling { backend, device });
+        let program = self.choice.program_for(self.backend, device);
+        Ok(self.backend.compile(&program, self.target.clone())?)
     }
 }
 
@@ -160,6 +248,8 @@ fn candidates(
     spec: &ModelSpec<'_>,
     registry: &Backends,
 ) -> Result<(String, Vec<RegisteredBackend>), Error> {
+    spec.scopes()
+        .try_for_each(|name| registry.get(name).map(drop))?;
     let named = spec.backend.as_ref().map(|name| registry.get(name));
     let named = named.transpose()?;
     let format = (spec.format.clone())

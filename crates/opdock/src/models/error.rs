@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use opdock_graph::Refusal;
@@ -8,8 +9,16 @@ use crate::Problem;
 
 /// A model that could not be loaded.
 #[derive(Clone)]
-// It has the model's name, the cause, and whether the policy allowed the CPU.
-pub struct ModelError(Box<(String, ModelCause, bool)>);
+pub struct ModelError(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    model: String,
+    cause: ModelCause,
+    /// Whether the policy allowed the CPU.
+    allows_cpu: bool,
+    retry_after: Option<Duration>,
+}
 
 /// Why a model could not be loaded. The [`ModelError`] adds the model's name and a remedy.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -50,12 +59,28 @@ pub enum ModelCause {
 
 impl ModelError {
     pub(super) fn new(model: String, cause: ModelCause, allows_cpu: bool) -> Self {
-        Self(Box::new((model, cause, allows_cpu)))
+        Self(Box::new(Details {
+            model,
+            cause,
+            allows_cpu,
+            retry_after: None,
+        }))
+    }
+
+    pub(super) fn with_retry_after(mut self, pause: Duration) -> Self {
+        self.0.retry_after = Some(pause);
+        self
+    }
+
+    /// How long the same load will get this error without being tried, if the runtime has a
+    /// [back-off](crate::Builder::load_backoff).
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
     }
 
     /// The cause.
     pub fn cause(&self) -> &ModelCause {
-        &self.0.1
+        &self.0.cause
     }
 
     /// Each backend's reason, if it came to that.
@@ -94,13 +119,17 @@ impl ModelError {
             }
             ModelCause::DeviceVariable(_) => own,
             ModelCause::Device(error) => Problem::of(error),
-            ModelCause::Graph(error @ opdock_graph::Error::Refused(_)) if !self.0.2 => {
+            ModelCause::Graph(error @ opdock_graph::Error::Refused(_)) if !self.0.allows_cpu => {
                 Problem::of(error)
                     .with_help("the CPU was not tried, as the choice of device rules it out")
             }
             ModelCause::Graph(error) => Problem::of(error),
         };
-        problem.under(format_args!("cannot load {}", self.0.0))
+        let pause = self
+            .0
+            .retry_after
+            .map(|pause| format!("it is not tried again for {pause:.1?}"));
+        (problem.with_any_help(pause)).under(format_args!("cannot load {}", self.0.model))
     }
 }
 

@@ -18,6 +18,7 @@
 //!
 //! The features `onnxruntime` and `rten` link in the two backends for ONNX.
 
+mod backoff;
 mod choice;
 mod error;
 mod model;

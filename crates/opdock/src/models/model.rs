@@ -1,6 +1,8 @@
+use std::borrow::Borrow;
 use std::ops::Deref;
 
-use opdock_graph::{CompiledGraph, Handle, Refusal};
+use opdock_graph::{CompiledGraph, Handle, PendingRun, Refusal, RunOptions};
+use opdock_tensor::Tensor;
 
 /// A loaded model, which dereferences to its [`CompiledGraph`].
 ///
@@ -13,6 +15,11 @@ pub struct Model {
 }
 
 impl Model {
+    /// A model that was filed under its caller's key, and whose graph has its refusals.
+    pub(super) fn keyed(key: &str, graph: Handle<CompiledGraph>) -> Self {
+        Self::new(key.to_owned(), graph.refusals().to_vec(), graph)
+    }
+
     pub(super) fn new(key: String, refusals: Vec<Refusal>, graph: Handle<CompiledGraph>) -> Self {
         Self {
             graph,
@@ -26,9 +33,20 @@ impl Model {
         &self.key
     }
 
-    /// The backends and devices that this load passed over, and why.
+    /// The backends and devices that this load passed over, and why. A device whose driver is there
+    /// but does not work has `driver` in place of a backend.
     pub fn refusals(&self) -> &[Refusal] {
         &self.refusals
+    }
+
+    /// Starts a run on a thread of its own, to be awaited on any executor. An input is a `Tensor`,
+    /// or an `Arc` of one. Dropping the result cancels the run.
+    pub fn spawn(
+        &self,
+        inputs: impl IntoIterator<Item = (impl Into<String>, impl Borrow<Tensor> + Send + 'static)>,
+        options: RunOptions<'static>,
+    ) -> PendingRun {
+        PendingRun::spawn(self.graph.clone(), inputs, options)
     }
 }
 

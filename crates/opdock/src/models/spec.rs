@@ -7,6 +7,9 @@ use opdock_tensor::{DeviceId, TensorRef};
 
 use crate::policy::DevicePolicy;
 
+/// The option that names a provider. Those of the provider itself start with it and a dot.
+const PROVIDER: &str = "provider";
+
 /// A model to load, and how. What it borrows is needed only during the load.
 #[derive(Clone)]
 #[must_use]
@@ -17,7 +20,8 @@ pub struct ModelSpec<'a> {
     pub(super) device: Option<DeviceId>,
     pub(super) policy: Option<DevicePolicy>,
     pub(super) key: Option<String>,
-    options: Vec<(String, String)>,
+    /// Each with the one backend that it is for, if it is not for all.
+    options: Vec<(Option<String>, String, String)>,
     weights: Vec<(String, &'a TensorRef)>,
     files: Vec<(String, &'a [u8])>,
     progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
@@ -117,10 +121,33 @@ impl<'a> ModelSpec<'a> {
         self
     }
 
-    /// Sets an option of the backend. A backend refuses one that it does not know.
+    /// Sets an option of every backend. One that does not know it refuses the model.
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.push((key.into(), value.into()));
+        self.options.push((None, key.into(), value.into()));
         self
+    }
+
+    /// Sets an option of one backend, so that the model can still fall back to the others.
+    pub fn option_for(
+        mut self,
+        backend: impl Into<String>,
+        key: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        (self.options).push((Some(backend.into()), key.into(), value.into()));
+        self
+    }
+
+    /// Uses exactly this execution provider, such as `cuda`, `TensorRT` or `webgpu`, in any letter
+    /// case. The device is the first of the provider's kind, unless one is named.
+    pub fn provider(self, name: impl Into<String>) -> Self {
+        self.option(PROVIDER, name)
+    }
+
+    /// Sets an option of the [provider](Self::provider), or else of the one for the device. If
+    /// none is named and the model ends up on the CPU, the option is dropped with a warning.
+    pub fn provider_option(self, key: impl AsRef<str>, value: impl Into<String>) -> Self {
+        self.option(format!("{PROVIDER}.{}", key.as_ref()), value)
     }
 
     /// Supplies a weight, contiguous and on the CPU. In ONNX, it takes the place of the initializer
@@ -171,11 +198,49 @@ impl<'a> ModelSpec<'a> {
         )
     }
 
-    /// Adds the options, weights and files.
+    /// The backends that have options of their own.
+    pub(super) fn scopes(&self) -> impl Iterator<Item = &str> {
+        self.options
+            .iter()
+            .filter_map(|(scope, ..)| scope.as_deref())
+    }
+
+    /// The options that are meant for a backend. Its own come last, so that they win.
+    fn options_of<'s>(&'s self, backend: &'s str) -> impl Iterator<Item = (&'s str, &'s str)> {
+        let of = |scope| {
+            self.options
+                .iter()
+                .filter(move |it| it.0.as_deref() == scope)
+        };
+        (of(None).chain(of(Some(backend)))).map(|(_, key, value)| (&**key, &**value))
+    }
+
+    pub(super) fn has_provider(&self, backend: &str) -> bool {
+        self.options_of(backend).any(|(key, _)| key == PROVIDER)
+    }
+
+    /// The options that a backend gets on a device.
+    pub(super) fn options_for<'s>(
+        &'s self,
+        backend: &'s str,
+        device: DeviceId,
+    ) -> impl Iterator<Item = (&'s str, &'s str)> {
+        let has_provider = device != DeviceId::CPU || self.has_provider(backend);
+        let is_for_provider = |key: &str| key.split_once('.').is_some_and(|it| it.0 == PROVIDER);
+        (self.options_of(backend)).filter(move |(key, _)| has_provider || !is_for_provider(key))
+    }
+
+    /// Whether some of a backend's options are for a provider that it does not use on this device.
+    pub(super) fn drops_options(&self, backend: &str, device: DeviceId) -> bool {
+        self.options_for(backend, device).count() < self.options_of(backend).count()
+    }
+
+    pub(super) fn has_file(&self, name: &str) -> bool {
+        self.files.iter().any(|(other, _)| other == name)
+    }
+
+    /// Adds the weights and files.
     pub(super) fn complete<'p>(&'p self, program: Program<'p>) -> Program<'p> {
-        let program = self.options.iter().fold(program, |program, (key, value)| {
-            program.with_option(key, value)
-        });
         let program = self
             .weights
             .iter()
@@ -192,6 +257,7 @@ impl fmt::Debug for ModelSpec<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ModelSpec")
             .field("model", &self.name())
+            .field("format", &self.format)
             .field("backend", &self.backend)
             .field("device", &self.device)
             .field("policy", &self.policy)

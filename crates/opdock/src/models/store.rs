@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use opdock_graph::{
     Bounds, BuildError, CompiledGraph, Error, FailureKind, Fingerprint, GraphMap, Refusal,
@@ -11,7 +12,8 @@ use opdock_graph::{
 use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceId;
 
-use super::choice::Choice;
+use super::backoff::Backoff;
+use super::choice::{Choice, DRIVER};
 use super::{Model, ModelCause, ModelError, ModelSpec};
 use crate::catalog::Catalog;
 use crate::policy::{DevicePolicy, DeviceSelector, Policy, Probes};
@@ -22,6 +24,7 @@ use crate::warned::Warned;
 #[derive(Debug)]
 pub(crate) struct Models {
     pub(crate) map: GraphMap<String, CompiledGraph, ModelCause>,
+    backoff: Option<Backoff>,
     /// For each model and policy, its key in the map and the probes that chose its device. The key
     /// covers the device, so without these even a hit would have to probe the drivers.
     probed: Mutex<HashMap<Request, (String, Arc<Probes>)>>,
@@ -32,15 +35,24 @@ pub(crate) struct Models {
 type Request = (Fingerprint, DevicePolicy);
 
 impl Models {
-    pub(crate) fn new(max_entries: Option<usize>, max_bytes: Option<u64>) -> Self {
+    pub(crate) fn new(
+        max_entries: Option<usize>,
+        max_bytes: Option<u64>,
+        backoff: Option<(Duration, Duration)>,
+    ) -> Self {
         let bounds = Bounds::new()
             .entries(max_entries.unwrap_or(usize::MAX))
             .bytes(max_bytes.unwrap_or(u64::MAX), CompiledGraph::memory);
         Self {
             map: GraphMap::with_bounds(bounds),
+            backoff: backoff.map(Backoff::new),
             probed: Mutex::default(),
             warned: Warned::default(),
         }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<Model> {
+        self.map.get(key).map(|graph| Model::keyed(key, graph))
     }
 
     pub(crate) fn load(
@@ -49,14 +61,45 @@ impl Models {
         catalog: &Catalog,
         policy: &Policy,
     ) -> Result<Model, ModelError> {
-        let rules = spec.policy.as_ref().unwrap_or(&policy.rules).clone();
-        let rules = spec.device.into_iter().fold(rules, DevicePolicy::exact);
-        let allows_cpu = policy.allows(&rules, DeviceId::CPU);
-        let loaded = match &spec.key {
-            Some(key) => self.load_by_key(spec, key, policy, rules),
-            None => self.load_by_fingerprint(spec, catalog, policy, rules),
+        let load = || {
+            with_rules(spec, policy, |rules| match &spec.key {
+                Some(key) => self.load_by_key(spec, key, policy, rules),
+                None => self.load_by_fingerprint(spec, catalog, policy, rules),
+            })
         };
-        loaded.map_err(|cause| ModelError::new(spec.name(), cause, allows_cpu))
+        let is_there = || {
+            spec.key
+                .as_ref()
+                .is_some_and(|key| self.map.contains_key(key))
+        };
+        match &self.backoff {
+            Some(backoff) if !is_there() => backoff.guard(spec, load),
+            _ => load(),
+        }
+    }
+
+    pub(crate) fn replace(
+        &self,
+        key: &str,
+        spec: &ModelSpec<'_>,
+        policy: &Policy,
+    ) -> Result<Model, ModelError> {
+        let graph = with_rules(spec, policy, |rules| self.compile(spec, policy, rules))?;
+        Ok(Model::keyed(key, self.map.replace(key.to_owned(), graph)))
+    }
+
+    /// Compiles a model, whether or not the map has it.
+    fn compile(
+        &self,
+        spec: &ModelSpec<'_>,
+        policy: &Policy,
+        rules: DevicePolicy,
+    ) -> Result<CompiledGraph, ModelCause> {
+        let devices = DeviceSelector::with_trial(policy).policy(rules);
+        let choice = Choice::read(spec, &policy.registries)?;
+        let (graph, refusals) = choice.first(devices, |attempt| attempt.compile())?;
+        self.log_fallback(spec, &graph, &refusals);
+        Ok(graph.with_refusals(refusals))
     }
 
     fn load_by_key(
@@ -69,11 +112,7 @@ impl Models {
         let ran = Cell::new(false);
         let build = || {
             ran.set(true);
-            let devices = DeviceSelector::with_trial(policy).policy(rules.clone());
-            let choice = Choice::read(spec, &policy.registries)?;
-            let (graph, refusals) = choice.first(devices, |attempt| attempt.compile())?;
-            self.log_fallback(spec, &graph, &refusals);
-            Ok(graph.with_refusals(refusals))
+            self.compile(spec, policy, rules.clone())
         };
         let graph = loop {
             match self.map.get_or_build(key, build).map_err(flatten) {
@@ -93,7 +132,7 @@ impl Models {
                 device,
             });
         }
-        Ok(Model::new(key.to_owned(), graph.refusals().to_vec(), graph))
+        Ok(Model::keyed(key, graph))
     }
 
     fn load_by_fingerprint(
@@ -112,11 +151,9 @@ impl Models {
             .probes(Arc::clone(&probes));
         let ((key, graph), refusals) = choice.first(devices, |attempt| {
             let cover = |key, op: &String| cover_op(key, op, catalog);
-            let key = attempt
-                .ops
-                .iter()
-                .fold(attempt.fingerprint()?, cover)
-                .to_string();
+            let key = attempt.ops.iter().fold(attempt.fingerprint()?, cover);
+            let extensions = catalog.extensions_of(attempt.backend.name());
+            let key = extensions.iter().fold(key, Fingerprint::and).to_string();
             let graph = self.map.get_or_build(&key, || attempt.compile());
             Ok((key, graph.map_err(flatten)?))
         })?;
@@ -145,7 +182,8 @@ impl Models {
     fn log_fallback(&self, spec: &ModelSpec<'_>, graph: &CompiledGraph, refusals: &[Refusal]) {
         let (backend, device) = (graph.backend().name(), graph.device());
         let mut reasons = String::new();
-        for refusal in refusals {
+        // The policy has warned of broken drivers already.
+        for refusal in refusals.iter().filter(|refusal| refusal.backend != DRIVER) {
             // A backend that is not installed deserves a warning only if it leaves a GPU unused.
             if refusal.device == device && refusal.failure.kind() == FailureKind::NotInstalled {
                 tracing::info!("passed over {refusal}");
@@ -154,11 +192,29 @@ impl Models {
             }
         }
         let model = spec.name();
-        let warning = format!("falling back to {backend} on {device} for {model}{reasons}");
-        if !reasons.is_empty() && self.warned.is_new(&warning) {
-            tracing::warn!("{warning}");
+        let fallback = format!("falling back to {backend} on {device} for {model}{reasons}");
+        let dropped = format!("the provider's options are not used, as {model} runs on the CPU");
+        for (applies, warning) in [
+            (!reasons.is_empty(), fallback),
+            (spec.drops_options(backend, device), dropped),
+        ] {
+            if applies && self.warned.is_new(&warning) {
+                tracing::warn!("{warning}");
+            }
         }
     }
+}
+
+/// Calls `load` with the model's rules for its device, and completes its error.
+fn with_rules<T>(
+    spec: &ModelSpec<'_>,
+    policy: &Policy,
+    load: impl FnOnce(DevicePolicy) -> Result<T, ModelCause>,
+) -> Result<T, ModelError> {
+    let rules = spec.policy.as_ref().unwrap_or(&policy.rules).clone();
+    let rules = spec.device.into_iter().fold(rules, DevicePolicy::exact);
+    let allows_cpu = policy.allows(&rules, DeviceId::CPU);
+    load(rules).map_err(|cause| ModelError::new(spec.name(), cause, allows_cpu))
 }
 
 /// Adds to `key` the libraries and the kernels behind the op `name`.

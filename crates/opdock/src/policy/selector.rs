@@ -108,21 +108,30 @@ impl<'a> DeviceSelector<'a> {
     }
 
     /// The devices to offer a model to, best first. A driver is probed only when its turn comes.
-    pub(crate) fn in_turn(mut self) -> Result<impl Iterator<Item = DeviceId>, NoDevice> {
+    ///
+    /// The `only` kind, which is that of a provider, takes the place of the order.
+    pub(crate) fn in_turn(
+        mut self,
+        only: Option<DeviceKind>,
+    ) -> Result<impl Iterator<Item = DeviceSelection>, NoDevice> {
         self.job = Job::Model;
-        if let Some(exact) = self.exact_device() {
-            self.rules = self.rules.exact(exact.map_err(NoDevice::Variable)?);
-        }
-        let mut first = Some(self.select().map_err(NoDevice::Usable)?.id());
-        let mut last = first;
+        self.rules = match (self.exact_device(), only) {
+            (Some(exact), _) => self.rules.exact(exact.map_err(NoDevice::Variable)?),
+            (_, Some(kind)) if self.devices().owner(kind).is_none() => self.rules.exact(kind),
+            (_, Some(kind)) => self.rules.order([kind]),
+            (None, None) => self.rules,
+        };
+        let mut first = Some(self.select().map_err(NoDevice::Usable)?);
+        let mut last = None::<DeviceKind>;
         // Once a device has been tried, the backends' refusals explain the fallback.
         self.quiet = true;
         Ok(std::iter::from_fn(move || {
-            first.take().or_else(|| {
-                self.rules = self.rules.after(last?.kind())?;
-                last = self.select().ok().map(|selection| selection.id());
-                last
-            })
+            let next = first.take().or_else(|| {
+                self.rules = self.rules.after(last?)?;
+                self.select().ok()
+            });
+            last = next.as_ref().map(|selection| selection.id().kind());
+            next
         }))
     }
 }

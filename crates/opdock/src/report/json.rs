@@ -122,6 +122,10 @@ fn backend(backend: &BackendStatus) -> impl Serialize {
         formats: &backend.formats,
         version: backend.version.as_ref().ok(),
         error: backend.version.as_ref().err().map(|failure| Problem::of(failure)),
+        providers: list(&backend.providers, |provider| object! {
+            name: &provider.name,
+            error: provider.failure.as_ref().map(|failure| Problem::of(failure)),
+        }),
     }
 }
 

@@ -17,9 +17,10 @@ pub use json::serialize_manifest;
 use opdock_abi::{OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR};
 use opdock_dynlib::Warning;
 use opdock_fallback::SelectError;
-use opdock_graph::{Failure, RegisteredBackend};
+use opdock_graph::{Failure, Provider, RegisteredBackend};
 use opdock_host::{Origin, State};
 use opdock_schema::{MAX_MANIFEST_BYTES, Manifest};
+use opdock_tensor::DeviceId;
 
 use crate::catalog::{Catalog, Failed, Module, Shadowed};
 use crate::models::in_order_of_choice;
@@ -79,6 +80,8 @@ pub struct BackendStatus {
     pub formats: Vec<String>,
     /// The version of its engine, or why it cannot be used.
     pub version: Result<String, Failure>,
+    /// Its engine's execution providers and whether each works, with the one for the chosen device.
+    pub providers: Vec<Provider>,
 }
 
 impl Report {
@@ -88,15 +91,22 @@ impl Report {
         modules.retain(|module| module.load().is_ok());
         let selector = DeviceSelector::with_trial(policy).quiet(true);
         let backends = in_order_of_choice(catalog.registries.backends.list());
+        let (drivers, selection) = (selector.survey(), selector.select());
+        let device = selection
+            .as_ref()
+            .map_or(DeviceId::CPU, DeviceSelection::id);
         Self {
             version: env!("CARGO_PKG_VERSION"),
             abi: (OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR),
             libraries: modules.iter().map(LibraryStatus::of).collect(),
             failed: catalog.failed(),
             shadowed: catalog.shadowed(),
-            drivers: selector.survey(),
-            selection: selector.select(),
-            backends: backends.iter().map(BackendStatus::probe).collect(),
+            drivers,
+            selection,
+            backends: backends
+                .iter()
+                .map(|it| BackendStatus::probe(it, device))
+                .collect(),
         }
     }
 
@@ -142,12 +152,15 @@ fn manifest_in_use(module: &Module) -> Option<Manifest> {
 }
 
 impl BackendStatus {
-    fn probe(backend: &RegisteredBackend) -> Self {
+    fn probe(backend: &RegisteredBackend, device: DeviceId) -> Self {
+        let version = backend.probe().map(|info| info.version.clone());
+        let providers = version.clone().and_then(|_| backend.providers(device));
         Self {
             name: backend.name().to_owned(),
             owner: backend.owner().to_owned(),
             formats: backend.formats().to_vec(),
-            version: backend.probe().map(|info| info.version.clone()),
+            version: providers.clone().and(version),
+            providers: providers.unwrap_or_default(),
         }
     }
 }

@@ -66,6 +66,10 @@ fn library(library: &LibraryStatus) -> String {
     provides.extend((manifest.devices().iter()).map(|kind| format!("device {kind}")));
     provides.extend((manifest.backends().iter()).map(|entry| format!("backend {}", entry.name())));
     provides.extend((manifest.filesystems().iter()).map(|scheme| format!("filesystem {scheme}")));
+    provides.extend(
+        kind.extends
+            .map(|backend| format!("part of backend {backend}")),
+    );
     if provides.is_empty() {
         provides.push("nothing".to_owned());
     }
@@ -94,8 +98,15 @@ fn devices(DriverStatus { kind, devices, .. }: &DriverStatus) -> Vec<String> {
 
 fn backend(backend: &BackendStatus) -> String {
     let subject = format!("{} ({}): ", backend.name, backend.formats.join(", "));
+    let providers = backend.providers.iter().map(|provider| {
+        let subject = format!("provider {}: ", escape(&provider.name));
+        (provider.failure.as_ref()).map_or(format!("{subject}ready"), |it| problem(&subject, it))
+    });
     match &backend.version {
-        Ok(version) => format!("{subject}ready, version {}", escape(version)),
+        Ok(version) => entry(
+            format!("{subject}ready, version {}", escape(version)),
+            providers,
+        ),
         Err(failure) => problem(&subject, failure),
     }
 }

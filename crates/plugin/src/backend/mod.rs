@@ -44,16 +44,20 @@
 //! ```
 
 mod program;
+mod run;
 mod table;
 mod tensor_info;
 
+use std::path::{Path, PathBuf};
+
 use opdock_tensor::{DeviceId, Tensor, TensorRef};
 pub use program::{Program, Requirements};
+pub use run::{OutputUse, Run};
 #[doc(hidden)]
 pub use table::Table;
 pub use tensor_info::{Dim, TensorInfo};
 
-use crate::{HostOps, Result, Settings};
+use crate::{Error, HostOps, Result, Settings, Status};
 
 /// A backend, opened on a device. The host opens one for each graph, and closes it after the graph.
 pub trait Backend: Sized + Send + Sync + 'static {
@@ -65,12 +69,35 @@ pub trait Backend: Sized + Send + Sync + 'static {
     const SERIAL_BUILDS: bool = false;
     /// Asks the host to run one graph at a time.
     const SERIAL_RUNS: bool = false;
+    /// Lets the host give large local files by [path](Program::path), without reading them.
+    const OPENS_FILES: bool = false;
 
     /// Loads what the backend needs, with the settings of the latest host to use the plugin. The
     /// host calls it first, and again after a failure. `NOT_INSTALLED` is the status for an absent
     /// library.
     fn probe(_settings: &Settings) -> Result<BackendInfo> {
         Ok(BackendInfo::new(""))
+    }
+
+    /// Refuses a file of `size` bytes from its first few, which are all that `start` has, so that the
+    /// host need not read the rest. It accepts whatever may still turn out to be valid.
+    fn check_start(_start: &Program<'_>, _size: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// The names of the engine's execution providers, each with whether it works. If the one that the
+    /// target's device needs is absent, it is listed with that as its error.
+    fn providers(_target: &Target) -> Result<Vec<(String, Result<()>)>> {
+        Ok(Vec::new())
+    }
+
+    /// Loads a library that extends the engine, and that the host's user trusts. It is then among
+    /// that host's [`Target::libraries`].
+    fn load_library(_library: &Trusted) -> Result<()> {
+        Err(Error::new(
+            Status::UNSUPPORTED,
+            "the backend takes no libraries",
+        ))
     }
 
     /// What `program`, which has no files yet, refers to beyond itself.
@@ -115,6 +142,18 @@ impl BackendInfo {
 #[derive(Debug)]
 pub struct Target {
     device: DeviceId,
+    libraries: Vec<Trusted>,
+}
+
+/// A library that the host's user has decided to trust. Only a host can make one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Trusted(PathBuf);
+
+impl Trusted {
+    /// Its absolute path.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
 }
 
 impl Target {
@@ -122,11 +161,17 @@ impl Target {
     pub fn device(&self) -> DeviceId {
         self.device
     }
+
+    /// The libraries that [`Backend::load_library`] has accepted from this host, in order.
+    pub fn libraries(&self) -> &[Trusted] {
+        &self.libraries
+    }
 }
 
 impl From<DeviceId> for Target {
     fn from(device: DeviceId) -> Self {
-        Self { device }
+        let libraries = Vec::new();
+        Self { device, libraries }
     }
 }
 
@@ -148,11 +193,35 @@ pub trait Graph: Send + Sync {
         None
     }
 
+    /// What the program says about itself, as keys and values. Asked once.
+    fn metadata(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// How many nodes each provider runs, or nothing if the engine cannot tell. Asked once.
+    fn placement(&self) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+
     /// Runs the graph to completion.
     ///
     /// The inputs match [`inputs`](Self::inputs) in number, element type, rank and fixed sizes. They
     /// are contiguous, and on the CPU (and then aligned) or on the graph's device.
     fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>>;
+
+    /// Runs the graph as `run` asks. It returns each tensor with the position of its output, and a
+    /// sequence's items in order.
+    ///
+    /// It may leave out an output that is skipped, or that it has written. If it returns one of
+    /// those, the host drops or copies it.
+    fn run_with(&self, inputs: &[&TensorRef], _run: &mut Run<'_>) -> Result<Vec<(usize, Tensor)>> {
+        Ok(self.run(inputs)?.into_iter().enumerate().collect())
+    }
+
+    /// Gives back the memory that it keeps for later runs. Runs may be in progress.
+    fn release_memory(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Like `Drop`, for a release that can fail.
     fn release(self: Box<Self>) -> Result<()> {

@@ -1,9 +1,10 @@
 #![allow(unsafe_code, reason = "reads the host's arguments")]
 
 use std::fmt;
+use std::path::Path;
 
-use opdock_abi::{OpdockProgram, OpdockStr, borrow_slice, read_sized};
-use opdock_tensor::{RawParts, TensorRef, View};
+use opdock_abi::{OpdockOption, OpdockProgram, OpdockStr, borrow_slice, read_sized};
+use opdock_tensor::{DeviceKind, RawParts, TensorRef, View};
 
 use crate::Result;
 
@@ -13,6 +14,7 @@ pub struct Program<'a> {
     bytes: &'a [u8],
     weights: Vec<(&'a str, View<'a>)>,
     files: Vec<(&'a str, &'a [u8])>,
+    paths: Vec<(&'a str, &'a str)>,
     options: Vec<(&'a str, &'a str)>,
 }
 
@@ -36,14 +38,20 @@ impl<'a> Program<'a> {
             let files = borrow_slice(raw.files, raw.file_count).iter();
             let files =
                 files.map(|file| Ok((text(file.name)?, borrow_slice(file.bytes, file.byte_count))));
-            let options = borrow_slice(raw.options, raw.option_count).iter();
-            let options = options.map(|option| Ok((text(option.key)?, text(option.value)?)));
+            let pairs = |first, count| {
+                let pair = |pair: &OpdockOption| Ok((text(pair.key)?, text(pair.value)?));
+                borrow_slice(first, count)
+                    .iter()
+                    .map(pair)
+                    .collect::<Result<_>>()
+            };
             Ok(Self {
                 format: text(raw.format)?,
                 bytes: borrow_slice(raw.bytes, raw.byte_count),
                 weights: weights.collect::<Result<_>>()?,
                 files: files.collect::<Result<_>>()?,
-                options: options.collect::<Result<_>>()?,
+                paths: pairs(raw.paths, raw.path_count)?,
+                options: pairs(raw.options, raw.option_count)?,
             })
         }
     }
@@ -63,13 +71,20 @@ impl<'a> Program<'a> {
         self.weights.iter().map(|(name, view)| (*name, &**view))
     }
 
-    /// The content of a file in the program's [`Requirements`]. A backend never opens one itself:
+    /// The content of a file in the program's [`Requirements`]. A backend never opens one by that name:
     /// the host decides what a program may read, and from where.
     pub fn file(&self, name: &str) -> Option<&'a [u8]> {
         self.files
             .iter()
             .find(|(other, _)| *other == name)
             .map(|&(_, content)| content)
+    }
+
+    /// Where a backend that [opens files](super::Backend::OPENS_FILES) finds one that
+    /// [`file`](Self::file) lacks. The path is absolute, and has no links in it.
+    pub fn path(&self, name: &str) -> Option<&'a Path> {
+        let found = self.paths.iter().find(|(other, _)| *other == name);
+        found.map(|&(_, path)| Path::new(path))
     }
 
     /// The caller's settings. Refuse one that you do not know.
@@ -96,4 +111,6 @@ pub struct Requirements {
     pub files: Vec<String>,
     /// Ops that the backend may ask the host for. Their plugins become part of the graph's key.
     pub ops: Vec<String>,
+    /// The kind of device that the program's options call for, if they name a provider.
+    pub device: Option<DeviceKind>,
 }

@@ -5,17 +5,17 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use opdock_abi::{
-    OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS, OpdockBackend, OpdockGraphReport,
-    OpdockProgram, OpdockRequirements, OpdockRun, OpdockSink, OpdockStr, OpdockTarget,
-    borrow_slice, read_sized,
+    OPDOCK_BACKEND_OPENS_FILES, OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS,
+    OpdockBackend, OpdockGraphReport, OpdockProgram, OpdockProviderReport, OpdockRequirements,
+    OpdockRun, OpdockSink, OpdockStr, OpdockTarget, borrow_slice, read_sized,
 };
 use opdock_schema::MAX_NAME_BYTES;
-use opdock_tensor::{DeviceId, DeviceKind, RawParts, TensorRef, View};
+use opdock_tensor::{DeviceId, DeviceKind};
 
-use super::{Backend, Graph, Program};
+use super::{Backend, Graph, Program, Target, TensorInfo, Trusted};
 use crate::error::{guard, offered};
 use crate::manifest::{Line, Provided};
-use crate::{HostOps, Result, Settings, Status};
+use crate::{Error, HostOps, Result, Settings, Status};
 
 /// What `plugin!` puts in the descriptor for `B`.
 #[derive(Debug)]
@@ -42,15 +42,9 @@ unsafe impl<B: Backend> Provided for Table<B> {
 
     const TABLE: OpdockBackend = OpdockBackend {
         name: (&Self::NAME as &[u8]).as_ptr().cast(),
-        flags: if B::SERIAL_BUILDS {
-            OPDOCK_BACKEND_SERIAL_BUILDS
-        } else {
-            0
-        } | if B::SERIAL_RUNS {
-            OPDOCK_BACKEND_SERIAL_RUNS
-        } else {
-            0
-        },
+        flags: (B::SERIAL_BUILDS as u64 * OPDOCK_BACKEND_SERIAL_BUILDS)
+            | (B::SERIAL_RUNS as u64 * OPDOCK_BACKEND_SERIAL_RUNS)
+            | (B::OPENS_FILES as u64 * OPDOCK_BACKEND_OPENS_FILES),
         probe: Some(probe::<B>),
         requirements: Some(requirements::<B>),
         open: Some(open::<B>),
@@ -58,6 +52,10 @@ unsafe impl<B: Backend> Provided for Table<B> {
         run: Some(run),
         release: Some(release),
         close: Some(close::<B>),
+        check_start: Some(check_start::<B>),
+        providers: Some(providers::<B>),
+        load_library: Some(load_library::<B>),
+        release_memory: Some(release_memory),
         ..OpdockBackend::EMPTY
     };
 
@@ -78,6 +76,8 @@ struct Opened<B> {
 struct Compiled<'engine> {
     graph: Box<dyn Graph + 'engine>,
     kind: DeviceKind,
+    /// For each output.
+    is_sequence: Vec<bool>,
 }
 
 unsafe extern "C" fn probe<B: Backend>(
@@ -88,6 +88,78 @@ unsafe extern "C" fn probe<B: Backend>(
     let probe = || Settings::start::<B, _, _>(B::probe);
     // SAFETY: both sinks are this call's.
     unsafe { guard(error, || probe().map(|info| version.append(&info.version))) }
+}
+
+unsafe extern "C" fn check_start<B: Backend>(
+    _: *const c_void,
+    start: *const OpdockProgram,
+    size: u64,
+    error: OpdockSink,
+) -> Status {
+    // SAFETY: the program and the sink are this call's.
+    unsafe { guard(error, || B::check_start(&Program::read(start)?, size)) }
+}
+
+unsafe extern "C" fn providers<B: Backend>(
+    _: *const c_void,
+    target: *const OpdockTarget,
+    report: *const OpdockProviderReport,
+    error: OpdockSink,
+) -> Status {
+    let body = || {
+        // SAFETY: the host lends both for this call.
+        let (target, report) = unsafe { (read_target(&read_sized(target))?, read_sized(report)) };
+        let receive = offered(report.provider, "provider")?;
+        for (name, outcome) in B::providers(&target)? {
+            let failure = outcome.as_ref().err();
+            let (status, text) = failure.map_or((Status::OK, ""), |it| (it.status(), it.message()));
+            // SAFETY: the context is the report's, and both texts outlive the call.
+            unsafe {
+                receive(
+                    report.context,
+                    OpdockStr::new(&name),
+                    status,
+                    OpdockStr::new(text),
+                )
+            };
+        }
+        Ok(())
+    };
+    // SAFETY: the sink is this call's.
+    unsafe { guard(error, body) }
+}
+
+unsafe extern "C" fn load_library<B: Backend>(
+    _: *const c_void,
+    path: OpdockStr,
+    error: OpdockSink,
+) -> Status {
+    // SAFETY: the path and the sink are this call's, and the host's user trusts the file.
+    unsafe { guard(error, || B::load_library(&trusted(path)?)) }
+}
+
+/// # Safety
+///
+/// `raw` is a copy of what the host passed to the current call.
+unsafe fn read_target(raw: &OpdockTarget) -> Result<Target> {
+    // SAFETY: the host lends all of it, and its user trusts the libraries.
+    unsafe {
+        let libraries = borrow_slice(raw.libraries, raw.library_count).iter();
+        Ok(Target {
+            device: DeviceId::new(str::from_utf8(raw.device.as_bytes())?.parse()?, raw.ordinal),
+            libraries: libraries
+                .map(|&path| trusted(path))
+                .collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// # Safety
+///
+/// `path` is valid for this call, and names a library that the host's user trusts.
+unsafe fn trusted(path: OpdockStr) -> Result<Trusted> {
+    // SAFETY: the caller's promise.
+    Ok(Trusted(str::from_utf8(unsafe { path.as_bytes() })?.into()))
 }
 
 unsafe extern "C" fn requirements<B: Backend>(
@@ -109,6 +181,10 @@ unsafe extern "C" fn requirements<B: Backend>(
                 unsafe { receive(report.context, OpdockStr::new(&name)) };
             }
         }
+        if let (Some(kind), Some(receive)) = (found.device, report.device) {
+            // SAFETY: the context is the report's, and the name outlives the call.
+            unsafe { receive(report.context, OpdockStr::new(kind.name())) };
+        }
         Ok(())
     };
     // SAFETY: the sink is this call's.
@@ -124,16 +200,11 @@ unsafe extern "C" fn open<B: Backend>(
     let body = || {
         // SAFETY: the host lends the target for this call, and its context until `close`. The
         // author sees `ops` only with the lifetime of a borrow of the engine.
-        let (kind, ordinal, ops) = unsafe {
-            let target = read_sized(target);
-            (
-                target.device.as_bytes(),
-                target.ordinal,
-                HostOps::from_raw(target.host, target.context),
-            )
+        let (target, ops) = unsafe {
+            let raw = read_sized(target);
+            (read_target(&raw)?, HostOps::from_raw(raw.host, raw.context))
         };
-        let kind: DeviceKind = str::from_utf8(kind)?.parse()?;
-        let backend = B::open(&DeviceId::new(kind, ordinal).into())?;
+        let (backend, kind) = (B::open(&target)?, target.device.kind());
         // SAFETY: the host passes a place for the result.
         unsafe { engine.write(Box::into_raw(Box::new(Opened { backend, kind, ops })).cast()) };
         Ok(())
@@ -159,9 +230,16 @@ unsafe extern "C" fn compile<B: Backend>(
             )
         };
         let graph = engine.backend.compile(&program, engine.ops)?;
+        let outputs = graph.outputs();
+        let is_sequence: Vec<_> = outputs.iter().map(TensorInfo::is_sequence).collect();
+        // A host of ABI 1.0, which has no `metadata`, would take a sequence for a tensor.
+        if is_sequence.contains(&true) && report.metadata.is_none() {
+            let message = "it has an output that is a sequence, which needs a host of ABI 1.1";
+            return Err(Error::new(Status::UNSUPPORTED, message));
+        }
         for (infos, receive) in [
             (graph.inputs(), offered(report.input, "input")?),
-            (graph.outputs(), offered(report.output, "output")?),
+            (outputs, offered(report.output, "output")?),
             (graph.weights(), offered(report.weight, "weight")?),
         ] {
             for info in infos {
@@ -173,12 +251,23 @@ unsafe extern "C" fn compile<B: Backend>(
             // SAFETY: the context is the report's.
             unsafe { receive(report.context, bytes) };
         }
+        if let (Some(metadata), Some(placement)) = (report.metadata, report.placement) {
+            for (key, value) in graph.metadata() {
+                // SAFETY: the context is the report's, and both texts outlive the call.
+                unsafe { metadata(report.context, OpdockStr::new(&key), OpdockStr::new(&value)) };
+            }
+            for (provider, nodes) in graph.placement() {
+                // SAFETY: the context is the report's, and the name outlives the call.
+                unsafe { placement(report.context, OpdockStr::new(&provider), nodes) };
+            }
+        }
         // SAFETY: the host passes a place for the result.
         unsafe {
             result.write(
                 Box::into_raw(Box::new(Compiled {
                     graph,
                     kind: engine.kind,
+                    is_sequence,
                 }))
                 .cast(),
             )
@@ -190,45 +279,26 @@ unsafe extern "C" fn compile<B: Backend>(
 }
 
 unsafe extern "C" fn run(graph: *mut c_void, run: *const OpdockRun, error: OpdockSink) -> Status {
-    let body = || {
-        // SAFETY: `graph` came from `compile` and is not released; `run` is lent for this call.
-        let (compiled, run) = unsafe { (&*graph.cast::<Compiled<'_>>(), read_sized(run)) };
-        // SAFETY: the host lends this many inputs, unchanged during the call.
-        let views: Vec<View<'_>> = unsafe {
-            let inputs = borrow_slice(run.inputs, run.input_count).iter();
-            inputs
-                .map(|&input| View::from_raw(RawParts::from_dlpack(&*input, Some(compiled.kind))?))
-                .collect::<Result<_, _>>()?
-        };
-        let outputs = compiled.graph.run(
-            &views
-                .iter()
-                .map(|view| &**view)
-                .collect::<Vec<&TensorRef>>(),
-        )?;
-        if outputs.len() != run.output_count {
-            return Err(format!(
-                "it returned {} outputs, but declared {}",
-                outputs.len(),
-                run.output_count
-            )
-            .into());
-        }
-        // DLPack cannot tell kinds apart that it has no code for, so the host would not notice.
-        let mut devices = outputs.iter().map(|output| output.device());
-        if let Some(stray) =
-            devices.find(|device| ![DeviceKind::CPU, compiled.kind].contains(&device.kind()))
-        {
-            return Err(format!("it returned an output on {stray}").into());
-        }
-        for (index, output) in outputs.into_iter().enumerate() {
-            // SAFETY: `index` is below `output_count`, the number of places that the host passed.
-            unsafe { run.outputs.add(index).write(output.into_dlpack().as_ptr()) };
-        }
-        Ok(())
-    };
-    // SAFETY: the sink is this call's.
-    unsafe { guard(error, body) }
+    // SAFETY: `graph` came from `compile` and is not released. The rest is this call's.
+    unsafe {
+        let Compiled {
+            graph,
+            kind,
+            is_sequence,
+        } = &*graph.cast::<Compiled<'_>>();
+        guard(error, || {
+            super::run::perform(&**graph, *kind, is_sequence, &read_sized(run))
+        })
+    }
+}
+
+unsafe extern "C" fn release_memory(graph: *mut c_void, error: OpdockSink) -> Status {
+    // SAFETY: `graph` came from `compile` and is not released. The sink is this call's.
+    unsafe {
+        guard(error, || {
+            (*graph.cast::<Compiled<'_>>()).graph.release_memory()
+        })
+    }
 }
 
 unsafe extern "C" fn release(graph: *mut c_void, error: OpdockSink) -> Status {

@@ -1,4 +1,4 @@
-use opdock_abi::{OpdockStr, OpdockTensorInfo};
+use opdock_abi::{OPDOCK_TENSOR_SEQUENCE, OpdockStr, OpdockTensorInfo};
 use opdock_tensor::DType;
 
 use crate::Result;
@@ -9,6 +9,7 @@ pub struct TensorInfo {
     name: String,
     dtype: DType,
     shape: Option<Vec<Dim>>,
+    is_sequence: bool,
 }
 
 /// One dimension of a [`TensorInfo`].
@@ -30,6 +31,7 @@ impl TensorInfo {
             name: name.into(),
             dtype,
             shape: None,
+            is_sequence: false,
         }
     }
 
@@ -38,6 +40,18 @@ impl TensorInfo {
     pub fn with_shape(mut self, shape: impl IntoIterator<Item = Dim>) -> Self {
         self.shape = Some(shape.into_iter().collect());
         self
+    }
+
+    /// Makes it an output that is any number of such tensors.
+    #[must_use]
+    pub fn into_sequence(mut self) -> Self {
+        self.is_sequence = true;
+        self
+    }
+
+    /// Whether it is a sequence.
+    pub fn is_sequence(&self) -> bool {
+        self.is_sequence
     }
 
     /// Its name in the program.
@@ -77,6 +91,7 @@ impl TensorInfo {
             },
             shape: sizes.as_ptr(),
             labels: labels.as_ptr(),
+            flags: u64::from(self.is_sequence) * OPDOCK_TENSOR_SEQUENCE,
             ..OpdockTensorInfo::EMPTY
         });
         Ok(())

@@ -1,7 +1,7 @@
 //! Reads and edits ONNX models, for the `rten` and `onnxruntime` plugins.
 //!
-//! Both engines are handed a model that has been checked here and refers to no file, so they agree
-//! on what is damaged, on what the inputs are, and on how weights are supplied.
+//! Both engines are handed a model that has been checked here and names no file of its own choice, so
+//! they agree on what is damaged, on what the inputs are, and on how weights are supplied.
 //!
 //! A model is kept as its tree of protobuf fields, which borrows the weights and is written back
 //! without loss. Generated structs would copy the weights and drop the fields of newer ONNX versions.
@@ -25,7 +25,7 @@ mod weights;
 mod wire;
 
 pub use message::{Field, Message};
-pub use model::{Model, smallest_model};
+pub use model::{Model, metadata, smallest_model};
 pub use node::{Node, ints_attribute, new_constant, new_node};
 pub use value_info::describe;
 

@@ -1,4 +1,5 @@
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use opdock_plugin::backend::{Dim, Program, Requirements, TensorInfo};
 use opdock_plugin::{DType, Error, Result, Status};
@@ -20,24 +21,12 @@ impl<'a> Model<'a> {
     ///
     /// The bytes are truncated, corrupt or something else.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let root = wire::decode(Kind::Model, bytes).map_err(|fault| match fault {
-            Fault::Truncated { needed } => diagnose(
-                bytes,
-                format!(
-                    "truncated: it has {} bytes, but needs at least {needed}",
-                    bytes.len()
-                ),
-            ),
-            Fault::Malformed { offset, what } => {
-                diagnose(bytes, format!("corrupt: at byte {offset}, {what}"))
-            }
-        })?;
+        let root = wire::decode(Kind::Model, bytes)
+            .map_err(|fault| explain(&fault, bytes, bytes.len() as u64))?;
         // A file that was cut between two fields still parses.
         let missing = |what| {
-            Err(diagnose(
-                bytes,
-                format!("truncated or corrupt: it has no {what}"),
-            ))
+            let damage = format!("truncated or corrupt: it has no {what}");
+            Err(diagnose(bytes, &damage, AGAIN))
         };
         match root.children(model::GRAPH).count() {
             0 => return missing("graph"),
@@ -72,7 +61,27 @@ impl<'a> Model<'a> {
         Ok(Self(root))
     }
 
-    /// Parses a program's model, and puts the caller's weights and the external data into it.
+    /// Refuses a file of `size` bytes if its `start` shows that it will not parse.
+    ///
+    /// # Errors
+    ///
+    /// As for [`parse`](Self::parse), or it is beyond protobuf's limit.
+    pub fn check_start(start: &[u8], size: u64) -> Result<()> {
+        match wire::decode(Kind::Model, start) {
+            Err(fault) if !matches!(fault, Fault::Truncated { needed } if needed <= size) => {
+                Err(explain(&fault, start, size))
+            }
+            _ if i32::try_from(size).is_err() => Err(diagnose(
+                start,
+                &format!("too large: it has {size} bytes, and protobuf's limit is 2 GiB"),
+                "export it with its weights as external data",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Parses a program's model, and puts the caller's weights and the external data into it. Large
+    /// weights in files that the program has by path stay there, and refer to them by that path.
     ///
     /// # Errors
     ///
@@ -234,12 +243,63 @@ impl<'a> Model<'a> {
         names
     }
 
+    /// The model's own keys and values, and its producer, version and description under `onnx.`.
+    pub fn metadata(&self) -> Vec<(String, String)> {
+        let text = |message: &Message<'_>, number| {
+            let bytes = message.byte_strings(number).next_back();
+            String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+        };
+        let own = self.0.byte_strings(model::METADATA_PROPS);
+        let own = own.filter_map(|pair| wire::decode(Kind::Entry, pair).ok());
+        metadata(
+            text(&self.0, model::PRODUCER_NAME),
+            self.0.int(model::MODEL_VERSION),
+            text(&self.0, model::DOC_STRING),
+            own.map(|pair| (text(&pair, entry::KEY), text(&pair, entry::VALUE))),
+        )
+    }
+
+    /// Whether [`load`](Self::load) has left weights in their files.
+    fn refers_to_files(&self) -> bool {
+        let mut tensors = self.0.all(Kind::Tensor).into_iter();
+        tensors.any(|stored| weights::location(stored).is_some())
+    }
+
+    /// Makes the paths of those files relative to the deepest folder that has them all, and returns
+    /// that folder.
+    pub fn factor_out_folder(&mut self) -> Result<Option<PathBuf>> {
+        weights::factor_out_folder(&mut self.0)
+    }
+
     /// The model as protobuf, and the made-up files that its large weights now refer to. That saves
     /// a copy of them, and keeps the protobuf under its limit of 2 GiB.
     pub fn into_parts(mut self) -> (Vec<u8>, Vec<(String, &'a [u8])>) {
-        let files = weights::detach(self.graph_mut());
+        // ONNX Runtime takes a model's files either all from memory or all from disk.
+        let files = match self.refers_to_files() {
+            true => Vec::new(),
+            false => weights::detach(self.graph_mut()),
+        };
         (self.0.encode(), files)
     }
+}
+
+/// A model's metadata, in the form that both backends give. The model's `own` keys come last, and win.
+pub fn metadata(
+    producer: String,
+    version: Option<i64>,
+    description: String,
+    own: impl Iterator<Item = (String, String)>,
+) -> Vec<(String, String)> {
+    let version = version.filter(|&version| version != 0);
+    let version = version.map(|it| it.to_string()).unwrap_or_default();
+    let standard = [
+        ("producer", producer),
+        ("version", version),
+        ("description", description),
+    ];
+    let standard = standard.into_iter().filter(|(_, value)| !value.is_empty());
+    let standard = standard.map(|(key, value)| (format!("onnx.{key}"), value));
+    standard.chain(own).collect()
 }
 
 /// A valid model with no nodes, whose output is its input.
@@ -265,17 +325,31 @@ pub fn smallest_model() -> Vec<u8> {
         .encode()
 }
 
+const AGAIN: &str = "copy or download it again";
+
+/// The error for a fault in the `start` of a file of `size` bytes.
+fn explain(fault: &Fault, start: &[u8], size: u64) -> Error {
+    let damage = match fault {
+        Fault::Truncated { needed } => {
+            format!("truncated: it has {size} bytes, but needs at least {needed}")
+        }
+        Fault::Malformed { offset, what } => format!("corrupt: at byte {offset}, {what}"),
+    };
+    diagnose(start, &damage, AGAIN)
+}
+
 /// The error for bytes that do not parse: what they are instead, or else the `damage`.
-fn diagnose(bytes: &[u8], damage: String) -> Error {
+fn diagnose(bytes: &[u8], damage: &str, help: &str) -> Error {
     let text = bytes.trim_ascii_start();
     let other = match bytes {
         // Every exporter starts with the IR version.
         [0x08, ..] if bytes.get(4..9) != Some(b"\0\0\0\0{") => {
             return Error::new(
                 Status::INVALID_DATA,
-                format_args!("it is {damage}\nhelp: copy or download it again"),
+                format_args!("it is {damage}\nhelp: {help}"),
             );
         }
+        [0, 0, 0, 0, 0, 0, 0, 0, ..] => "an unfinished download, as it starts with zeros",
         [b'P', b'K', 3, 4, ..] => "a zip archive, such as a PyTorch checkpoint",
         [0x1f, 0x8b, ..] => "a gzip archive",
         [b'G', b'G', b'U', b'F', ..] => "a GGUF file",

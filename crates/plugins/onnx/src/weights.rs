@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use opdock_plugin::backend::{Dim, Program};
 use opdock_plugin::{Error, Result, Status, TensorRef};
@@ -131,40 +135,95 @@ fn external<'m>(stored: &'m Message<'_>, key: &str) -> Option<&'m str> {
 /// Points a stored tensor at its external data, if it has any, and checks its size.
 pub(crate) fn resolve<'a>(stored: &mut Message<'a>, program: &Program<'a>) -> Result<()> {
     if let Some(location) = location(stored) {
-        let name = stored.text(field::NAME);
-        let file = program.file(location).ok_or_else(|| {
-            Error::new(
-                Status::INVALID_ARGUMENT,
-                format_args!("the weight {name:?} is in {location:?}, which was not supplied"),
-            )
-        })?;
-        let number = |key| {
-            let parse = |text: &str| {
-                text.parse::<usize>().map_err(|_| {
-                    corrupt(format_args!("the weight {name:?} has the {key} {text:?}"))
-                })
-            };
-            external(stored, key).map(parse).transpose()
+        let unreadable = |error| format!("its file {location:?} cannot be read: {error}");
+        let data = if let Some(file) = program.file(location) {
+            Cow::Borrowed(&file[extent(stored, location, file.len())?])
+        } else if let Some(path) = program.path(location) {
+            let mut file = File::open(path).map_err(unreadable)?;
+            let size = file.metadata().map_err(unreadable)?.len();
+            let extent = extent(stored, location, size.try_into()?)?;
+            if extent.len() >= DETACHED_BYTES && tensor::raw_size(stored)? == Some(extent.len()) {
+                refer(stored, &path.to_string_lossy(), extent);
+                return Ok(());
+            }
+            let mut data = vec![0; extent.len()];
+            let read = file.seek(SeekFrom::Start(extent.start as u64));
+            read.and_then(|_| file.read_exact(&mut data))
+                .map_err(unreadable)?;
+            Cow::Owned(data)
+        } else {
+            let name = stored.text(field::NAME);
+            let message = format!("the weight {name:?} is in {location:?}, which was not supplied");
+            return Err(Error::new(Status::INVALID_ARGUMENT, message));
         };
-        let start = number("offset")?.unwrap_or(0);
-        let length = number("length")?
-            .filter(|&length| length != 0)
-            .or(tensor::raw_size(stored)?);
-        let end = length.map_or(file.len().max(start), |length| start.saturating_add(length));
-        let data = file.get(start..end).ok_or_else(|| {
-            let message = format!(
-                "its file {location:?} is truncated: it has {} bytes, but the weight {name:?} ends at {end}\n\
-                 help: copy or download it again",
-                file.len()
-            );
-            Error::new(Status::INVALID_DATA, message)
-        })?;
-        stored.set(field::RAW_DATA, Field::Bytes(data.into()));
+        stored.set(field::RAW_DATA, Field::Bytes(data));
     }
-    // With these gone, no engine has a path to open.
+    // With these gone, the engine has no path to open.
     stored.remove(field::DATA_LOCATION);
     stored.remove(field::EXTERNAL_DATA);
     tensor::check_size(stored)
+}
+
+/// Where a stored tensor's data is within its file, which has `size` bytes.
+fn extent(stored: &Message<'_>, location: &str, size: usize) -> Result<Range<usize>> {
+    let name = stored.text(field::NAME);
+    let number = |key| {
+        let wrong = |text| corrupt(format_args!("the weight {name:?} has the {key} {text:?}"));
+        let parse = |text| str::parse::<usize>(text).map_err(|_| wrong(text));
+        external(stored, key).map(parse).transpose()
+    };
+    let start = number("offset")?.unwrap_or(0);
+    let length = number("length")?.filter(|&length| length != 0);
+    let length = length.or(tensor::raw_size(stored)?);
+    let end = length.map_or(size.max(start), |length| start.saturating_add(length));
+    if end > size {
+        let message = format!(
+            "its file {location:?} is truncated: it has {size} bytes, but the weight {name:?} ends at {end}\n\
+             help: copy or download it again"
+        );
+        return Err(Error::new(Status::INVALID_DATA, message));
+    }
+    Ok(start..end)
+}
+
+/// Says that a stored tensor's data is this part of a file, and nowhere else.
+fn refer(stored: &mut Message<'_>, location: &str, extent: Range<usize>) {
+    stored.remove(field::RAW_DATA);
+    stored.remove(field::EXTERNAL_DATA);
+    stored.set(field::DATA_LOCATION, EXTERNAL);
+    let (offset, length) = (extent.start.to_string(), extent.len().to_string());
+    for (key, value) in [
+        ("location", location),
+        ("offset", &offset),
+        ("length", &length),
+    ] {
+        let pair = Message::new(Kind::Entry).with(entry::KEY, key);
+        stored.push(field::EXTERNAL_DATA, pair.with(entry::VALUE, value));
+    }
+}
+
+pub(crate) fn factor_out_folder(root: &mut Message<'_>) -> Result<Option<PathBuf>> {
+    let paths = root.all(Kind::Tensor).into_iter().filter_map(location);
+    let folders = paths.filter_map(|path| Path::new(path).parent());
+    let common = folders.reduce(|common, next| {
+        let shared = common.ancestors().find(|above| next.starts_with(above));
+        shared.unwrap_or(common)
+    });
+    let Some(folder) = common.map(Path::to_owned) else {
+        return Ok(None);
+    };
+    root.edit(Kind::Tensor, &mut |stored| {
+        if let Some(path) = location(stored).map(PathBuf::from) {
+            let extent = extent(stored, "", usize::MAX)?;
+            refer(
+                stored,
+                &path.strip_prefix(&folder)?.to_string_lossy(),
+                extent,
+            );
+        }
+        Ok(())
+    })?;
+    Ok(Some(folder))
 }
 
 /// Moves each large initializer's data to a made-up file of its own.
@@ -176,20 +235,7 @@ pub(crate) fn detach<'a>(main: &mut Message<'a>) -> Vec<(String, &'a [u8])> {
             _ => continue,
         };
         let name = format!("opdock-weight-{}.data", files.len());
-        stored.remove(field::RAW_DATA);
-        stored.push(field::DATA_LOCATION, EXTERNAL);
-        for (key, value) in [
-            ("location", &*name),
-            ("offset", "0"),
-            ("length", &data.len().to_string()),
-        ] {
-            stored.push(
-                field::EXTERNAL_DATA,
-                Message::new(Kind::Entry)
-                    .with(entry::KEY, key)
-                    .with(entry::VALUE, value),
-            );
-        }
+        refer(stored, &name, 0..data.len());
         files.push((name, data));
     }
     files

@@ -1,30 +1,59 @@
+//! The backend's entry points.
+
 use opdock_onnx::Model;
-use opdock_plugin::backend::{Backend, BackendInfo, Graph, Program, Requirements, Target};
-use opdock_plugin::{DeviceId, Error, HostOps, Result, Settings};
+use opdock_plugin::backend::{Backend, BackendInfo, Graph, Program, Requirements, Target, Trusted};
+use opdock_plugin::{HostOps, Result, Settings};
 
-use crate::session::Loaded;
-use crate::{division, exit, library, options, plugin_ops, provider};
+use crate::choice::Choice;
+use crate::compile::{compile, is_ort};
+use crate::engines::Engines;
+use crate::extension::Extension;
+use crate::provider::{kind_of, short_name};
 
-pub(crate) struct OnnxRuntime {
-    device: DeviceId,
-}
+pub(crate) struct OnnxRuntime(Choice);
 
 impl Backend for OnnxRuntime {
     const NAME: &str = "onnxruntime";
-    const FORMATS: &[&str] = &["onnx"];
+    const FORMATS: &[&str] = &["onnx", "ort"];
+    const OPENS_FILES: bool = true;
 
     fn probe(settings: &Settings) -> Result<BackendInfo> {
-        Ok(BackendInfo::new(&library::start(settings)?.version))
+        Ok(BackendInfo::new(&Engines::start(settings)?.first.version))
+    }
+
+    fn check_start(start: &Program<'_>, size: u64) -> Result<()> {
+        match is_ort(start) {
+            true => Ok(()),
+            false => Model::check_start(start.bytes(), size),
+        }
+    }
+
+    fn providers(target: &Target) -> Result<Vec<(String, Result<()>)>> {
+        Ok(Self::open(target)?.0.survey())
+    }
+
+    fn load_library(library: &Trusted) -> Result<()> {
+        Extension::get(Engines::started()?, library).map(drop)
     }
 
     fn requirements(program: &Program<'_>) -> Result<Requirements> {
-        Model::requirements(program)
+        let mut requirements = match is_ort(program) {
+            true => Requirements::default(),
+            false => Model::requirements(program)?,
+        };
+        let provider = program.options().find(|(key, _)| *key == "provider");
+        requirements.device = provider.map(|(_, name)| kind_of(&short_name(name)));
+        Ok(requirements)
     }
 
     fn open(target: &Target) -> Result<Self> {
-        let _inside = exit::enter()?;
-        let device = target.device();
-        Ok(Self { device })
+        let (engines, libraries) = (Engines::started()?, target.libraries().iter());
+        let extensions = libraries.map(|library| Extension::get(engines, library));
+        Ok(Self(Choice {
+            engines,
+            extensions: extensions.collect::<Result<_>>()?,
+            device: target.device(),
+        }))
     }
 
     fn compile<'a>(
@@ -32,35 +61,6 @@ impl Backend for OnnxRuntime {
         program: &Program<'_>,
         ops: HostOps<'a>,
     ) -> Result<Box<dyn Graph + 'a>> {
-        let _inside = exit::enter()?;
-        let (engine, settings) = library::started()?;
-        let (api, environment, options) = (
-            engine.api,
-            engine.environment(settings)?,
-            engine.session_options()?,
-        );
-        #[allow(unsafe_code, reason = "calls the C API")]
-        // SAFETY: the options are live.
-        unsafe {
-            api.SetIntraOpNumThreads(options.raw(), settings.threads.try_into()?)?;
-            if !options::apply(api, &options, program)? && environment.has_pool() {
-                api.DisablePerSessionThreads(options.raw())?;
-            }
-        }
-        provider::register(engine, self.device, &options)?;
-        let mut model = Model::load(program)?;
-        // A GPU does not trap, and its `Gather` checks no index.
-        if self.device == DeviceId::CPU {
-            division::guard(&mut model);
-        }
-        let bound = plugin_ops::bind(&mut model, ops, self.device)?;
-        let loaded = Loaded::new(engine, environment, options, model, bound.ops);
-        exit::register_hook();
-        let loaded = loaded.map_err(|error| match bound.unknown {
-            // ONNX Runtime has a few domains of its own, so a node that the host lacks may still load.
-            Some((op_type, cause)) if error.message().contains(&op_type) => cause,
-            _ => division::explain(Error::new(error.status(), error.message().trim_end())),
-        })?;
-        Ok(Box::new(loaded))
+        Ok(Box::new(compile(&self.0, program, ops)?))
     }
 }

@@ -5,13 +5,16 @@ use std::ffi::{c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use opdock_dynlib::{Library, LoadOptions};
+use opdock_dynlib::Library;
 use opdock_plugin::once::{self, Once, fork};
 use opdock_plugin::{Error, Result, Status, logging};
 
-use crate::options::PluginOptions;
+use crate::cells::{Cells, from_once};
+use crate::provider::short_name;
+use crate::settings::PluginOptions;
 use crate::sys::code::memory::{OrtDeviceAllocator, OrtMemTypeDefault};
 use crate::sys::{self, Api, ApiBase, MemoryInfo, OLDEST, Owned, SessionOptions, code};
+use crate::trial::{self, Job};
 use crate::{custom_op, exit};
 
 const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
@@ -19,8 +22,8 @@ const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 pub(crate) struct Engine {
     pub(crate) api: Api,
     pub(crate) version: String,
-    #[allow(dead_code, reason = "the providers are not bound yet")]
     pub(crate) path: PathBuf,
+    pub(crate) library: Library,
     /// The execution providers that it was built with, by their full names.
     pub(crate) providers: Vec<String>,
     /// Describes plain host memory.
@@ -41,40 +44,33 @@ pub(crate) struct Environment {
 
 // SAFETY: any thread may use an environment.
 unsafe impl Send for Environment {}
-// SAFETY: as for `Send`. `schemas` has the lock for the changes that are not safe to overlap.
+// SAFETY: as for `Send`. `turns` keeps apart the changes that are not safe to overlap.
 unsafe impl Sync for Environment {}
 
 impl Engine {
-    /// Loads the library at `path`, unless that has been done.
+    /// Loads and starts the library at `path`, unless that has been done.
     ///
     /// # Safety
     ///
     /// The caller must trust the file.
-    pub(crate) unsafe fn open(path: &Path, loading: &LoadOptions) -> Result<&'static Self> {
-        type Cell = &'static Once<Engine, Error>;
-        static CELLS: fork::Mutex<Vec<(PathBuf, Cell)>> = fork::Mutex::new(Vec::new());
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mut cells = CELLS.lock();
-        let known = cells
-            .iter()
-            .find(|(other, _)| *other == real)
-            .map(|known| known.1);
-        let cell = known.unwrap_or_else(|| Box::leak(Box::default()));
-        cells.extend(known.is_none().then_some((real, cell)));
-        drop(cells);
+    pub(crate) unsafe fn open(path: &Path, options: &PluginOptions) -> Result<&'static Self> {
+        static CELLS: Cells<Engine> = Cells::new();
         // SAFETY: the caller trusts the file.
-        cell.get_or_try_init(|| unsafe { Self::load(path, loading) })
-            .map_err(from_once)
+        let this = CELLS.get(path, || unsafe {
+            trial::run(options, path, (Job::Engine, ""), path)?;
+            Self::load(path)
+        })?;
+        this.environment(options).map(|_| this)
     }
 
     /// # Safety
     ///
     /// The caller must trust the file.
-    unsafe fn load(path: &Path, loading: &LoadOptions) -> Result<Self> {
+    unsafe fn load(path: &Path) -> Result<Self> {
         exit::register_hook();
         let _inside = exit::enter()?;
         // SAFETY: the caller trusts the file.
-        let library = unsafe { Library::open_with(path, loading) };
+        let library = unsafe { Library::open(path) };
         exit::register_hook();
         let library = library.map_err(|error| Error::new(Status::FAILED, error))?;
         let name = library.path().display();
@@ -126,7 +122,13 @@ impl Engine {
             #[cfg(target_os = "linux")]
             entry: entry as usize,
             environment: Once::new(),
+            library,
         })
+    }
+
+    /// Whether it was built with the provider of this short name.
+    pub(crate) fn has_provider(&self, name: &str) -> bool {
+        self.providers.iter().any(|full| short_name(full) == name)
     }
 
     /// The environment, which the first caller's options set up.
@@ -137,7 +139,7 @@ impl Engine {
     }
 
     fn start(&self, options: &PluginOptions) -> Result<Environment> {
-        let api = self.api;
+        let (api, _inside) = (self.api, exit::enter()?);
         let setting = std::env::var_os(NO_TELEMETRY).unwrap_or_default();
         let telemetry = options.telemetry || setting == "0";
         // The API's own switch comes too late: making the environment sends the first event.
@@ -264,12 +266,4 @@ unsafe extern "system" fn log(
     let (place, message) = unsafe { (sys::text(place), sys::text(message)) };
     // A subscriber's panic must not unwind into the library.
     let _ = once::catch_panic(|| logging::debug!("{place}: {message}"));
-}
-
-pub(crate) fn from_once(error: once::Error<Error>) -> Error {
-    match error {
-        once::Error::Failed(error) => error,
-        once::Error::Forked => Error::new(Status::FORKED, error),
-        _ => Error::new(Status::FAILED, error),
-    }
 }

@@ -6,39 +6,59 @@
 //! | Plugin option | Meaning |
 //! |---|---|
 //! | `library` | The exact library. Otherwise `OPDOCK_ONNXRUNTIME_LIBRARY`, or else a search |
+//! | `library[cuda]` | The library for one kind of device. Otherwise `OPDOCK_ONNXRUNTIME_CUDA_LIBRARY` |
 //! | `telemetry` | `on` or `off`, which is the default |
 //!
-//! A process has one ONNX Runtime: the first that loads.
+//! The first host to use the plugin decides these for the whole process.
 //!
 //! | Model option | Meaning |
 //! |---|---|
-//! | `threads` | How many threads one run may use |
+//! | `provider` | The execution provider, instead of the one for the device |
+//! | `provider.*` | An option of that provider |
+//! | `threads` | The size of a pool of the model's own, instead of the shared one |
+//! | `memory_limit` | The most memory that its runs may use together, such as `512MiB` |
 //! | `optimization` | `none`, `basic`, `extended` or `all`, which is the default |
 //! | `session.*` | A configuration entry of ONNX Runtime's |
 
+mod arena;
 mod attributes;
 mod backend;
+mod cells;
+mod choice;
+mod compile;
 mod custom_op;
+mod dependencies;
+mod device;
 mod division;
 mod element_types;
 mod engine;
+mod engines;
 mod environment;
 mod exit;
+mod extension;
 #[cfg(target_os = "linux")]
 mod imports;
 mod kernel;
-mod library;
+mod keys;
 mod options;
 mod plugin_ops;
+mod ports;
 mod provider;
+mod results;
+mod run;
 mod session;
+mod settings;
 mod sys;
+mod trial;
+mod turns;
 mod value;
 mod wheels;
+
+pub use trial::answer_trial;
 
 opdock_plugin::plugin! {
     name: "onnxruntime",
     description: "ONNX models on ONNX Runtime, with plugin ops as nodes",
-    init: |settings| options::PluginOptions::read(settings).map(drop),
+    init: |settings| settings::PluginOptions::read(settings).map(drop),
     backends: [backend::OnnxRuntime],
 }

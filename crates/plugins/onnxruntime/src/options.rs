@@ -1,91 +1,223 @@
-//! The plugin's options and a model's.
+//! A model's options.
 #![allow(unsafe_code, reason = "calls the C API")]
 
+use std::ffi::c_int;
+use std::fmt::Display;
+
 use opdock_plugin::backend::Program;
-use opdock_plugin::{Error, Result, Settings, Status};
+use opdock_plugin::{Error, Result, Status};
 
-use crate::sys::{Api, Owned, SessionOptions, c_string, code};
+use crate::engine::Engine;
+use crate::keys;
+use crate::provider::{Provider, short_name};
+use crate::settings::{MAX_THREADS, PluginOptions};
+use crate::sys::{Owned, SessionOptions, c_string, code};
 
-const MAX_THREADS: usize = 1024;
+const NAMES: &str = "threads, optimization, memory_limit, provider, provider.* and session.*";
 
-/// Entries with which a session would go on using memory that is lent only for the compilation.
-const BORROWING: &str = "_directly";
+/// The beginnings of the entries that set up a pool, which must then be the session's own.
+const FOR_A_POOL: [&str; 6] = [
+    "session.intra_op",
+    "session.inter_op",
+    "session.use_per_session_threads",
+    "session.force_spinning_stop",
+    "session.dynamic_block_base",
+    "session.set_denormal_as_zero",
+];
 
-/// What the host has set for the plugin.
-pub(crate) struct PluginOptions {
-    pub(crate) telemetry: bool,
-    /// The size of the shared pool, which counts the calling thread.
-    pub(crate) threads: usize,
+#[derive(Default)]
+pub(crate) struct ModelOptions<'a> {
+    /// Its short name.
+    pub(crate) provider: Option<String>,
+    provider_options: Vec<(&'a str, &'a str)>,
+    pub(crate) memory_limit: Option<usize>,
+    threads: Option<usize>,
+    optimization: Option<c_int>,
+    entries: Vec<(&'a str, &'a str)>,
 }
 
-impl PluginOptions {
-    pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        let is_known = |option: &_| matches!(option, ("library", _) | ("telemetry", "on" | "off"));
-        if let Some((key, value)) = settings.options().find(|option| !is_known(option)) {
-            return Err(Error::new(
-                Status::INVALID_ARGUMENT,
-                format_args!(
-                    "{key}={value} is not one of its options: library=PATH, telemetry=on|off"
-                ),
-            ));
-        }
-        Ok(Self {
-            telemetry: settings.option("telemetry") == Some("on"),
-            threads: num_cpus::get().min(num_cpus::get_physical()),
-        })
-    }
+pub(crate) fn invalid(message: impl Display) -> Error {
+    Error::new(Status::INVALID_ARGUMENT, message)
 }
 
-/// Says whether the session has a pool of its own.
-pub(crate) fn apply(
-    api: Api,
-    options: &Owned<SessionOptions>,
-    program: &Program<'_>,
-) -> Result<bool> {
-    for (key, value) in program.options() {
-        let invalid = |reason: &str| {
-            Error::new(
-                Status::INVALID_ARGUMENT,
-                format_args!("the option {key}={value} {reason}"),
-            )
-        };
-        // SAFETY: the options are live, and each text is copied.
-        let applied = unsafe {
-            match key {
-                "threads" => match value.parse() {
-                    Ok(count @ 1..=MAX_THREADS) => {
-                        api.SetIntraOpNumThreads(options.raw(), count.try_into()?)
-                    }
-                    _ => return Err(invalid(&format!("must be 1 to {MAX_THREADS}"))),
+impl<'a> ModelOptions<'a> {
+    pub(crate) fn read(program: &Program<'a>) -> Result<Self> {
+        let mut this = Self::default();
+        for (key, value) in program.options() {
+            let wrong = |reason: &str| invalid(format_args!("the option {key}={value} {reason}"));
+            match (key, key.split_once('.')) {
+                ("provider", _) => this.provider = Some(short_name(value)),
+                ("threads", _) => match value.parse() {
+                    Ok(count @ 1..=MAX_THREADS) => this.threads = Some(count),
+                    _ => return Err(wrong(&format!("must be 1 to {MAX_THREADS}"))),
                 },
-                "optimization" => api.SetSessionGraphOptimizationLevel(
-                    options.raw(),
-                    match value {
+                ("memory_limit", _) => match bytes(value) {
+                    Some(limit @ 1..) => this.memory_limit = Some(limit),
+                    _ => return Err(wrong("must be a size above 0, such as 512MiB or 2GB")),
+                },
+                ("optimization", _) => {
+                    this.optimization = Some(match value {
                         "none" => code::ORT_DISABLE_ALL,
                         "basic" => code::ORT_ENABLE_BASIC,
                         "extended" => code::ORT_ENABLE_EXTENDED,
                         "all" => code::ORT_ENABLE_ALL,
-                        _ => return Err(invalid("must be none, basic, extended or all")),
-                    },
-                ),
-                _ if key.contains(BORROWING) => {
-                    return Err(invalid(
-                        "would keep memory that opdock frees after the load",
-                    ));
+                        _ => return Err(wrong("must be none, basic, extended or all")),
+                    });
                 }
-                _ if key.starts_with("session.") => api.AddSessionConfigEntry(
-                    options.raw(),
-                    c_string(key)?.as_ptr(),
-                    c_string(value)?.as_ptr(),
-                ),
-                _ => {
-                    return Err(invalid(
-                        "is unknown; its options are threads, optimization and session.*",
-                    ));
+                (_, Some((group @ ("session" | "provider"), rest))) => {
+                    keys::danger(rest, value).map_or(Ok(()), |danger| Err(wrong(danger)))?;
+                    match group {
+                        "session" => this.entries.push((key, value)),
+                        _ => this.provider_options.push((rest, value)),
+                    }
+                }
+                _ => return Err(wrong(&format!("is unknown; its options are {NAMES}"))),
+            }
+        }
+        if this.memory_limit.is_some() && !this.has_arena() {
+            return Err(invalid(
+                "memory_limit needs the arena, which another option turns off",
+            ));
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn is_set(&self, key: &str, value: &str) -> bool {
+        self.entries.contains(&(key, value))
+    }
+
+    pub(crate) fn has_arena(&self) -> bool {
+        !self.is_set("session.enable_cpu_mem_arena", "0")
+    }
+
+    /// The engine's options for a session on `provider`, which is on the device with this ordinal.
+    pub(crate) fn session(
+        &self,
+        plugin: &PluginOptions,
+        provider: &Provider,
+        ordinal: u32,
+    ) -> Result<Owned<SessionOptions>> {
+        let engine = provider.engine;
+        let (api, session) = (engine.api, engine.session_options()?);
+        let sets_pool = |(key, _): &(&str, _)| FOR_A_POOL.iter().any(|it| key.starts_with(it));
+        let shares_pool = self.threads.is_none()
+            && !self.entries.iter().any(sets_pool)
+            && engine.environment(plugin)?.has_pool();
+        // SAFETY: the options are live.
+        unsafe {
+            match shares_pool {
+                true => api.DisablePerSessionThreads(session.raw())?,
+                // With a count, a pool pins no thread to a core.
+                false => {
+                    let threads = self.threads.unwrap_or(plugin.threads).try_into()?;
+                    api.SetIntraOpNumThreads(session.raw(), threads)?;
                 }
             }
-        };
-        applied.map_err(|error| invalid(&format!("is refused: {}", error.message())))?;
+            if let Some(level) = self.optimization {
+                api.SetSessionGraphOptimizationLevel(session.raw(), level)?;
+            }
+            // Older versions ignore these two entries.
+            if !self.has_arena() {
+                api.DisableCpuMemArena(session.raw())?;
+            }
+            if self.is_set("session.enable_mem_pattern", "0") {
+                api.DisableMemPattern(session.raw())?;
+            }
+        }
+        // Weights then stay out of the arena, all of which can be given back.
+        let defaults = [
+            "session.use_device_allocator_for_initializers",
+            "session.record_ep_graph_assignment_info",
+        ];
+        for key in defaults
+            .into_iter()
+            .filter(|key| self.entries.iter().all(|it| it.0 != *key))
+        {
+            set(engine, &session, key, "1")?;
+        }
+        for &(key, value) in &self.entries {
+            keys::check_session(key, engine)?;
+            set(engine, &session, key, value).map_err(|error| {
+                invalid(format_args!("the option {key}={value} is refused: {error}"))
+            })?;
+        }
+        provider.append(
+            plugin,
+            &session,
+            ordinal,
+            &self.for_provider(provider, ordinal)?,
+        )?;
+        Ok(session)
     }
-    Ok(program.options().any(|(key, _)| key == "threads"))
+
+    fn for_provider(&self, provider: &Provider, ordinal: u32) -> Result<Vec<(String, String)>> {
+        let limit = self
+            .memory_limit
+            .filter(|_| matches!(&*provider.name, "cuda" | "rocm"));
+        let mut all = Vec::from_iter(limit.map(|it| ("gpu_mem_limit".to_owned(), it.to_string())));
+        for &(key, value) in &self.provider_options {
+            keys::check_provider(key, provider)?;
+            let is_ordinal = matches!(key, "device_id" | "deviceId")
+                && crate::provider::kind_of(&provider.name) != opdock_plugin::DeviceKind::CPU;
+            if is_ordinal && value != ordinal.to_string() {
+                return Err(invalid(format_args!(
+                    "the provider's option {key}={value} differs from the model's device, {ordinal}\n\
+                     help: choose the device instead, such as cuda:{value}"
+                )));
+            }
+            all.retain(|(other, _)| other != key);
+            all.extend((!is_ordinal).then(|| (key.to_owned(), value.to_owned())));
+        }
+        Ok(all)
+    }
+}
+
+/// Sets one configuration entry.
+pub(crate) fn set(
+    engine: &Engine,
+    session: &Owned<SessionOptions>,
+    key: &str,
+    value: &str,
+) -> Result<()> {
+    let (key, value) = (c_string(key)?, c_string(value)?);
+    // SAFETY: the options are live, and both texts are copied.
+    unsafe { (engine.api).AddSessionConfigEntry(session.raw(), key.as_ptr(), value.as_ptr()) }
+}
+
+/// A size such as `1048576`, `512MiB` or `1.5 GB`.
+fn bytes(text: &str) -> Option<usize> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit {
+        "" | "b" => 1,
+        _ => {
+            let power = "kmgt".find(unit.get(..1)?)? as u32 + 1;
+            match &unit[1..] {
+                "b" => 1000u64.pow(power),
+                "ib" => 1024u64.pow(power),
+                _ => return None,
+            }
+        }
+    };
+    let size = number.trim_end().parse::<f64>().ok()? * scale as f64;
+    (0.0..i64::MAX as f64)
+        .contains(&size)
+        .then_some(size as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_decimal_and_binary_units() {
+        for (text, size) in [
+            ("4096", 4096),
+            ("512MiB", 512 << 20),
+            (" 1.5 gb", 1_500_000_000),
+        ] {
+            assert_eq!(super::bytes(text), Some(size), "{text}");
+        }
+        for text in ["", "MB", "-1", "2G", "1e3", "1é", "99999999999TB"] {
+            assert_eq!(super::bytes(text), None, "{text}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_onnx::schema::{graph, value_info};
 use opdock_onnx::{Model, describe, unsupported};
@@ -13,15 +13,24 @@ use crate::{editor, guard, refusals, values};
 
 const MAX_THREADS: usize = 1024;
 
+/// The first host's limit on the pool that models share. Without one, they share rten's own pool.
+static THREADS: OnceLock<Option<usize>> = OnceLock::new();
+static POOL: OnceLock<Arc<ThreadPool>> = OnceLock::new();
+
 pub(crate) struct Rten;
 
 impl Backend for Rten {
     const NAME: &str = "rten";
     const FORMATS: &[&str] = &["onnx"];
 
-    fn probe(_: &Settings) -> Result<BackendInfo> {
+    fn probe(settings: &Settings) -> Result<BackendInfo> {
+        THREADS.get_or_init(|| settings.threads());
         // The series in Cargo.toml: rten does not say its version.
         Ok(BackendInfo::new("0.28"))
+    }
+
+    fn check_start(start: &Program<'_>, size: u64) -> Result<()> {
+        Model::check_start(start.bytes(), size)
     }
 
     fn requirements(program: &Program<'_>) -> Result<Requirements> {
@@ -54,6 +63,7 @@ impl Backend for Rten {
         let (inputs, outputs, weights) = (model.inputs()?, outputs(&model)?, model.weights());
         refusals::check(&model, inputs.iter().chain(&outputs), ops)?;
         editor::correct(&mut model)?;
+        let metadata = model.metadata();
 
         let (bytes, files) = model.into_parts();
         let mut options = ModelOptions::with_all_ops();
@@ -73,7 +83,9 @@ impl Backend for Rten {
             .collect::<Result<_, _>>()?;
         // By position, as rten's optimiser may replace the node that has an output's name.
         let output_ids = model.output_ids().to_vec();
-        let pool = threads.map(|threads| Arc::new(ThreadPool::with_num_threads(threads)));
+        let start = |threads| Arc::new(ThreadPool::with_num_threads(threads));
+        let shared = |threads| Arc::clone(POOL.get_or_init(|| start(threads)));
+        let pool = threads.map(start).or_else(|| THREADS.get()?.map(shared));
         Ok(Box::new(Loaded {
             model,
             input_ids,
@@ -81,6 +93,7 @@ impl Backend for Rten {
             inputs,
             outputs,
             weights,
+            metadata,
             pool,
         }))
     }
@@ -127,6 +140,7 @@ struct Loaded {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
     weights: Vec<TensorInfo>,
+    metadata: Vec<(String, String)>,
     pool: Option<Arc<ThreadPool>>,
 }
 
@@ -141,6 +155,10 @@ impl Graph for Loaded {
 
     fn weights(&self) -> Vec<TensorInfo> {
         self.weights.clone()
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.metadata.clone()
     }
 
     fn run(&self, inputs: &[&TensorRef]) -> Result<Vec<Tensor>> {

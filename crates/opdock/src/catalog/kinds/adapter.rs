@@ -8,14 +8,15 @@ use opdock_dynlib::Inspection;
 use opdock_host::{Origin, Plugin};
 use opdock_schema::Manifest;
 
-use crate::catalog::{AddError, AddOptions};
-use crate::registries::Registries;
+use crate::catalog::{AddError, AddOptions, Catalog};
 
 /// The interface that a library was built for. It prints as a phrase, such as `TVM FFI kernels`.
 #[derive(Clone, Copy)]
 pub struct LibraryKind {
     pub(super) name: &'static str,
     pub(super) phrase: &'static str,
+    /// The backend that it adds to, if it provides nothing of its own.
+    pub(crate) extends: Option<&'static str>,
     pub(super) recognises: fn(&Inspection) -> bool,
     pub(super) read: Read,
 }
@@ -25,7 +26,8 @@ pub struct LibraryKind {
 type Read = unsafe fn(&Path, &AddOptions) -> Result<Box<dyn Library>, AddError>;
 
 impl LibraryKind {
-    /// A stable key: `plugin` or `tvm-ffi`. Later versions may add kinds.
+    /// A stable key: `plugin`, `tvm-ffi`, `onnxruntime-provider` or `onnxruntime-ops`. Later
+    /// versions may add kinds.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -63,11 +65,8 @@ pub(crate) trait Library {
 
     /// Gives what the library provides. An adapter that must run the library for that first loads
     /// it, with the checks and the trial. `replaced` is the module that it overrides, if any.
-    fn open(
-        &self,
-        registries: &Registries,
-        replaced: Option<&Code>,
-    ) -> Result<(Code, Batches), AddError>;
+    fn open(&self, catalog: &Catalog, replaced: Option<&Code>)
+    -> Result<(Code, Batches), AddError>;
 
     /// Offers its files to the module that has its identity. Returns each file that the module
     /// will not use, with the file that shadows it.
@@ -88,7 +87,6 @@ pub(crate) enum Code {
 impl Code {
     /// Describes a library that has no manifest of its own. `provides` has the manifest's lines
     /// for what it provides, such as `op[cpu]: SIGNATURE`.
-    #[allow(dead_code, reason = "only adapters behind a feature use it")]
     pub(super) fn loaded(
         kind: LibraryKind,
         path: &Path,

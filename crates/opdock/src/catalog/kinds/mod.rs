@@ -8,6 +8,7 @@
 )]
 
 mod adapter;
+mod onnxruntime;
 pub(crate) mod plugin;
 #[cfg(feature = "tvm-ffi")]
 pub mod tvm_ffi;
@@ -26,6 +27,8 @@ const KINDS: &[LibraryKind] = &[
     plugin::KIND,
     #[cfg(feature = "tvm-ffi")]
     tvm_ffi::KIND,
+    onnxruntime::PROVIDER,
+    onnxruntime::OPS,
 ];
 
 impl LibraryKind {

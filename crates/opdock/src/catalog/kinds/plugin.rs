@@ -6,12 +6,12 @@ use opdock_host::{Build, Offer, Origin, Plugin, State};
 use opdock_schema::MAX_MANIFEST_BYTES;
 
 use super::{Batches, Code, Library, LibraryKind};
-use crate::catalog::{AddError, AddOptions};
-use crate::registries::Registries;
+use crate::catalog::{AddError, AddOptions, Catalog};
 
 pub(crate) const KIND: LibraryKind = LibraryKind {
     name: "plugin",
     phrase: "opdock plugin",
+    extends: None,
     recognises: |file| {
         matches!(
             file.section(".opdock", MAX_MANIFEST_BYTES as u64),
@@ -48,7 +48,7 @@ impl Library for Builds {
 
     fn open(
         &self,
-        registries: &Registries,
+        catalog: &Catalog,
         replaced: Option<&Code>,
     ) -> Result<(Code, Batches), AddError> {
         // A file that overrides itself keeps its plugin, whose `init` may have run already.
@@ -66,7 +66,7 @@ impl Library for Builds {
         let batches = Batches {
             ops: Some(plugin.kernels()),
             drivers: Some(plugin.drivers()),
-            backends: Some(plugin.backends(&registries.ops)),
+            backends: Some(plugin.backends(&catalog.registries.ops)),
             filesystems: Some(plugin.filesystems()),
         };
         Ok((Code::Plugin(plugin), batches))

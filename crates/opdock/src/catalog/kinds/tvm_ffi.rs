@@ -20,12 +20,13 @@ pub use opdock_tvm_ffi::{Declaration, Error, Library, Options, Raised};
 
 use super::{Batches, Code, LibraryKind};
 use crate::Problem;
-use crate::catalog::{AddError, AddOptions};
+use crate::catalog::{AddError, AddOptions, Catalog};
 use crate::registries::Registries;
 
 pub(super) const KIND: LibraryKind = LibraryKind {
     name: "tvm-ffi",
     phrase: "TVM FFI kernels",
+    extends: None,
     recognises: |file| Library::read(&file.path).is_ok(),
     read,
 };
@@ -90,7 +91,7 @@ impl super::Library for Declared {
         vec![Origin::File(self.library.path().to_owned())]
     }
 
-    fn open(&self, registries: &Registries, _: Option<&Code>) -> Result<(Code, Batches), AddError> {
+    fn open(&self, catalog: &Catalog, _: Option<&Code>) -> Result<(Code, Batches), AddError> {
         let Self {
             library, options, ..
         } = self;
@@ -98,7 +99,7 @@ impl super::Library for Declared {
         if !settings.flags.is_empty() || settings.options.len() > options.library.iter().len() {
             tracing::warn!("{origin} has {KIND}, so its options and flags do not apply");
         }
-        let loading = loading(settings, registries);
+        let loading = loading(settings, &catalog.registries);
         let loading = options.library.iter().fold(loading, Options::runtime);
         // SAFETY: only `read` makes this type, and its caller trusts all that is loaded here.
         let ops =

@@ -21,7 +21,6 @@ pub(crate) use table::*;
 pub(crate) const OLDEST: u32 = 18;
 
 /// The values of the header's enums. The header test reads these lines too.
-#[allow(dead_code, reason = "the providers are not bound yet")]
 pub(crate) mod code {
     use std::ffi::c_int;
 
@@ -48,7 +47,6 @@ pub(crate) mod code {
         pub(crate) const OrtArenaAllocator: c_int = 1;
         pub(crate) const OrtMemTypeDefault: c_int = 0;
         pub(crate) const OrtDeviceMemoryType_DEFAULT: c_int = 0;
-        pub(crate) const OrtMemoryInfoDeviceType_CPU: c_int = 0;
     }
 }
 
@@ -141,7 +139,6 @@ const fn since(place: usize) -> u32 {
     }
 }
 
-#[allow(dead_code, reason = "the providers are not bound yet")]
 impl Api {
     /// # Safety
     ///
@@ -188,6 +185,18 @@ impl Api {
             _ => Status::FAILED,
         };
         Error::new(status, message.trim_end())
+    }
+
+    /// # Safety
+    ///
+    /// `fault` must be what one of the library's functions has just returned.
+    #[inline]
+    pub(crate) unsafe fn check(self, fault: *mut Fault) -> Result<()> {
+        match fault.is_null() {
+            true => Ok(()),
+            // SAFETY: the caller's promise.
+            false => Err(unsafe { self.failure(fault) }),
+        }
     }
 
     /// The allocator of plain host memory, which is never released.
@@ -365,9 +374,7 @@ macro_rules! method {
 macro_rules! fallible {
     ($($place:literal $name:ident($($type:ty),*);)*) => {
         impl Api {$(
-            method!(($place $name -> *mut Fault => Result<()>, |api: Api, fault: *mut Fault| {
-                if fault.is_null() { Ok(()) } else { Err(api.failure(fault)) }
-            }) [] $($type,)*);
+            method!(($place $name -> *mut Fault => Result<()>, Api::check) [] $($type,)*);
         )*}
     };
 }

@@ -2,10 +2,6 @@
 //!
 //! `tests/interop_onnxruntime_header.rs` compares every line with the real header.
 
-#![allow(
-    dead_code,
-    reason = "the providers and the controls of a run are not bound yet"
-)]
 use super::*;
 
 opaque! {
@@ -110,7 +106,6 @@ fallible! {
     171 CreateTensorRTProviderOptions(*mut *mut TensorRtOptions);
     172 UpdateTensorRTProviderOptions(*mut TensorRtOptions, *const *const c_char, *const *const c_char, usize);
     177 UnregisterAllocator(*mut Env, *const MemoryInfo);
-    194 GetTensorMemoryInfo(*const Value, *mut *const MemoryInfo);
     202 SynchronizeBoundInputs(*mut IoBinding);
     203 SynchronizeBoundOutputs(*mut IoBinding);
     204 SessionOptionsAppendExecutionProvider_CUDA_V2(*mut SessionOptions, *const CudaOptions);
@@ -141,7 +136,6 @@ plain! {
     1 GetErrorCode(*const Fault) -> c_int;
     2 GetErrorMessage(*const Fault) -> *const c_char;
     93 ReleaseStatus(*mut Fault) -> ();
-    225 MemoryInfoGetDeviceType(*const MemoryInfo, *mut c_int) -> ();
     312 EpDevice_EpName(*const EpDevice) -> *const c_char;
     374 EpDevice_MemoryInfo(*const EpDevice, c_int) -> *const MemoryInfo;
 }
