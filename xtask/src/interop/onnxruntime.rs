@@ -11,6 +11,7 @@ pub(super) const ONNXRUNTIME: Group = Group {
     tests: &[
         "interop_onnxruntime_new",
         "interop_onnxruntime_old",
+        "interop_onnxruntime_header",
         "interop_backends",
         "interop_real_ops",
     ],
@@ -19,6 +20,7 @@ pub(super) const ONNXRUNTIME: Group = Group {
         name(setup, "NEW", &new)?;
         let old = setup.pypi("onnxruntime-old", &["numpy==2.4.6", "onnxruntime==1.20.1"])?;
         name(setup, "OLD", &old)?;
+        header(setup)?;
 
         python_peers::minilm(setup)?;
         let quantised = setup.hub_file(&HubFile {
@@ -30,6 +32,16 @@ pub(super) const ONNXRUNTIME: Group = Group {
         Ok(())
     },
 };
+
+/// Installs the C API's header, which the wheels lack, and names its folder in
+/// `OPDOCK_TEST_ORT_INCLUDE`.
+pub(super) fn header(setup: &mut Setup) -> Result<()> {
+    let specs = ["--no-deps", "onnxruntime-cpp=1.24.2=*cpu"];
+    let prefix = setup.conda("onnxruntime-header", &specs)?;
+    let folder = prefix.join("include/onnxruntime/core/session");
+    setup.set("OPDOCK_TEST_ORT_INCLUDE", folder);
+    Ok(())
+}
 
 /// Names an environment's interpreter and its ONNX Runtime library to the tests.
 fn name(setup: &mut Setup, age: &str, python: &Python) -> Result<()> {
