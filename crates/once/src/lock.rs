@@ -23,6 +23,7 @@ pub struct LockGuard<'a>(&'a Lock, std::marker::PhantomData<*const ()>);
 
 impl Lock {
     /// A free lock, for a `static`.
+    #[cfg(not(test))]
     pub const fn new() -> Self {
         Self {
             holder: AtomicUsize::new(NOBODY),

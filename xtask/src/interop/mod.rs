@@ -10,6 +10,7 @@ pub(crate) mod ecosystem;
 mod install;
 mod object_store;
 mod onnxruntime;
+mod providers;
 pub(crate) mod ptx;
 mod python_peers;
 pub(crate) mod tools;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     python_peers::MINILM,
     object_store::S3,
     onnxruntime::ONNXRUNTIME,
+    providers::PROVIDERS,
     devices::DEVICES,
     ecosystem::TVM,
     ecosystem::DLPACK,

@@ -8,3 +8,4 @@ mod map_model;
 mod map_waiting;
 mod recorder;
 mod running;
+mod stopping;

@@ -60,7 +60,7 @@ impl Drop for Fragile {
 opdock_plugin::plugin! { name: "fragile", backends: [Fragile] }
 
 /// Added in the opposite order to that of choice, with an ONNX Runtime that is absent.
-fn three_backends() -> Runtime {
+pub fn three_backends() -> Runtime {
     let runtime = Runtime::builder().built_ins(false).build().unwrap();
     runtime.link(PLUGIN).unwrap();
     runtime.link(opdock_plugin_rten::PLUGIN).unwrap();

@@ -11,6 +11,7 @@ mod policy;
 mod probing;
 mod rten;
 mod rten_guards;
+mod serving;
 
 use opdock::Runtime;
 

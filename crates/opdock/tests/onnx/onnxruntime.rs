@@ -1,10 +1,10 @@
 //! What only ONNX Runtime does: plugin ops as nodes, and 64-bit types.
 
 mod element_types;
+mod process;
+mod serving;
 mod signatures;
 
-use std::process::Command;
-use std::sync::mpsc;
 use std::thread;
 
 use opdock::{Model, Runtime, State, Tensor};
@@ -25,8 +25,12 @@ macro_rules! backend_tests {
 
 /// A runtime whose only backend is the ONNX Runtime that the test target names.
 pub fn runtime() -> Runtime {
+    runtime_from(Runtime::builder())
+}
+
+fn runtime_from(builder: opdock::Builder) -> Runtime {
     let library = std::env::var(crate::LIBRARY).expect("run `cargo xtask test-interop`");
-    let runtime = Runtime::builder().built_ins(false).build().unwrap();
+    let runtime = builder.built_ins(false).build().unwrap();
     #[allow(unsafe_code, reason = "names a library")]
     // SAFETY: it is the ONNX Runtime that the tests installed.
     let options = unsafe { opdock::AddOptions::new().library(library) };
@@ -403,45 +407,4 @@ backend_tests!(
         assert_eq!(run(254).unwrap()["y"].to_vec::<u8>().unwrap(), [1]);
         assert_says(run(0).unwrap_err(), "divides an integer by 0");
     }
-
-    fn exiting_is_clean_while_other_threads_load_and_run() {
-        const MARK: &str = "OPDOCK_TEST_ALONE";
-        if std::env::var_os(MARK).is_some() {
-            exit_while_busy();
-        }
-        let test = thread::current().name().unwrap().to_owned();
-        for _ in 0..20 {
-            let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args(["--ignored", "--exact", &test]).env(MARK, "1");
-            let output = command.output().unwrap();
-            assert_eq!(output.status.code(), Some(BUSY_STATUS), "{output:?}");
-        }
-    }
 );
-
-/// Not one of the test harness's.
-const BUSY_STATUS: i32 = 42;
-
-fn exit_while_busy() -> ! {
-    let (busy, is_busy) = mpsc::channel();
-    for reloads in [false, false, true, true] {
-        let busy = busy.clone();
-        thread::spawn(move || {
-            let (runtime, mut busy) = (runtime(), Some(busy));
-            let x = Tensor::new(vec![1.0f32; 2048], &[1024, 2]).unwrap();
-            while let Ok(model) = runtime.load_model_with(&spec(affine())) {
-                while model.run(&[("x", &x)]).is_ok() {
-                    busy.take().inspect(|busy| busy.send(()).unwrap());
-                    if reloads {
-                        break;
-                    }
-                }
-                drop(model);
-                runtime.models().clear();
-            }
-        });
-    }
-    drop(busy);
-    assert_eq!(is_busy.iter().count(), 4);
-    std::process::exit(BUSY_STATUS);
-}

@@ -3,5 +3,6 @@
 mod edges;
 mod refusals;
 mod results;
+mod runs;
 pub mod steps;
 mod weights;
