@@ -41,11 +41,6 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_BACKEND_OPENS_FILES 4
 
 /**
- * A bit of `OpdockTensorInfo.flags`: the output is any number of such tensors.
- */
-#define OPDOCK_TENSOR_SEQUENCE 1
-
-/**
  * A value of `OpdockOutputUse.mode`: the output is returned. A backend takes an unknown mode for this.
  */
 #define OPDOCK_OUTPUT_RETURN 0
@@ -1313,6 +1308,15 @@ typedef struct OpdockProgram {
    * The length of `paths`.
    */
   size_t path_count;
+  /**
+   * The only outputs that runs will want, if there are any. The backend may leave out the others,
+   * and ignores a name that it lacks. Since ABI 1.1.
+   */
+  const struct OpdockStr *outputs;
+  /**
+   * The length of `outputs`.
+   */
+  size_t output_count;
 } OpdockProgram;
 
 /**
@@ -1404,10 +1408,6 @@ typedef struct OpdockTensorInfo {
    * Null, or `rank` labels for the sizes that may vary, each empty if it has none.
    */
   const struct OpdockStr *labels;
-  /**
-   * Bits such as `OPDOCK_TENSOR_SEQUENCE`. Since ABI 1.1.
-   */
-  uint64_t flags;
 } OpdockTensorInfo;
 
 /**
@@ -1439,6 +1439,10 @@ typedef struct OpdockGraphReport {
    * Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
    */
   void (*memory)(void *context, uint64_t bytes);
+  /**
+   * Declares the next output, which is any number of such tensors. Since ABI 1.1.
+   */
+  void (*sequence)(void *context, const struct OpdockTensorInfo *info);
   /**
    * Gives one thing that the program says about itself. Since ABI 1.1.
    */

@@ -16,9 +16,6 @@ pub const OPDOCK_BACKEND_SERIAL_RUNS: u64 = 2;
 /// A bit of `OpdockBackend.flags`: the host may give files in `OpdockProgram.paths`. Since ABI 1.1.
 pub const OPDOCK_BACKEND_OPENS_FILES: u64 = 4;
 
-/// A bit of `OpdockTensorInfo.flags`: the output is any number of such tensors.
-pub const OPDOCK_TENSOR_SEQUENCE: u64 = 1;
-
 /// A value of `OpdockOutputUse.mode`: the output is returned. A backend takes an unknown mode for this.
 pub const OPDOCK_OUTPUT_RETURN: u64 = 0;
 /// A value of `OpdockOutputUse.mode`: the output is not wanted, and may be left null.
@@ -202,6 +199,11 @@ pub struct OpdockProgram {
     pub paths: *const OpdockOption,
     /// The length of `paths`.
     pub path_count: usize,
+    /// The only outputs that runs will want, if there are any. The backend may leave out the others,
+    /// and ignores a name that it lacks. Since ABI 1.1.
+    pub outputs: *const OpdockStr,
+    /// The length of `outputs`.
+    pub output_count: usize,
 }
 
 /// A tensor that the caller supplies for a name in the program.
@@ -260,6 +262,8 @@ pub struct OpdockGraphReport {
     pub weight: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
     /// Says about how many bytes the graph keeps. Otherwise the host uses the program's size.
     pub memory: Option<unsafe extern "C" fn(context: *mut c_void, bytes: u64)>,
+    /// Declares the next output, which is any number of such tensors. Since ABI 1.1.
+    pub sequence: Option<unsafe extern "C" fn(context: *mut c_void, info: *const OpdockTensorInfo)>,
     /// Gives one thing that the program says about itself. Since ABI 1.1.
     pub metadata:
         Option<unsafe extern "C" fn(context: *mut c_void, key: OpdockStr, value: OpdockStr)>,
@@ -284,8 +288,6 @@ pub struct OpdockTensorInfo {
     pub shape: *const i64,
     /// Null, or `rank` labels for the sizes that may vary, each empty if it has none.
     pub labels: *const OpdockStr,
-    /// Bits such as `OPDOCK_TENSOR_SEQUENCE`. Since ABI 1.1.
-    pub flags: u64,
 }
 
 /// What a run's caller wants done with one output. A backend may ignore it and return the output.

@@ -181,7 +181,7 @@ impl Backends {
         let mut refusals = Vec::new();
         for backend in self.for_format(program.format())? {
             match backend.build(program, target.clone()) {
-                Ok(graph) => return Ok(graph.with_refusals(refusals)),
+                Ok(graph) => return graph.with_refusals(refusals).serving(program),
                 Err(refusal) => refusals.push(refusal),
             }
         }

@@ -66,6 +66,18 @@ impl CompiledGraph {
         }
     }
 
+    /// Checks that it has every output that `program` names.
+    pub(crate) fn serving(self, program: &Program<'_>) -> Result<Self, Error> {
+        let lacks = |name: &&str| self.outputs().iter().all(|info| info.name() != *name);
+        match program.outputs().find(lacks).map(str::to_owned) {
+            Some(name) => Err(Error::UnknownOutput {
+                name,
+                outputs: self.outputs().to_vec(),
+            }),
+            None => Ok(self),
+        }
+    }
+
     /// Binds `inputs` by name, in any order, and runs the graph.
     ///
     /// Nothing is converted, except that a strided or misaligned CPU tensor is copied. A run is

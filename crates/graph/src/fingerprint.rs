@@ -12,7 +12,7 @@ use crate::{Error, Failure, Program, RegisteredBackend};
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
-    /// Covers the format, bytes, weights, files and options. It reads every byte of them.
+    /// Covers the format, bytes, weights, files, options and outputs. It reads every byte of them.
     ///
     /// # Errors
     ///
@@ -49,6 +49,9 @@ impl Fingerprint {
         }
         for (key, value) in program.options() {
             hash.add("option").add(key).add(value);
+        }
+        for name in program.outputs() {
+            hash.add("output").add(name);
         }
         Ok(hash.finish())
     }

@@ -1,5 +1,5 @@
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,7 @@ pub struct Program<'a> {
     files: BTreeMap<String, Cow<'a, [u8]>>,
     paths: BTreeMap<String, PathBuf>,
     options: BTreeMap<String, String>,
+    outputs: BTreeSet<String>,
 }
 
 impl<'a> Program<'a> {
@@ -30,6 +31,7 @@ impl<'a> Program<'a> {
             files: BTreeMap::new(),
             paths: BTreeMap::new(),
             options: BTreeMap::new(),
+            outputs: BTreeSet::new(),
         }
     }
 
@@ -65,6 +67,19 @@ impl<'a> Program<'a> {
     pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into(), value.into());
         self
+    }
+
+    /// Names an output that runs will want. The backend may then leave out every output that is not
+    /// named, and the work that only those need.
+    #[must_use]
+    pub fn with_output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.insert(name.into());
+        self
+    }
+
+    /// The outputs that are wanted, sorted. If there are none, all are.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.outputs.iter().map(String::as_str)
     }
 
     /// The format's tag.

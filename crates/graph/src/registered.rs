@@ -118,7 +118,7 @@ impl RegisteredBackend {
         target: impl Into<Target>,
     ) -> Result<CompiledGraph, Error> {
         program.check()?;
-        Ok(self.build(program, target.into())?)
+        self.build(program, target.into())?.serving(program)
     }
 
     pub(crate) fn build(

@@ -24,7 +24,7 @@ pub struct RunOptions<'a> {
 pub enum OutputUse<'a> {
     /// Return it.
     Return,
-    /// Leave it out, along with the work that only it needs.
+    /// Leave it out.
     Skip,
     /// Return it on the graph's device.
     Keep,
@@ -38,7 +38,8 @@ impl<'a> RunOptions<'a> {
         Self::default()
     }
 
-    /// Computes this output, and skips those that these options do not name.
+    /// Returns this output, and none that these options do not name. A backend may still compute
+    /// the others, unless they were [left out of the program](crate::Program::with_output).
     pub fn output(mut self, name: impl Into<String>) -> Self {
         self.is_partial = true;
         // It goes first, as the last use of a name counts.

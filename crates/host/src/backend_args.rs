@@ -4,9 +4,9 @@
 use std::ffi::c_void;
 
 use opdock_abi::{
-    OPDOCK_TENSOR_SEQUENCE, OpdockGraphReport, OpdockOption, OpdockProgram, OpdockProgramFile,
-    OpdockProviderReport, OpdockRequirements, OpdockStatus, OpdockStr, OpdockTensorInfo,
-    OpdockWeight, borrow_slice, read_sized,
+    OpdockGraphReport, OpdockOption, OpdockProgram, OpdockProgramFile, OpdockProviderReport,
+    OpdockRequirements, OpdockStatus, OpdockStr, OpdockTensorInfo, OpdockWeight, borrow_slice,
+    read_sized,
 };
 use opdock_graph::{
     Dim, Failure, FailureKind, Placement, Program, Provider, Requirements, TensorInfo,
@@ -33,6 +33,7 @@ pub(crate) fn lend<R>(program: &Program<'_>, call: impl FnOnce(&OpdockProgram) -
     let (paths, options): (Vec<_>, _) = (paths.collect(), program.options().map(pair));
     let (weights, files, options): (Vec<_>, Vec<_>, Vec<_>) =
         (weights.collect(), files.collect(), options.collect());
+    let outputs: Vec<_> = program.outputs().map(OpdockStr::new).collect();
     call(&OpdockProgram {
         format: OpdockStr::new(program.format()),
         bytes: program.bytes().as_ptr(),
@@ -45,6 +46,8 @@ pub(crate) fn lend<R>(program: &Program<'_>, call: impl FnOnce(&OpdockProgram) -
         option_count: options.len(),
         paths: paths.as_ptr(),
         path_count: paths.len(),
+        outputs: outputs.as_ptr(),
+        output_count: outputs.len(),
         ..OpdockProgram::EMPTY
     })
 }
@@ -114,7 +117,7 @@ pub(crate) struct Description {
 impl Description {
     /// A report that fills `self`, which must not move or be used until the plugin returns.
     pub(crate) fn report(&mut self) -> OpdockGraphReport {
-        unsafe extern "C" fn port<const IS_INPUT: bool>(
+        unsafe extern "C" fn port<const IS_INPUT: bool, const IS_SEQUENCE: bool>(
             context: *mut c_void,
             info: *const OpdockTensorInfo,
         ) {
@@ -122,6 +125,7 @@ impl Description {
             let (this, info) = unsafe { (&mut *context.cast::<Description>(), tensor_info(info)) };
             match info {
                 Ok(info) if IS_INPUT => this.inputs.push(info),
+                Ok(info) if IS_SEQUENCE => this.outputs.push(info.into_sequence()),
                 Ok(info) => this.outputs.push(info),
                 Err(fault) => this.fault = this.fault.take().or(Some(fault)),
             }
@@ -154,8 +158,9 @@ impl Description {
         }
         OpdockGraphReport {
             context: std::ptr::from_mut(self).cast(),
-            input: Some(port::<true>),
-            output: Some(port::<false>),
+            input: Some(port::<true, false>),
+            output: Some(port::<false, false>),
+            sequence: Some(port::<false, true>),
             weight: Some(weight),
             memory: Some(memory),
             metadata: Some(metadata),
@@ -184,10 +189,7 @@ unsafe fn tensor_info(raw: *const OpdockTensorInfo) -> Result<TensorInfo, String
             raw.dtype
         )
     })?;
-    let info = match raw.flags & OPDOCK_TENSOR_SEQUENCE {
-        0 => TensorInfo::new(&name, dtype),
-        _ => TensorInfo::new(&name, dtype).into_sequence(),
-    };
+    let info = TensorInfo::new(&name, dtype);
     let rank = match usize::try_from(raw.rank) {
         Err(_) => return Ok(info),
         Ok(rank) if rank > MAX_RANK => {

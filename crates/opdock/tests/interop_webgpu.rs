@@ -135,3 +135,22 @@ fn its_options_are_checked_and_only_the_runtime_that_added_it_has_it() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs the WebGPU provider and lavapipe; run by cargo xtask test-interop"]
+fn threads_load_run_and_drop_its_models_at_once() {
+    let work = |width: usize| {
+        let x = Tensor::new(vec![0.5f32; width], &[1, width]).unwrap();
+        let models = both(ModelSpec::bytes("onnx", decoder(width as i64)));
+        for _ in 0..30 {
+            let options = || RunOptions::new().keep_on_device("present");
+            let run = |model: &Model| {
+                model
+                    .run_with(&[("x", &x), ("past", &x)], options())
+                    .unwrap()
+            };
+            assert!(difference(&run(&models[0])["y"], &run(&models[1])["y"]) < 1e-4);
+        }
+    };
+    std::thread::scope(|scope| drop([4, 8, 12].map(|width| scope.spawn(move || work(width)))));
+}

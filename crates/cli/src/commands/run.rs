@@ -71,6 +71,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
             _ => spec.option(key, value),
         };
     }
+    spec = args.only.iter().fold(spec, ModelSpec::output);
     spec = args.provider.iter().fold(spec, ModelSpec::provider);
     for (key, value) in &args.provider_options {
         spec = spec.provider_option(key, value);

@@ -216,8 +216,11 @@ fn broken_driver(attempt: &opdock_fallback::Attempt) -> Option<Refusal> {
         attempt.reason()?,
     );
     let failure = Failure::new(FailureKind::Unavailable, Problem::of(reason).to_string());
-    (!matches!(reason, Reason::NotInstalled { .. } | Reason::NotTried(_)))
-        .then(|| Refusal::new(DRIVER, kind.into(), failure))
+    matches!(
+        reason,
+        Reason::Stub { .. } | Reason::TooOld { .. } | Reason::InitFailed { .. }
+    )
+    .then(|| Refusal::new(DRIVER, kind.into(), failure))
 }
 
 impl Attempt<'_> {

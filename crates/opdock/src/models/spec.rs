@@ -22,6 +22,7 @@ pub struct ModelSpec<'a> {
     pub(super) key: Option<String>,
     /// Each with the one backend that it is for, if it is not for all.
     options: Vec<(Option<String>, String, String)>,
+    outputs: Vec<String>,
     weights: Vec<(String, &'a TensorRef)>,
     files: Vec<(String, &'a [u8])>,
     progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
@@ -81,6 +82,7 @@ impl<'a> ModelSpec<'a> {
             policy: None,
             key: None,
             options: Vec::new(),
+            outputs: Vec::new(),
             weights: Vec::new(),
             files: Vec::new(),
             progress: None,
@@ -148,6 +150,13 @@ impl<'a> ModelSpec<'a> {
     /// none is named and the model ends up on the CPU, the option is dropped with a warning.
     pub fn provider_option(self, key: impl AsRef<str>, value: impl Into<String>) -> Self {
         self.option(format!("{PROVIDER}.{}", key.as_ref()), value)
+    }
+
+    /// Names an output that runs will want. Both ONNX backends then leave out every output that is
+    /// not named, and the nodes that only those need.
+    pub fn output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.push(name.into());
+        self
     }
 
     /// Supplies a weight, contiguous and on the CPU. In ONNX, it takes the place of the initializer
@@ -239,8 +248,9 @@ impl<'a> ModelSpec<'a> {
         self.files.iter().any(|(other, _)| other == name)
     }
 
-    /// Adds the weights and files.
+    /// Adds the outputs, weights and files.
     pub(super) fn complete<'p>(&'p self, program: Program<'p>) -> Program<'p> {
+        let program = self.outputs.iter().fold(program, Program::with_output);
         let program = self
             .weights
             .iter()
@@ -263,6 +273,7 @@ impl fmt::Debug for ModelSpec<'_> {
             .field("policy", &self.policy)
             .field("key", &self.key)
             .field("options", &self.options)
+            .field("outputs", &self.outputs)
             .finish_non_exhaustive()
     }
 }

@@ -111,22 +111,25 @@ backend_tests!(
 
     fn memory_comes_back_after_a_large_batch_and_a_release() {
         alone(1, |_| {
-            let model = ModelBuilder::new()
-                .input("size", Type::I64, &[1])
-                .floats("one", &[1], &[1.0])
-                .node("Expand", &["one", "size"], &["many"], &[])
-                .node("Neg", &["many"], &["y"], &[])
-                .output("y", Type::F32);
-            let model = runtime().load_model_with(&spec(model.build())).unwrap();
-            let run = |size: i64| drop(model.run(&[("size", &vector(&[size]))]).unwrap());
+            let model = runtime()
+                .load_model(std::env::var("OPDOCK_TEST_MINILM").unwrap())
+                .unwrap();
+            let run = |batch: usize, length: usize| {
+                let ones = Tensor::new(vec![1i64; batch * length], &[batch, length]).unwrap();
+                let names = model.inputs().iter().map(|input| (input.name(), &*ones));
+                model.run(&names.collect::<Vec<_>>()).unwrap();
+            };
+            run(1, 16);
             let before = status("VmRSS");
+            // The second batch follows the plan that the engine made during the first.
             for _ in 0..2 {
-                [64 << 20, 1 << 20, 5 << 20].into_iter().for_each(run);
+                run(8, 512);
                 let peak = status("VmRSS");
                 model.release_memory().unwrap();
+                run(1, 16);
                 let after = status("VmRSS");
                 eprintln!("{before} KiB before, {peak} after the batch, {after} after the release");
-                assert!(peak > before + (256 << 10) && after <= before + before / 10);
+                assert!(peak > before * 3 / 2 && after <= before + before / 10);
             }
         });
     }

@@ -84,20 +84,6 @@ backend_tests!(
         );
     }
 
-    fn a_skipped_output_is_not_computed() {
-        let model = load(
-            unary("Neg", Type::I64, Type::I64, &[])
-                .node("Gather", &["x", "x"], &["beyond"], &[])
-                .output("beyond", Type::I64),
-        );
-        let x = vector(&[9i64]);
-        assert_says(model.run(&[("x", &x)]).unwrap_err(), "Gather");
-        let outputs = model
-            .run_with(&[("x", &x)], RunOptions::new().output("y"))
-            .unwrap();
-        assert_eq!(outputs["y"].to_vec::<i64>().unwrap(), [-9]);
-    }
-
     fn a_run_beyond_the_memory_limit_fails_and_only_that_model_has_the_limit() {
         let (runtime, negation) = (
             runtime(),

@@ -16,6 +16,7 @@ pub struct Program<'a> {
     files: Vec<(&'a str, &'a [u8])>,
     paths: Vec<(&'a str, &'a str)>,
     options: Vec<(&'a str, &'a str)>,
+    outputs: Vec<&'a str>,
 }
 
 impl<'a> Program<'a> {
@@ -52,6 +53,9 @@ impl<'a> Program<'a> {
                 files: files.collect::<Result<_>>()?,
                 paths: pairs(raw.paths, raw.path_count)?,
                 options: pairs(raw.options, raw.option_count)?,
+                outputs: (borrow_slice(raw.outputs, raw.output_count).iter())
+                    .map(|&name| text(name))
+                    .collect::<Result<_, _>>()?,
             })
         }
     }
@@ -85,6 +89,12 @@ impl<'a> Program<'a> {
     pub fn path(&self, name: &str) -> Option<&'a Path> {
         let found = self.paths.iter().find(|(other, _)| *other == name);
         found.map(|&(_, path)| Path::new(path))
+    }
+
+    /// The only outputs that runs will want, if there are any. The backend may leave out the others,
+    /// and ignores a name that it lacks.
+    pub fn outputs(&self) -> &[&'a str] {
+        &self.outputs
     }
 
     /// The caller's settings. Refuse one that you do not know.

@@ -18,7 +18,7 @@ use crate::error::offered;
 pub enum OutputUse<'a> {
     /// Return it.
     Return,
-    /// Leave it out, along with the work that only it needs.
+    /// Leave it out.
     Skip,
     /// Return it on the graph's device.
     Keep,

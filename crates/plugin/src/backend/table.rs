@@ -15,7 +15,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 use super::{Backend, Graph, Program, Target, TensorInfo, Trusted};
 use crate::error::{guard, offered};
 use crate::manifest::{Line, Provided};
-use crate::{Error, HostOps, Result, Settings, Status};
+use crate::{HostOps, Result, Settings, Status};
 
 /// What `plugin!` puts in the descriptor for `B`.
 #[derive(Debug)]
@@ -232,17 +232,16 @@ unsafe extern "C" fn compile<B: Backend>(
         let graph = engine.backend.compile(&program, engine.ops)?;
         let outputs = graph.outputs();
         let is_sequence: Vec<_> = outputs.iter().map(TensorInfo::is_sequence).collect();
-        // A host of ABI 1.0, which has no `metadata`, would take a sequence for a tensor.
-        if is_sequence.contains(&true) && report.metadata.is_none() {
-            let message = "it has an output that is a sequence, which needs a host of ABI 1.1";
-            return Err(Error::new(Status::UNSUPPORTED, message));
-        }
         for (infos, receive) in [
             (graph.inputs(), offered(report.input, "input")?),
             (outputs, offered(report.output, "output")?),
             (graph.weights(), offered(report.weight, "weight")?),
         ] {
             for info in infos {
+                let receive = match info.is_sequence() {
+                    true => offered(report.sequence, "sequence")?,
+                    false => receive,
+                };
                 // SAFETY: the context is the report's, and the description outlives the call.
                 info.lend(|info| unsafe { receive(report.context, info) })?;
             }

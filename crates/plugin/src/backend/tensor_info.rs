@@ -1,4 +1,4 @@
-use opdock_abi::{OPDOCK_TENSOR_SEQUENCE, OpdockStr, OpdockTensorInfo};
+use opdock_abi::{OpdockStr, OpdockTensorInfo};
 use opdock_tensor::DType;
 
 use crate::Result;
@@ -91,7 +91,6 @@ impl TensorInfo {
             },
             shape: sizes.as_ptr(),
             labels: labels.as_ptr(),
-            flags: u64::from(self.is_sequence) * OPDOCK_TENSOR_SEQUENCE,
             ..OpdockTensorInfo::EMPTY
         });
         Ok(())

@@ -18,6 +18,7 @@ pub mod facts;
 mod message;
 mod model;
 mod node;
+mod prune;
 pub mod schema;
 pub mod tensor;
 mod value_info;

@@ -87,11 +87,18 @@ impl<'a> Model<'a> {
     ///
     /// As for [`parse`](Self::parse); or a weight or file does not match the model.
     pub fn load(program: &'a Program<'_>) -> Result<Self> {
-        let mut this = Self::parse(program.bytes())?;
-        weights::bind(this.graph_mut(), program)?;
+        let mut this = Self::as_asked(program)?;
         this.0.edit(Kind::Tensor, &mut |stored| {
             weights::resolve(stored, program)
         })?;
+        Ok(this)
+    }
+
+    /// The program's model with its caller's weights, and only the outputs that the caller wants.
+    fn as_asked(program: &'a Program<'_>) -> Result<Self> {
+        let mut this = Self::parse(program.bytes())?;
+        weights::bind(this.graph_mut(), program)?;
+        crate::prune::keep_outputs(this.graph_mut(), program.outputs());
         Ok(this)
     }
 
@@ -102,8 +109,7 @@ impl<'a> Model<'a> {
     ///
     /// As for [`load`](Self::load).
     pub fn requirements(program: &'a Program<'_>) -> Result<Requirements> {
-        let mut this = Self::parse(program.bytes())?;
-        weights::bind(this.graph_mut(), program)?;
+        let this = Self::as_asked(program)?;
         let files: BTreeSet<_> = this
             .0
             .all(Kind::Tensor)

@@ -55,7 +55,7 @@ pub(crate) fn compile<'a>(
     let provider = choice.provider(asked.provider.as_deref())?;
     let (engine, api) = (provider.engine, provider.engine.api);
     let (_inside, _turn) = (exit::enter()?, turns::shared()?);
-    let environment = engine.environment(plugin)?;
+    let (_own_turn, environment) = (turns::on(&provider.name)?, engine.environment(plugin)?);
     let options = asked.session(plugin, &provider, device.ordinal())?;
     let (usable, others): (Vec<_>, Vec<_>) = (choice.extensions.iter().copied())
         .filter(|extension| extension.has_ops)
@@ -133,6 +133,7 @@ pub(crate) fn compile<'a>(
             outputs,
             ports,
         }),
+        provider: provider.name,
         has_run: false.into(),
         weights: source.weights,
         metadata,

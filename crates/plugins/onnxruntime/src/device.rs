@@ -17,6 +17,7 @@ use crate::sys::{MemoryInfo, Owned, Session};
 /// Tensors on the device hold it, as their memory needs the session's provider.
 pub(crate) struct DeviceMemory {
     pub(crate) id: DeviceId,
+    pub(crate) provider: String,
     info: Info,
     runtime: Option<Runtime>,
     _session: Arc<Owned<Session>>,
@@ -68,6 +69,7 @@ impl DeviceMemory {
             .filter(|_| runtime.is_some() || !is_shared)
             .map(|info| Self {
                 id,
+                provider: provider.name.clone(),
                 info,
                 runtime,
                 _session: Arc::clone(session),

@@ -159,6 +159,8 @@ impl Engine {
             // With a count, the pool pins no thread to a core, so all keep the process's CPU mask.
             api.SetGlobalIntraOpNumThreads(pool.raw(), options.threads.try_into()?)?;
             api.SetGlobalInterOpNumThreads(pool.raw(), 1)?;
+            api.SetGlobalCustomCreateThreadFn(pool.raw(), crate::threads::start)?;
+            api.SetGlobalCustomJoinThreadFn(pool.raw(), crate::threads::join)?;
             let (level, name) = (code::ORT_LOGGING_LEVEL_WARNING, c"opdock".as_ptr());
             api.CreateEnvWithCustomLoggerAndGlobalThreadPools(
                 log,

@@ -49,6 +49,7 @@ mod run;
 mod session;
 mod settings;
 mod sys;
+mod threads;
 mod trial;
 mod turns;
 mod value;

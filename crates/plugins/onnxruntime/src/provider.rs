@@ -137,7 +137,7 @@ impl Provider {
 
     /// Has the engine load it, and perhaps make a session with it.
     pub(crate) fn try_out(&self, options: &PluginOptions, with_session: bool) -> Result<()> {
-        let (_inside, _turn) = (exit::enter()?, turns::shared()?);
+        let (_inside, _turn) = (exit::enter()?, (turns::shared()?, turns::on(&self.name)?));
         let session = self.engine.session_options()?;
         self.append(options, &session, 0, &[])?;
         match with_session {

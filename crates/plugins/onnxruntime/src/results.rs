@@ -10,9 +10,9 @@ use opdock_plugin::tensor::RawParts;
 use opdock_plugin::{DType, DeviceId, Result, Tensor, TensorRef};
 
 use crate::device::DeviceMemory;
-use crate::exit;
 use crate::sys::{Api, Owned, Value};
 use crate::value::{self, Contents};
+use crate::{exit, turns};
 
 /// A result this small is copied, which costs next to nothing. A buffer of the engine keeps a whole
 /// region of its arena from being given back, and the arena from going with its model.
@@ -172,12 +172,19 @@ impl Drop for Holder {
     fn drop(&mut self) {
         let parts = self.parts.take();
         // A forked child may have inherited the arena's lock held.
-        match exit::enter()
-            .ok()
-            .filter(|_| self.generation == fork::generation())
+        let device = parts.iter().find_map(|(_, device)| device.as_ref());
+        let enter = || {
+            Some((
+                exit::enter().ok()?,
+                turns::on(device.map_or("", |it| &it.provider)).ok()?,
+            ))
+        };
+        match (self.generation == fork::generation())
+            .then(enter)
+            .flatten()
         {
             Some(_inside) => {
-                (parts.iter().flat_map(|(_, device)| device)).for_each(|it| it.synchronize());
+                device.inspect(|device| device.synchronize());
                 drop(parts);
             }
             None => std::mem::forget(parts),

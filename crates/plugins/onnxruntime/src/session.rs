@@ -12,7 +12,7 @@ use crate::device::DeviceMemory;
 use crate::engine::Engine;
 use crate::ports::Port;
 use crate::sys::{Owned, Session};
-use crate::{arena, division, exit};
+use crate::{arena, division, exit, turns};
 
 /// All that a run needs.
 pub(crate) struct Live<'a> {
@@ -31,6 +31,7 @@ pub(crate) struct Live<'a> {
 pub(crate) struct Loaded<'a> {
     /// Taken only by `drop`.
     pub(crate) live: Option<Live<'a>>,
+    pub(crate) provider: String,
     pub(crate) has_run: AtomicBool,
     pub(crate) weights: Vec<TensorInfo>,
     pub(crate) metadata: Vec<(String, String)>,
@@ -41,6 +42,11 @@ pub(crate) struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
+    /// What each use of the session holds.
+    fn enter(&self) -> Result<impl Sized + use<>> {
+        Ok((exit::enter()?, turns::on(&self.provider)?))
+    }
+
     fn live(&self) -> &Live<'a> {
         self.live.as_ref().expect("only `drop` takes it")
     }
@@ -49,7 +55,7 @@ impl<'a> Loaded<'a> {
 impl Drop for Loaded<'_> {
     fn drop(&mut self) {
         let live = self.live.take();
-        match exit::enter() {
+        match self.enter() {
             Ok(_inside) => drop(live),
             Err(_exiting) => std::mem::forget(live),
         }
@@ -83,7 +89,7 @@ impl Graph for Loaded<'_> {
     }
 
     fn run_with(&self, inputs: &[&TensorRef], run: &mut Run<'_>) -> Result<Vec<(usize, Tensor)>> {
-        let _inside = exit::enter()?;
+        let _inside = self.enter()?;
         let results = self.live().run(inputs, run);
         if !self.has_run.load(Relaxed) {
             self.has_run.store(true, Relaxed);
@@ -93,7 +99,7 @@ impl Graph for Loaded<'_> {
     }
 
     fn release_memory(&self) -> Result<()> {
-        let (_inside, live) = (exit::enter()?, self.live());
+        let (_inside, live) = (self.enter()?, self.live());
         let shrink =
             |port: &Port| arena::shrink(live.engine.api, &live.session, &port.name, &self.arenas);
         live.ports.first().map_or(Ok(()), shrink)

@@ -1,12 +1,14 @@
-//! Keeps the adding of a library apart from the making of sessions.
+//! Keeps apart the calls that the engine does not let overlap.
 //!
-//! Adding one changes tables that the engine reads without a lock while it makes a session. Any
+//! Adding a library changes tables that the engine reads without a lock while it makes a session. Any
 //! number of sessions may be made at once, and one may be made from within the making of another.
 
 use std::time::{Duration, Instant};
 
 use opdock_plugin::Result;
-use opdock_plugin::once::fork;
+use opdock_plugin::once::{self, Lock, LockGuard, fork};
+
+use crate::cells::from_once;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const ALONE: i64 = -1;
@@ -16,6 +18,17 @@ static STATE: fork::Mutex<(u64, i64)> = fork::Mutex::new((0, 0));
 
 /// Has the fork generation, and what it added to the count.
 pub(crate) struct Turn(u64, i64);
+
+/// For any use of a session or a tensor of `provider`. All that the WebGPU provider has in a process
+/// share one command encoder, which it does not lock.
+pub(crate) fn on(provider: &str) -> Result<Option<LockGuard<'static>>> {
+    static WEBGPU: Lock = Lock::new();
+    match (provider == "webgpu").then(|| WEBGPU.lock()).transpose() {
+        // The call that has the turn is waiting for this one, such as a plugin op's.
+        Err(once::Error::Reentered) => Ok(None),
+        turn => turn.map_err(from_once),
+    }
+}
 
 /// For making a session.
 pub(crate) fn shared() -> Result<Turn> {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use opdock::graph::{Error, FailureKind};
 use opdock::{Cancel, DType, Model, ModelSpec, RunOptions, Tensor, ViewMut};
 use opdock_fixtures::Folder;
-use opdock_fixtures::onnx::{ModelBuilder, Type, affine};
+use opdock_fixtures::onnx::{Attr, ModelBuilder, Type, affine};
 
-use super::steps::{assert_says, load, unary, vector};
+use super::steps::{assert_says, load, spec, unary, vector};
 use crate::{backend_tests, runtime};
 
 /// From `x` to its `negated` and its `doubled` values.
@@ -53,6 +53,34 @@ backend_tests!(
         assert_eq!(results(&model, kept).unwrap().len(), 2);
     }
 
+    fn an_output_that_the_spec_leaves_out_is_not_computed() {
+        // The branch reads a value of the graph around it, and the `Gather` fails if it runs.
+        let branch = ModelBuilder::new().node("Identity", &["negated"], &["result"], &[]);
+        let branch = branch.output("result", Type::I64);
+        let branches = [
+            ("then_branch", Attr::Graph(&branch)),
+            ("else_branch", Attr::Graph(&branch)),
+        ];
+        let model = ModelBuilder::new()
+            .input("x", Type::I64, &[1])
+            .node("Neg", &["x"], &["negated"], &[])
+            .node("Greater", &["x", "x"], &["never"], &[])
+            .node("If", &["never"], &["y"], &branches)
+            .node("Gather", &["x", "x"], &["beyond"], &[])
+            .output("y", Type::I64)
+            .output("beyond", Type::I64)
+            .build();
+        let load = |name| runtime().load_model_with(&spec(model.clone()).output(name));
+        let x = vector(&[9i64]);
+        let outputs = load("y").unwrap().run(&[("x", &x)]).unwrap();
+        assert_eq!(
+            (outputs.len(), outputs["y"].to_vec::<i64>().unwrap()),
+            (1, vec![-9])
+        );
+        assert!(load("beyond").unwrap().run(&[("x", &x)]).is_err());
+        assert_says(load("z").unwrap_err(), "y: i64[..]\n      beyond: i64[..]");
+    }
+
     fn an_output_is_written_into_the_callers_tensor_if_that_fits() {
         let model = two_outputs();
         let write = |into: &mut Tensor| {
@@ -70,10 +98,8 @@ backend_tests!(
 
         for shape in [&[3][..], &[1], &[0], &[1, 2]] {
             let mut into = Tensor::zeros(DType::F32, shape).unwrap();
-            assert_says(
-                write(&mut into).unwrap_err().to_string().to_lowercase(),
-                "shape",
-            );
+            let error = write(&mut into).unwrap_err().to_string().to_lowercase();
+            assert!(error.contains("shape") || error.contains("rank"), "{error}");
         }
         assert_says(
             write(&mut vector(&[0i32; 2])).unwrap_err(),

@@ -6,7 +6,7 @@ use super::*;
 
 opaque! {
     Env, Fault, KernelInfo, KernelContext, MapTypeInfo, SequenceTypeInfo, EpDevice, EpAssignedSubgraph,
-    EpAssignedNode
+    EpAssignedNode, CustomHandleType
 }
 
 // Objects that the caller owns, and the functions that release them.
@@ -106,6 +106,8 @@ fallible! {
     171 CreateTensorRTProviderOptions(*mut *mut TensorRtOptions);
     172 UpdateTensorRTProviderOptions(*mut TensorRtOptions, *const *const c_char, *const *const c_char, usize);
     177 UnregisterAllocator(*mut Env, *const MemoryInfo);
+    199 SetGlobalCustomCreateThreadFn(*mut ThreadingOptions, StartThread);
+    201 SetGlobalCustomJoinThreadFn(*mut ThreadingOptions, JoinThread);
     202 SynchronizeBoundInputs(*mut IoBinding);
     203 SynchronizeBoundOutputs(*mut IoBinding);
     204 SessionOptionsAppendExecutionProvider_CUDA_V2(*mut SessionOptions, *const CudaOptions);
