@@ -69,6 +69,10 @@ struct Readme;
 struct DevicesPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/serving.md")]
+struct ServingPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/filesystems.md")]
 struct FileSystemsPage;
 

@@ -18,7 +18,7 @@ const STACK_BYTES: usize = 8 << 20;
 struct Started(JoinHandle<()>, u64);
 
 /// Returns null if the thread cannot be started, which the engine reports.
-pub(crate) unsafe extern "C" fn start(
+pub(crate) unsafe extern "system" fn start(
     _: *mut c_void,
     work: Worker,
     data: *mut c_void,
@@ -33,7 +33,7 @@ pub(crate) unsafe extern "C" fn start(
     }
 }
 
-pub(crate) unsafe extern "C" fn join(handle: *const CustomHandleType) {
+pub(crate) unsafe extern "system" fn join(handle: *const CustomHandleType) {
     // SAFETY: the handle came from `start`, and the engine joins it once.
     let Started(thread, generation) =
         *unsafe { Box::from_raw(handle.cast::<Started>().cast_mut()) };

@@ -65,10 +65,10 @@ pub(crate) type Logger = unsafe extern "system" fn(
     *const c_char,
 );
 
-pub(crate) type Worker = unsafe extern "C" fn(*mut c_void);
+pub(crate) type Worker = unsafe extern "system" fn(*mut c_void);
 pub(crate) type StartThread =
-    unsafe extern "C" fn(*mut c_void, Worker, *mut c_void) -> *const CustomHandleType;
-pub(crate) type JoinThread = unsafe extern "C" fn(*const CustomHandleType);
+    unsafe extern "system" fn(*mut c_void, Worker, *mut c_void) -> *const CustomHandleType;
+pub(crate) type JoinThread = unsafe extern "system" fn(*const CustomHandleType);
 
 /// What `OrtGetApiBase` returns.
 #[repr(C)]
