@@ -6,9 +6,10 @@ use std::ffi::{CString, c_int};
 use std::path::{Path, PathBuf};
 use std::ptr;
 
+use opdock_dynlib::Library;
 use opdock_onnx::unsupported;
 use opdock_plugin::once::fork;
-use opdock_plugin::{DeviceKind, Result};
+use opdock_plugin::{DeviceKind, Error, Result};
 
 use crate::cells::Cells;
 use crate::engine::Engine;
@@ -257,10 +258,24 @@ impl Provider {
             }
         };
         exit::register_hook();
-        appended.map_err(|error| match error.message().contains("provider option") {
-            true => crate::options::invalid(format_args!("the {name} provider refuses: {error}")),
-            false => format!("the {name} provider cannot start: {error}").into(),
-        })
+        appended.map_err(|error| self.explain(&error))
+    }
+
+    /// The engine gives one status for all of these causes, so only its words tell them apart.
+    fn explain(&self, error: &Error) -> Error {
+        let (name, says) = (&self.name, |text| error.message().contains(text));
+        if says("provider option") {
+            return crate::options::invalid(format_args!("the {name} provider refuses: {error}"));
+        }
+        let file = self
+            .file
+            .as_ref()
+            .filter(|_| says("Failed to load library"));
+        // SAFETY: the file is trusted, and the loader has just refused it, as it now does again.
+        match file.map(|file| unsafe { Library::open(file) }) {
+            Some(Err(diagnosis)) => diagnosis.to_string().into(),
+            _ => format!("the {name} provider cannot start: {error}").into(),
+        }
     }
 
     /// The exported function for a provider that older engines do not take by name. Its number is

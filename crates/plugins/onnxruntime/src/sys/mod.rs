@@ -189,7 +189,13 @@ impl Api {
             code::ORT_NOT_IMPLEMENTED => Status::UNSUPPORTED,
             _ => Status::FAILED,
         };
-        Error::new(status, message.trim_end())
+        // A GPU's error comes after a place in the engine's source and a long C++ signature.
+        let vendors = ["CUDA", "CUBLAS", "CUDNN", "HIP"].into_iter();
+        let start = vendors
+            .filter_map(|it| message.find(&format!("{it} failure ")))
+            .min();
+        let start = start.filter(|_| message.starts_with('/')).unwrap_or(0);
+        Error::new(status, message[start..].trim_end())
     }
 
     /// # Safety
