@@ -163,8 +163,8 @@ impl Backend for Lazy {
     fn check_start(&self, start: &Program<'_>, size: u64) -> Result<(), Failure> {
         let table = self.table()?;
         table.check_start.map_or(Ok(()), |check| {
-            // SAFETY: `data` is the table's, and the program and the sink outlive the call.
             lend(start, |start| {
+                // SAFETY: `data` is the table's, and the program and the sink outlive the call.
                 ask(|error| unsafe { check(table.data, start, size, error) })
             })
         })

@@ -249,6 +249,9 @@ fn run_keeps_its_shape() {
     shape.folder.write("m.onnx", onnx::affine());
     shape.run(0, "m.onnx -i x=[[1,2],[nan,0]]");
     shape.run(0, "m.onnx -i x=[[1,2]] --repeat 2 --out out");
+    plugins(&shape);
+    shape.folder.write("m.offset", "1");
+    shape.run(0, "m.offset -i x=[1] --plugin backend.so");
     for (dtype, input) in [(onnx::Type::I64, "1"), (onnx::Type::Bool, "true")] {
         let model = onnx::ModelBuilder::new().input("x", dtype, &[1]);
         let model = model.node("Identity", &["x"], &["y"], &[]);

@@ -117,3 +117,20 @@ fn the_flags_in_its_table_make_the_host_take_turns() {
         }
     });
 }
+
+#[test]
+fn the_host_writes_the_output_of_a_backend_that_ignores_a_runs_options() {
+    let (model, mut y) = (load(&runtime(), "10").unwrap(), vector(&[0f32; 2]));
+    let options = opdock::RunOptions::new().write_into("y", y.view_mut());
+    let outputs = model.run_with(&[("x", &vector(&[1f32, 2.0]))], options);
+    assert!(outputs.unwrap().is_empty());
+    assert_eq!(y.to_vec::<f32>().unwrap(), [11.0, 12.0]);
+}
+
+#[test]
+fn the_report_has_its_providers() {
+    assert_says(
+        runtime().report(),
+        "provider adder: ready\n    provider abacus: it has no beads",
+    );
+}
