@@ -38,7 +38,11 @@ impl Fingerprint {
         }
         for (name, path) in program.paths() {
             let mut content = blake3::Hasher::new();
-            let read = std::fs::File::open(path).and_then(|file| content.update_reader(file));
+            let read = std::fs::File::open(path).and_then(|file| {
+                // A graph may map this very file, so it cannot stand in for one made from a copy.
+                let about = format!("{path:?} {:?}", file.metadata()?.modified().ok());
+                content.update(about.as_bytes()).update_reader(file)
+            });
             read.map_err(|cause| Error::BadFile {
                 name: name.to_owned(),
                 reason: cause.to_string(),

@@ -9,7 +9,7 @@ use opdock_abi::{
     OPDOCK_OUTPUT_WRITE, OpdockOutputUse, OpdockRun,
 };
 use opdock_graph::{Failure, FailureKind, OutputUse, Run, TensorInfo};
-use opdock_tensor::{DeviceKind, Tensor, TensorRef};
+use opdock_tensor::{DType, DeviceId, DeviceKind, Tensor, TensorRef};
 
 /// What `OpdockRun.context` points at.
 struct Context<'r, 'a> {
@@ -80,6 +80,12 @@ fn lower(usage: &OutputUse<'_>) -> OpdockOutputUse {
     let (mode, tensor) = match usage {
         OutputUse::Skip => (OPDOCK_OUTPUT_SKIP, ptr::null()),
         OutputUse::Keep => (OPDOCK_OUTPUT_KEEP, ptr::null()),
+        // An engine may write any byte, and the caller may hold these as Rust's `bool`.
+        OutputUse::Write(tensor)
+            if tensor.dtype() == DType::Bool && tensor.device() == DeviceId::CPU =>
+        {
+            (OPDOCK_OUTPUT_RETURN, ptr::null())
+        }
         OutputUse::Write(tensor) => (OPDOCK_OUTPUT_WRITE, ptr::from_ref(tensor.as_dlpack())),
         _ => (OPDOCK_OUTPUT_RETURN, ptr::null()),
     };

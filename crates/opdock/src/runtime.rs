@@ -295,6 +295,9 @@ impl Runtime {
 
     /// Compiles a model, and then puts it in the map under `key` in one step. Until then, or if it
     /// fails, requests for that key get the old model, which lives on while anyone holds it.
+    ///
+    /// Keep the result if the map has bounds, as they may drop a model that nobody holds. Put new
+    /// files in place by renaming, as the old model [may have mapped](ModelSpec::file) its own.
     pub fn replace_model(&self, key: &str, spec: &ModelSpec<'_>) -> Result<Model, ModelError> {
         self.models.replace(key, spec, &self.policy)
     }

@@ -64,7 +64,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let runtime = runtime::open_with(Runtime::builder(), args.tvm_ffi.libraries(shared)?, shared)?;
     for (key, value) in &args.options {
         spec = match key.split_once(':') {
-            Some((backend, key)) if runtime.backends().get(backend).is_ok() => {
+            Some((backend, key)) if is_meant_as_backend(backend, &runtime) => {
                 spec.option_for(backend, key, value)
             }
             // Another backend may have a colon in a key. The others refuse it as unknown.
@@ -125,6 +125,13 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         .outputs
         .deliver(runtime.filesystems(), &outputs, details, shared)?;
     Ok(())
+}
+
+/// Whether `name` is a backend's, or so near one that it is a slip which the load should report.
+fn is_meant_as_backend(name: &str, runtime: &Runtime) -> bool {
+    let all = runtime.backends().list();
+    runtime.backends().get(name).is_ok()
+        || !opdock::schema::nearest(name, all.iter().map(|it| it.name())).is_empty()
 }
 
 fn placement_json(share: &Placement) -> Value {

@@ -79,11 +79,10 @@ impl Failure {
 
 /// Tells specs apart without reading a file.
 fn name(spec: &ModelSpec<'_>) -> String {
-    match &spec.source {
-        Source::File(path) => format!("{spec:?} {path:?}"),
-        Source::Bytes(bytes) => {
-            let content = Fingerprint::of(&spec.complete(Program::new("", &**bytes)));
-            format!("{spec:?} {:?}", content.ok())
-        }
-    }
+    let (bytes, path) = match &spec.source {
+        Source::File(path) => (&b"file"[..], Some(path)),
+        Source::Bytes(bytes) => (&**bytes, None),
+    };
+    let supplied = Fingerprint::of(&spec.complete(Program::new("", bytes)));
+    format!("{spec:?} {path:?} {:?}", supplied.ok())
 }

@@ -24,6 +24,9 @@ const PREFERRED: [&str; 2] = ["onnxruntime", "rten"];
 /// The format of a file whose extension is no backend's format.
 const DEFAULT_FORMAT: &str = "onnx";
 
+/// With more than this of a model in memory, its files are read too.
+const MIXED_BYTES: usize = 512 << 20;
+
 /// Stands for a backend in the refusal of a device whose driver is broken.
 pub(super) const DRIVER: &str = "driver";
 
@@ -180,6 +183,9 @@ impl<'a> Choice<'a> {
 
     /// Brings in the files that a backend asks for, in a form that it takes.
     fn attach(&mut self, names: &[String], by_path: bool) -> Result<(), ModelCause> {
+        // An engine takes its files all by path or all from memory, and beside paths it would need
+        // these bytes inside the model, whose size has a limit.
+        let by_path = by_path && self.bytes.len() + self.spec.supplied_bytes() <= MIXED_BYTES;
         let has_paths = self
             .files
             .values()

@@ -108,9 +108,8 @@ impl ModelError {
                     .map(|file| format!("its file {file:?} cannot be read"));
                 heading.fold(Problem::of(&**error), Problem::under)
             }
-            ModelCause::OutsideFolder { .. } => {
-                own.with_help("save the model with its external data beside it")
-            }
+            ModelCause::OutsideFolder { .. } => own
+                .with_help("save its external data beside it, and not as a link to another folder"),
             ModelCause::FileNotSupplied { .. } => {
                 own.with_help("supply the file with `ModelSpec::external_file`")
             }

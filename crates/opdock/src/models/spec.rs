@@ -60,7 +60,8 @@ pub enum Progress<'a> {
 
 impl<'a> ModelSpec<'a> {
     /// The model at a path, or at a URI of one of [`Runtime::filesystems`](crate::Runtime::filesystems).
-    /// The files that it names must be inside the same folder.
+    /// The files that it names must be inside the same folder. A backend may map those that are
+    /// local, so replace one by renaming and never in place, or [supply it](Self::external_file).
     ///
     /// Its format is its extension, if a backend reads that; or else the first format of the
     /// [backend](Self::backend), if one is named; or else `onnx`.
@@ -242,6 +243,14 @@ impl<'a> ModelSpec<'a> {
     /// Whether some of a backend's options are for a provider that it does not use on this device.
     pub(super) fn drops_options(&self, backend: &str, device: DeviceId) -> bool {
         self.options_for(backend, device).count() < self.options_of(backend).count()
+    }
+
+    /// The size of the weights and files that the caller supplies.
+    pub(super) fn supplied_bytes(&self) -> usize {
+        let weights = self.weights.iter().map(|(_, tensor)| tensor.byte_len());
+        weights
+            .chain(self.files.iter().map(|(_, content)| content.len()))
+            .sum()
     }
 
     pub(super) fn has_file(&self, name: &str) -> bool {

@@ -10,7 +10,7 @@ use opdock_fixtures::Folder;
 use opdock_fixtures::onnx::{affine, affine_with};
 use tracing::Level;
 
-use crate::every_backend::steps::{affine_result, assert_says, spec};
+use crate::every_backend::steps::{affine_result, assert_says, spec, vector};
 use crate::log::logged;
 use crate::{runtime, with_rten};
 
@@ -53,6 +53,9 @@ fn a_failed_load_is_not_tried_again_until_its_pause_has_passed() {
     assert_eq!(error.io_kind(), Some(std::io::ErrorKind::NotFound));
     assert_says(error, "it is not tried again for");
     runtime.load_model(&path).unwrap();
+    let (wrong, right) = (vector(&[1f32; 3]), vector(&[1f32; 2]));
+    let with = |scale| runtime.load_model_with(&ModelSpec::file(&path).weight("scale", scale));
+    assert!(with(&wrong).is_err() && with(&right).is_ok());
     runtime.replace_model("m", &spec).unwrap();
     runtime.load_model_with(&spec).unwrap();
 }

@@ -101,6 +101,98 @@ backend_tests!(
         free.run(&[("x", &large)]).unwrap();
     }
 
+    fn a_limit_that_the_packed_weights_pass_is_refused_and_earlier_runs_use_none_up() {
+        let product = ModelBuilder::new()
+            .input("x", Type::F32, &[-1, 1024])
+            .floats("w", &[1024, 1024], &vec![1.0; 1 << 20])
+            .node("MatMul", &["x", "w"], &["y"], &[])
+            .output("y", Type::F32);
+        let load = |limit| {
+            runtime().load_model_with(&spec(product.clone().build()).option("memory_limit", limit))
+        };
+        assert_says(load("2MiB").unwrap_err(), "more than its memory_limit");
+        let model = load("68MiB").unwrap();
+        for mebibytes in [10, 20, 24, 40] {
+            let x = Tensor::zeros(opdock::DType::F32, &[mebibytes << 8, 1024]).unwrap();
+            model.run(&[("x", &x)]).unwrap();
+        }
+    }
+
+    fn a_supplied_output_gets_only_valid_bools_and_is_not_mixed_up_with_a_repeated_one() {
+        let model = load(
+            ModelBuilder::new()
+                .input("x", Type::I64, &[1])
+                .weight("flags", Type::Bool, &[1], &[2])
+                .node("Sign", &["x"], &["y"], &[])
+                .node("Gather", &["flags", "x"], &["flag"], &[])
+                .node("Equal", &["x", "x"], &["same"], &[])
+                .node(
+                    "Cast",
+                    &["same"],
+                    &["z"],
+                    &[("to", Attr::Int(Type::I64 as i64))],
+                )
+                .output("y", Type::I64)
+                .output("y", Type::I64)
+                .output("z", Type::I64)
+                .output("flag", Type::Bool),
+        );
+        let (mut flag, mut z) = (vector(&[false]), vector(&[9i64]));
+        let options = RunOptions::new()
+            .write_into("flag", flag.view_mut())
+            .write_into("z", z.view_mut());
+        let outputs = model.run_with(&[("x", &vector(&[0i64]))], options).unwrap();
+        assert_eq!(outputs[1].to_vec::<i64>().unwrap(), [0]);
+        assert_eq!(
+            (flag.as_bytes().unwrap(), z.to_vec::<i64>().unwrap()),
+            (&[1][..], vec![1])
+        );
+
+        let gather =
+            ModelBuilder::new()
+                .input("x", Type::I64, &[1])
+                .weight("flags", Type::Bool, &[1], &[2]);
+        let model = load(
+            gather
+                .node("Gather", &["flags", "x"], &["flag"], &[])
+                .output("flag", Type::Bool),
+        );
+        let options = RunOptions::new().write_into("flag", flag.view_mut());
+        model.run_with(&[("x", &vector(&[0i64]))], options).unwrap();
+        assert_eq!(flag.as_bytes().unwrap(), [1]);
+    }
+
+    fn a_copy_of_a_model_does_not_share_its_mapped_weights_and_a_subgraph_may_have_some() {
+        let (folder, runtime) = (opdock_fixtures::Folder::new(), runtime());
+        let branch = ModelBuilder::new()
+            .external("inner", &[1 << 15], &[("location", "data")])
+            .node("Add", &["inner", "outer"], &["sum"], &[])
+            .output("sum", Type::F32);
+        let branches = [
+            ("then_branch", Attr::Graph(&branch)),
+            ("else_branch", Attr::Graph(&branch)),
+        ];
+        let model = ModelBuilder::new()
+            .input("x", Type::Bool, &[])
+            .external("outer", &[1 << 15], &[("location", "data")])
+            .node("If", &["x"], &["y"], &branches)
+            .output("y", Type::F32);
+        let keys = ["a", "b"].map(|copy| {
+            folder.write(&format!("{copy}/data"), 1f32.to_le_bytes().repeat(1 << 15));
+            let loaded = runtime
+                .load_model(folder.write(&format!("{copy}/m.onnx"), model.clone().build()))
+                .unwrap();
+            assert_eq!(
+                loaded.run(&[("x", &scalar(true))]).unwrap()["y"]
+                    .as_slice::<f32>()
+                    .unwrap()[9],
+                2.0
+            );
+            loaded.key().to_owned()
+        });
+        assert_ne!(keys[0], keys[1]);
+    }
+
     fn a_wrong_option_or_provider_is_refused_with_a_remedy() {
         let (runtime, model) = (runtime(), || spec(affine()));
         for (spec, expected) in [

@@ -88,9 +88,15 @@ impl<'a> Model<'a> {
     /// As for [`parse`](Self::parse); or a weight or file does not match the model.
     pub fn load(program: &'a Program<'_>) -> Result<Self> {
         let mut this = Self::as_asked(program)?;
-        this.0.edit(Kind::Tensor, &mut |stored| {
-            weights::resolve(stored, program)
+        // Older engines open a file only for the main graph's weights.
+        let own = this.graph_mut().take_children(graph::INITIALIZER);
+        (this.0).edit(Kind::Tensor, &mut |stored| {
+            weights::resolve(stored, program, false)
         })?;
+        for mut stored in own {
+            weights::resolve(&mut stored, program, true)?;
+            this.graph_mut().push(graph::INITIALIZER, stored);
+        }
         Ok(this)
     }
 

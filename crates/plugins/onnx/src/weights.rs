@@ -132,8 +132,13 @@ fn external<'m>(stored: &'m Message<'_>, key: &str) -> Option<&'m str> {
         .map(|pair| pair.text(entry::VALUE))
 }
 
-/// Points a stored tensor at its external data, if it has any, and checks its size.
-pub(crate) fn resolve<'a>(stored: &mut Message<'a>, program: &Program<'a>) -> Result<()> {
+/// Points a stored tensor at its external data, if it has any, and checks its size. If it
+/// `may_refer` and is large, data that the program has by path stays in its file.
+pub(crate) fn resolve<'a>(
+    stored: &mut Message<'a>,
+    program: &Program<'a>,
+    may_refer: bool,
+) -> Result<()> {
     if let Some(location) = location(stored) {
         let unreadable = |error| format!("its file {location:?} cannot be read: {error}");
         let data = if let Some(file) = program.file(location) {
@@ -142,7 +147,10 @@ pub(crate) fn resolve<'a>(stored: &mut Message<'a>, program: &Program<'a>) -> Re
             let mut file = File::open(path).map_err(unreadable)?;
             let size = file.metadata().map_err(unreadable)?.len();
             let extent = extent(stored, location, size.try_into()?)?;
-            if extent.len() >= DETACHED_BYTES && tensor::raw_size(stored)? == Some(extent.len()) {
+            if may_refer
+                && extent.len() >= DETACHED_BYTES
+                && tensor::raw_size(stored)? == Some(extent.len())
+            {
                 refer(stored, &path.to_string_lossy(), extent);
                 return Ok(());
             }

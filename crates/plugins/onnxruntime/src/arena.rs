@@ -47,11 +47,19 @@ pub(crate) fn with(
         let arena = Owned::make(api, |out| {
             api.CreateAllocator(created.raw(), memory.raw(), out)
         });
-        let mut block = ptr::null_mut();
-        if let Ok(arena) = arena
-            && api.AllocatorAlloc(arena.raw(), 1, &mut block).is_ok()
-        {
-            api.AllocatorFree(arena.raw(), block)?;
+        let has_room = |size| {
+            let (arena, mut block) = (arena.as_ref().ok()?.raw(), ptr::null_mut());
+            api.AllocatorAlloc(arena, size, &mut block).ok()?;
+            api.AllocatorFree(arena, block).ok()
+        };
+        has_room(1);
+        // Packed weights count, but are never refused. Once they pass the limit, nothing else is.
+        if let Some(limit) = limit.filter(|&limit| has_room(limit + 1).is_some()) {
+            let message = format!(
+                "the weights that the engine packs need more than its memory_limit of {limit} bytes\n\
+                 help: raise the limit, or set session.disable_prepacking=1"
+            );
+            return Err(Error::new(Status::OUT_OF_MEMORY, message));
         }
         Ok(created)
     }

@@ -130,6 +130,7 @@ impl Choice {
                 )
             }
             _ if !idle.is_empty() => "install the driver that the plugin needs".to_owned(),
+            _ if name == "gpu" => "name one, such as cuda, migraphx, dml or webgpu".to_owned(),
             Some((_, source)) => format!("install {source}"),
             None => match opdock_plugin::schema::nearest(name, known).first() {
                 Some(near) => format!("did you mean {near}?"),

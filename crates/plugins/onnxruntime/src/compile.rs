@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "calls the C API")]
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ffi::c_char;
 use std::sync::Arc;
 
@@ -99,6 +100,12 @@ pub(crate) fn compile<'a>(
             };
             Error::new(cause.status(), format_args!("{cause}\nhelp: {help}"))
         }
+        _ if error.message().contains("ORT model verification failed") => {
+            opdock_onnx::corrupt("the engine finds it truncated or damaged")
+        }
+        _ if error.message().contains("Failed to construct locale") => unsupported(format_args!(
+            "{error}\nhelp: install that locale, or export the model with the locale C.UTF-8"
+        )),
         _ => arena::explain(division::explain(error), asked.memory_limit),
     })?);
 
@@ -131,6 +138,7 @@ pub(crate) fn compile<'a>(
             inputs,
             input_names,
             outputs,
+            can_bind: HashSet::<_>::from_iter(ports.iter().map(|it| &it.name)).len() == ports.len(),
             ports,
         }),
         provider: provider.name,

@@ -40,7 +40,7 @@ pub(crate) fn danger(key: &str, value: &str) -> Option<&'static str> {
         None
     } else if has("cudagraph hipgraph graphcapture") {
         Some("would replay a run on the memory of an earlier one, which may have been freed")
-    } else if has(addresses) || key == "context" {
+    } else if has(addresses) || key.rsplit('.').next() == Some("context") {
         Some("is an address, which opdock cannot check")
     } else if has("backendpath oppackages pluginlib") {
         Some("names a library to load, which an option may not do")

@@ -18,7 +18,7 @@
 //! | `threads` | The size of a pool of the model's own, instead of the shared one |
 //! | `memory_limit` | The most memory that its runs may use together, such as `512MiB` |
 //! | `optimization` | `none`, `basic`, `extended` or `all`, which is the default |
-//! | `session.*` | A configuration entry of ONNX Runtime's |
+//! | `session.*`, `ep.*`, `optimization.*`, `mlas.*` | A configuration entry of ONNX Runtime's |
 
 mod arena;
 mod attributes;

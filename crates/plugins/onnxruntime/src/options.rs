@@ -13,7 +13,7 @@ use crate::provider::{Provider, short_name};
 use crate::settings::{MAX_THREADS, PluginOptions};
 use crate::sys::{Owned, SessionOptions, c_string, code};
 
-const NAMES: &str = "threads, optimization, memory_limit, provider, provider.* and session.*";
+const NAMES: &str = "threads, optimization, memory_limit, provider, provider.*, session.*, ep.*, optimization.* and mlas.*";
 
 /// The beginnings of the entries that set up a pool, which must then be the session's own.
 const FOR_A_POOL: [&str; 6] = [
@@ -64,11 +64,19 @@ impl<'a> ModelOptions<'a> {
                         _ => return Err(wrong("must be none, basic, extended or all")),
                     });
                 }
-                (_, Some((group @ ("session" | "provider"), rest))) => {
+                ("session.enable_cpu_mem_arena" | "session.enable_mem_pattern", _)
+                    if !matches!(value, "0" | "1") =>
+                {
+                    return Err(wrong("must be 0 or 1"));
+                }
+                (
+                    _,
+                    Some((group @ ("provider" | "session" | "ep" | "optimization" | "mlas"), rest)),
+                ) => {
                     keys::danger(rest, value).map_or(Ok(()), |danger| Err(wrong(danger)))?;
                     match group {
-                        "session" => this.entries.push((key, value)),
-                        _ => this.provider_options.push((rest, value)),
+                        "provider" => this.provider_options.push((rest, value)),
+                        _ => this.entries.push((key, value)),
                     }
                 }
                 _ => return Err(wrong(&format!("is unknown; its options are {NAMES}"))),

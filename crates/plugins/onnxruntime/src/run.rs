@@ -100,7 +100,8 @@ impl Live<'_> {
         let place = |port: &'a Port| {
             let is_plain =
                 port.form == Form::Tensor && self.outputs[port.index].dtype() != DType::Str;
-            let (device, target) = match uses.get(port.index).filter(|_| is_plain) {
+            let (device, target) = match uses.get(port.index).filter(|_| is_plain && self.can_bind)
+            {
                 Some(OutputUse::Keep) => (self.device.as_ref(), None),
                 Some(OutputUse::Write(target)) if !target.is_empty() => {
                     let device = self

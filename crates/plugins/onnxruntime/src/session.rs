@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opdock_plugin::backend::{Graph, Run, TensorInfo};
-use opdock_plugin::{Result, Tensor, TensorRef};
+use opdock_plugin::{Result, Status, Tensor, TensorRef};
 
 use crate::custom_op::Domain;
 use crate::device::DeviceMemory;
@@ -26,6 +26,8 @@ pub(crate) struct Live<'a> {
     pub(crate) input_names: Vec<CString>,
     pub(crate) outputs: Vec<TensorInfo>,
     pub(crate) ports: Vec<Port>,
+    /// Whether no two outputs have one name, which a binding would merge.
+    pub(crate) can_bind: bool,
 }
 
 pub(crate) struct Loaded<'a> {
@@ -90,12 +92,24 @@ impl Graph for Loaded<'_> {
 
     fn run_with(&self, inputs: &[&TensorRef], run: &mut Run<'_>) -> Result<Vec<(usize, Tensor)>> {
         let _inside = self.enter()?;
-        let results = self.live().run(inputs, run);
+        let mut attempt = || {
+            let results = self.live().run(inputs, run);
+            results.map_err(|error| arena::explain(division::explain(error), self.memory_limit))
+        };
+        let mut results = attempt();
+        // Earlier runs may have left the limit divided among regions that are each too small.
+        if self.memory_limit.is_some()
+            && results
+                .as_ref()
+                .is_err_and(|it| it.status() == Status::OUT_OF_MEMORY)
+        {
+            results = self.release_memory().and_then(|()| attempt());
+        }
         if !self.has_run.load(Relaxed) {
             self.has_run.store(true, Relaxed);
             exit::register_hook();
         }
-        results.map_err(|error| arena::explain(division::explain(error), self.memory_limit))
+        results
     }
 
     fn release_memory(&self) -> Result<()> {

@@ -110,6 +110,9 @@ fn threads(program: &Program<'_>) -> Result<Option<usize>> {
                     "the option `threads` is {value:?}, but must be 1 to {MAX_THREADS}"
                 )));
             }
+            _ if key.split('.').next() == Some("provider") => {
+                return Err(unsupported("it has no execution providers"));
+            }
             _ => {
                 return Err(invalid(format!(
                     "it has no option {key:?}; its one option is `threads`"
