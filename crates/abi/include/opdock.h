@@ -541,11 +541,13 @@ typedef struct OpdockCall {
   size_t attr_count;
   /**
    * Which device of the kernel's kind to use. A driver without memory need not have opened or
-   * even listed it, so check it before using it as an index.
+   * even listed it, so check it before using it as an index. Since ABI 1.1, the host has made it
+   * the thread's current device, on a kind that has such a thing.
    */
   uint32_t ordinal;
   /**
-   * The stream to queue work on, as that kind of device represents it.
+   * The stream to queue work on, as that kind of device represents it. Since ABI 1.1 it is null
+   * only where null is a stream, as on `cuda` and `hip`.
    */
   void *stream;
   /**
@@ -1221,6 +1223,20 @@ typedef struct OpdockDriver {
    * Destroys an event, whether or not it has happened.
    */
   OpdockHandleFunction destroy_event;
+  /**
+   * The handle that kernels get for the default stream, on a kind whose own functions take no
+   * null one. Every function here accepts it, until `close`. Since ABI 1.1.
+   */
+  void *(*default_stream)(void *device);
+  /**
+   * Makes the device current on this thread, calls `work(data)` once, and restores what was
+   * current. It fails only if it does not call `work`. The host runs every function of a kernel
+   * this way, and `work` may call any function here. Since ABI 1.1.
+   */
+  OpdockStatus (*with_current)(void *device,
+                               void (*work)(void *data),
+                               void *data,
+                               struct OpdockSink error);
 } OpdockDriver;
 
 /**

@@ -160,6 +160,20 @@ pub struct OpdockDriver {
     pub synchronize_event: OpdockHandleFunction,
     /// Destroys an event, whether or not it has happened.
     pub destroy_event: OpdockHandleFunction,
+    /// The handle that kernels get for the default stream, on a kind whose own functions take no
+    /// null one. Every function here accepts it, until `close`. Since ABI 1.1.
+    pub default_stream: Option<unsafe extern "C" fn(device: *mut c_void) -> *mut c_void>,
+    /// Makes the device current on this thread, calls `work(data)` once, and restores what was
+    /// current. It fails only if it does not call `work`. The host runs every function of a kernel
+    /// this way, and `work` may call any function here. Since ABI 1.1.
+    pub with_current: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            work: Option<unsafe extern "C" fn(data: *mut c_void)>,
+            data: *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
 }
 
 /// A driver's function of one stream or event.

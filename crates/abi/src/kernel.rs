@@ -73,9 +73,11 @@ pub struct OpdockCall {
     /// The length of `attrs`.
     pub attr_count: usize,
     /// Which device of the kernel's kind to use. A driver without memory need not have opened or
-    /// even listed it, so check it before using it as an index.
+    /// even listed it, so check it before using it as an index. Since ABI 1.1, the host has made it
+    /// the thread's current device, on a kind that has such a thing.
     pub ordinal: u32,
-    /// The stream to queue work on, as that kind of device represents it.
+    /// The stream to queue work on, as that kind of device represents it. Since ABI 1.1 it is null
+    /// only where null is a stream, as on `cuda` and `hip`.
     pub stream: *mut c_void,
     /// The kernel's `data`.
     pub data: *const c_void,

@@ -5,8 +5,8 @@ use opdock_tensor::{
 };
 
 use crate::claims::Claims;
-use crate::lazy::Kind;
-use crate::{Batch, Device, Driver, Error, Prepared};
+use crate::lazy::{Kind, Open, Slot};
+use crate::{Batch, Device, Driver, Error, Prepared, stream};
 
 /// The drivers that a program knows, by kind. Clones share them.
 ///
@@ -117,6 +117,17 @@ impl Devices {
         })
     }
 
+    #[inline]
+    fn existing_slot(&self, id: DeviceId) -> Option<&Arc<Slot>> {
+        self.0.find(id.kind())?.existing_slot(id.ordinal())
+    }
+
+    /// It is `None` for a device that is ready without its driver, which a call must not start.
+    #[inline]
+    fn existing_context(&self, id: DeviceId) -> Option<&Arc<Open>> {
+        self.existing_slot(id)?.existing_context()
+    }
+
     #[cold]
     fn init(&self, id: DeviceId) -> Result<(), BoxError> {
         if id != DeviceId::CPU {
@@ -130,12 +141,27 @@ impl Devices {
 impl Allocator for Devices {
     #[inline]
     fn prepare(&self, device: DeviceId) -> Result<StreamRef<'_>, BoxError> {
-        let kind = self.0.find(device.kind());
-        let slot = kind.and_then(|kind| kind.existing_slot(device.ordinal()));
-        if !slot.is_some_and(|slot| slot.is_ready()) {
+        if !self
+            .existing_slot(device)
+            .is_some_and(|slot| slot.is_ready())
+        {
             self.init(device)?;
         }
-        Ok(StreamRef::null(device))
+        let open = self.existing_context(device);
+        Ok(open.map_or(StreamRef::null(device), |open| stream::default_of(open)))
+    }
+
+    fn run_on(
+        &self,
+        stream: StreamRef<'_>,
+        _: &mut dyn Iterator<Item = &TensorRef>,
+        work: &mut dyn FnMut(),
+    ) -> Result<(), BoxError> {
+        match self.existing_context(stream.device()) {
+            Some(open) => open.call("run a kernel", |context| context.with_current(work))?,
+            None => work(),
+        }
+        Ok(())
     }
 
     fn allocate(

@@ -9,7 +9,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 use crate::append_only::{AppendOnly, Renewable};
 use crate::host_memory::HostMemory;
 use crate::usage::Usage;
-use crate::{Context, DeviceInfo, Driver, DriverError, Error, MAX_DEVICES, Unavailable};
+use crate::{Context, DeviceInfo, Driver, DriverError, Error, Handle, MAX_DEVICES, Unavailable};
 
 /// A registered driver and its devices.
 pub(crate) struct Kind {
@@ -228,6 +228,12 @@ impl Slot {
         self.open()?.ok_or(Error::NoContext { device: self.id })
     }
 
+    /// The context, if the device has been opened and has one.
+    #[inline]
+    pub(crate) fn existing_context(&self) -> Option<&Arc<Open>> {
+        self.opened.current().get()?.as_ref()
+    }
+
     fn open(&self) -> Result<Option<&Arc<Open>>, Error> {
         // The CPU's memory is not its driver's, so using it does not prevent an override.
         if self.id == DeviceId::CPU || self.opened.current().get().is_some() {
@@ -268,6 +274,7 @@ impl Slot {
         }
         Ok(Arc::new(Open {
             id: self.id,
+            default_stream: context.default_stream().expose_provenance(),
             context: Some(context),
             backend: self.backend.clone(),
         }))
@@ -277,12 +284,22 @@ impl Slot {
 /// An initialised device's context, shared by its buffers, streams and events.
 pub(crate) struct Open {
     pub(crate) id: DeviceId,
+    default_stream: usize,
     /// `None` only while dropping.
     context: Option<Box<dyn Context>>,
     backend: Arc<Backend>,
 }
 
 impl Open {
+    /// `stream`, or the default one if it is null.
+    #[inline]
+    pub(crate) fn or_default(&self, stream: Handle) -> Handle {
+        match stream.is_null() {
+            true => std::ptr::with_exposed_provenance_mut(self.default_stream),
+            false => stream,
+        }
+    }
+
     /// Every call of the context goes through here, so that a forked child never makes one.
     pub(crate) fn call<T>(
         &self,

@@ -31,7 +31,7 @@ impl Stream {
         let raw = open.call("create a stream", |context| context.create_stream())?;
         Ok(Self {
             open: open.clone(),
-            raw,
+            raw: open.or_default(raw),
             owned: !raw.is_null(),
         })
     }
@@ -47,7 +47,7 @@ impl Stream {
     pub(crate) unsafe fn borrow(open: &Arc<Open>, raw: Handle) -> Self {
         Self {
             open: open.clone(),
-            raw,
+            raw: open.or_default(raw),
             owned: false,
         }
     }
@@ -239,6 +239,13 @@ impl Stream {
             _ => unsafe { context.copy(self.raw, to, from, size) },
         })
     }
+}
+
+/// The stream that a call uses unless it is given one.
+#[inline]
+pub(crate) fn default_of(open: &Open) -> StreamRef<'_> {
+    // SAFETY: the default stream lives as long as its context, and any thread may use it.
+    unsafe { StreamRef::from_raw(open.id, open.or_default(std::ptr::null_mut())) }
 }
 
 /// A tensor with unspecified values on a device, or with zeros on the CPU.

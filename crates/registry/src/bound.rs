@@ -92,7 +92,7 @@ impl<'a> BoundCall<'a> {
         frame
             .registry
             .default_stream(frame.device(), frame.info.signature())?;
-        frame.launch(Goal::All(&mut Vec::new()))
+        frame.launch_on_device(Goal::All(&mut Vec::new()))
     }
 
     fn frame(&self) -> Frame<'_> {

@@ -60,7 +60,12 @@ impl Call<'_> {
 
     #[inline(never)]
     fn place_and_execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
-        self.place_and_check(&mut Room::new(), false)?.launch(goal)
+        let mut room = Room::new();
+        let frame = self.place_and_check(&mut room, false)?;
+        if frame.info.marks & ELSEWHERE != 0 {
+            return Frame { ..frame }.launch_on_device(goal);
+        }
+        frame.launch(goal)
     }
 
     #[inline(always)]
@@ -213,7 +218,8 @@ impl Call<'_> {
             return Err(Refusal::new(Mismatch::Device, "", message).boxed(info.signature()));
         }
         let default = self.registry.default_stream(device, info.signature())?;
-        Ok(self.stream.unwrap_or(default))
+        let given = self.stream.filter(|stream| !stream.as_raw().is_null());
+        Ok(given.unwrap_or(default))
     }
 }
 

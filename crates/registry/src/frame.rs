@@ -14,7 +14,7 @@ use crate::kernel::State;
 use crate::placing::Roles;
 use crate::plan::{Facts, Placed, Registers, Storage, Values};
 use crate::stages::{self, Goal};
-use crate::{Error, Foreign, KernelInfo, Registry};
+use crate::{Error, Foreign, KernelInfo, Registry, lists};
 
 pub(crate) type Tensors<'a> = [Option<&'a TensorRef>; MAX_TENSORS];
 
@@ -82,6 +82,24 @@ impl<'a> Frame<'a> {
             // A copy, or every call would have to keep the frame in memory.
             _ => stages::run(&Self { ..self }, goal),
         }
+    }
+
+    /// [`Self::launch`], for a call that may not be for the CPU.
+    #[inline(never)]
+    pub(crate) fn launch_on_device(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
+        self.on_device(|| self.launch(goal))
+    }
+
+    /// Runs `work` with the call's device current.
+    #[inline]
+    pub(crate) fn on_device<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Box<Error>>,
+    ) -> Result<T, Box<Error>> {
+        let mut tensors = lists::each(&self.info.plan.places, self.tensors).map(|each| each.2);
+        let op = self.info.signature();
+        self.registry
+            .run_on(self.stream(), op, &mut tensors, work)?
     }
 
     /// The kernel, if it is foreign and this call needs nothing done around it but to make outputs.

@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 
 use opdock_schema::Signature;
-use opdock_tensor::{BoxError, DType, DeviceId, DeviceKind, RawParts, Tensor, TensorRef, class};
+use opdock_tensor::{BoxError, DType, DeviceKind, RawParts, StreamRef, Tensor, TensorRef, class};
 use smallvec::SmallVec;
 
 use crate::error::Refusal;
@@ -171,7 +171,7 @@ pub(crate) unsafe fn allocate(
         unsafe { Tensor::allocate(dtype, shape, zeroed || dtype == DType::Bool) }
             .map_err(|error| failed(error.into()))
     } else {
-        allocate_on_device(registry, frame.device(), dtype, shape).map_err(failed)
+        allocate_on_device(registry, frame.stream(), dtype, shape).map_err(failed)
     }
 }
 
@@ -192,16 +192,17 @@ fn cannot_allocate(
 #[inline(never)]
 fn allocate_on_device(
     registry: &Registry,
-    device: DeviceId,
+    stream: StreamRef<'_>,
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor, BoxError> {
+    let device = stream.device();
     let Some(allocator) = &registry.0.allocator else {
         return Err(
             format!("this registry has no allocator for {device}, so supply the output").into(),
         );
     };
-    let tensor = allocator.allocate(device, dtype, shape)?;
+    let tensor = allocator.allocate_on(stream, dtype, shape)?;
     // `Allocator` is a safe trait, and a kernel would write past a tensor that is too small.
     let usable = tensor.dtype() == dtype
         && tensor.class() & (class::STRIDED | class::MISALIGNED | class::READ_ONLY) == 0;

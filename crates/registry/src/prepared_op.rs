@@ -8,7 +8,7 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use opdock_schema::Value;
-use opdock_tensor::{DeviceId, Tensor, TensorRef};
+use opdock_tensor::{DeviceId, StreamRef, Tensor, TensorRef};
 
 use crate::call::{ELSEWHERE, UNPLACED};
 use crate::error::Refusal;
@@ -21,7 +21,6 @@ use crate::{Args, Attr, Call, Error, Mismatch, Op};
 ///
 /// It borrows nothing, so the `const` inputs can be dropped once the kernel has packed them.
 pub struct PreparedOp {
-    // The state is dropped first, while the op still keeps its kernel.
     state: State,
     op: Op,
     device: DeviceId,
@@ -49,8 +48,8 @@ impl PreparedOp {
             .map_err(|error| *error)?;
         let (body, mut attrs) = (frame.info.body().map_err(|error| *error)?, Inline::new());
         body.lift_attrs(&frame, &mut attrs);
-        let state = body
-            .prepare(&mut Args::new(&frame, attrs.as_slice(), &[], false))
+        let state = frame
+            .on_device(|| body.prepare(&mut Args::new(&frame, attrs.as_slice(), &[], false)))
             .map_err(|error| *error)?;
         let given = frame
             .tensors
@@ -124,6 +123,16 @@ impl PreparedOp {
         self.outlines
             .iter()
             .map(|(place, outline)| (*place, &**outline))
+    }
+}
+
+impl Drop for PreparedOp {
+    /// Releases the state on its device, while the op still keeps its kernel. If the device has
+    /// become unusable, the state is released all the same.
+    fn drop(&mut self) {
+        let state = std::mem::replace(&mut self.state, State::None);
+        let (stream, op) = (StreamRef::null(self.device), self.op.signature());
+        let _ = (self.op.registry).run_on(stream, op, &mut std::iter::empty(), || drop(state));
     }
 }
 

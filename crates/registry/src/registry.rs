@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use opdock_once::Reservations;
 use opdock_once::fork::Mutex;
 use opdock_schema::{Signature, nearest};
-use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef};
+use opdock_tensor::{Allocator, DeviceId, DeviceKind, StreamRef, TensorRef};
 
 use crate::op::Kernels;
 use crate::table::Table;
@@ -119,6 +119,37 @@ impl Registry {
             ));
         }
         Ok(stream)
+    }
+
+    /// Runs `work`, which may queue uses of `tensors` on `stream`, with that stream's device current.
+    #[inline]
+    pub(crate) fn run_on<T>(
+        &self,
+        stream: StreamRef<'_>,
+        op: &Signature,
+        tensors: &mut dyn Iterator<Item = &TensorRef>,
+        work: impl FnOnce() -> T,
+    ) -> Result<T, Box<Error>> {
+        let device = stream.device();
+        let allocator = self.0.allocator.as_ref();
+        let Some(allocator) = allocator.filter(|_| device != DeviceId::CPU) else {
+            return Ok(work());
+        };
+        // `Allocator` is a safe trait, so it may call its closure twice, or never.
+        let (mut work, mut outcome) = (Some(work), None);
+        let entered = allocator.run_on(stream, tensors, &mut || {
+            if let Some(work) = work.take() {
+                outcome = Some(work());
+            }
+        });
+        outcome.ok_or_else(|| {
+            let skipped = || "the allocator did not run the kernel".into();
+            Box::new(Error::Device {
+                op: op.name().to_owned(),
+                device,
+                cause: entered.err().unwrap_or_else(skipped),
+            })
+        })
     }
 
     #[inline(always)]

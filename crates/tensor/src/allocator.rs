@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
-use crate::{DType, DeviceId, Tensor};
+use crate::{DType, DeviceId, Tensor, TensorRef};
 
 /// Any error. Downcast it to reach its type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -17,6 +17,30 @@ pub trait Allocator: Send + Sync {
     /// A contiguous, writable tensor on `device`, with unspecified values.
     fn allocate(&self, device: DeviceId, dtype: DType, shape: &[usize])
     -> Result<Tensor, BoxError>;
+
+    /// [`allocate`](Self::allocate), for a tensor whose first use is queued on `stream`. Earlier work
+    /// on that stream may still be using its memory.
+    fn allocate_on(
+        &self,
+        stream: StreamRef<'_>,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, BoxError> {
+        self.allocate(stream.device(), dtype, shape)
+    }
+
+    /// Calls `work` once, with the device of `stream` current on this thread, and then restores what
+    /// was current. `work` may queue uses of `tensors` on `stream`. It fails only if `work` was not called.
+    fn run_on(
+        &self,
+        stream: StreamRef<'_>,
+        tensors: &mut dyn Iterator<Item = &TensorRef>,
+        work: &mut dyn FnMut(),
+    ) -> Result<(), BoxError> {
+        let _ = (stream, tensors);
+        work();
+        Ok(())
+    }
 }
 
 /// A borrowed stream: a queue of work on one device.

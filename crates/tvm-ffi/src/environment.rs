@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use opdock_abi::{DLDevice, DLManagedTensorVersioned, DLTensor};
-use opdock_tensor::{Allocator, BoxError, DeviceId, DeviceKind, RawParts, StreamRef, Tensor};
+use opdock_tensor::{Allocator, BoxError, DeviceId, RawParts, StreamRef, Tensor};
 
 use crate::Raised;
 use crate::aligned::aligned_zeros;
@@ -16,8 +16,8 @@ use crate::sys::{Allocate, Api, SetError};
 /// The alignment that DLPack asks of a new tensor.
 const ALIGNMENT: usize = 256;
 
-/// The kind of device that the running call is on, and the allocator for devices.
-type Current = Option<(DeviceKind, Arc<dyn Allocator>)>;
+/// The device and the stream of the running call, and the allocator for devices.
+type Current = Option<(DeviceId, *mut c_void, Arc<dyn Allocator>)>;
 
 thread_local! {
     static CURRENT: RefCell<Current> = const { RefCell::new(None) };
@@ -41,7 +41,8 @@ impl Environment {
         let mut before = None;
         // SAFETY: `allocate` has the declared type, and 0 sets it for this thread alone.
         api.check(unsafe { (api.set_allocator)(Some(allocate), 0, &mut before) })?;
-        let current = swap_current(allocator.map(|allocator| (stream.device().kind(), allocator)));
+        let current =
+            swap_current(allocator.map(|allocator| (stream.device(), stream.as_raw(), allocator)));
         let mut environment = Self {
             api,
             stream: None,
@@ -141,13 +142,18 @@ unsafe fn like(prototype: &DLTensor) -> Result<Tensor, BoxError> {
         device,
         shape,
         ..
-    } = unsafe { RawParts::from_dlpack(&prototype, current.as_ref().map(|(kind, _)| *kind)) }?;
+    } = unsafe { RawParts::from_dlpack(&prototype, current.as_ref().map(|(id, ..)| id.kind())) }?;
     if device == DeviceId::CPU {
         return Ok(aligned_zeros(wanted, ALIGNMENT)?);
     }
-    let (_, allocator) = current
+    let (running_on, stream, allocator) = current
         .ok_or_else(|| format!("the library was loaded without an allocator for {device}"))?;
-    let tensor = allocator.allocate(device, dtype, shape)?;
+    let tensor = if device == running_on {
+        // SAFETY: the running call borrows its stream for as long as it is the current one.
+        allocator.allocate_on(unsafe { StreamRef::from_raw(device, stream) }, dtype, shape)?
+    } else {
+        allocator.allocate(device, dtype, shape)?
+    };
     // `Allocator` is a safe trait, and the function would write past a tensor that is too small.
     let is_as_asked = (tensor.device(), tensor.dtype(), tensor.shape()) == (device, dtype, shape);
     if !is_as_asked || !tensor.is_contiguous() || tensor.is_read_only() {

@@ -1,5 +1,7 @@
 //! An open device of a plugin: its memory, streams and events.
 
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use opdock_abi::{OpdockDriver, OpdockPlace, OpdockStatus};
@@ -113,6 +115,31 @@ unsafe impl Context for Opened {
             Ok(()) => Ok(Some(MemoryUsage::new(free, total))),
             Err(failure) if failure.status() == OpdockStatus::UNSUPPORTED => Ok(None),
             Err(failure) => Err(driver_error(failure)),
+        }
+    }
+
+    fn default_stream(&self) -> Handle {
+        // SAFETY: the device is open, and is the only argument.
+        (self.table.default_stream).map_or(ptr::null_mut(), |get| unsafe { get(self.device) })
+    }
+
+    fn with_current(&self, work: &mut dyn FnMut()) -> Result<(), DriverError> {
+        /// The work, and its panic, which must not unwind through the plugin.
+        type Job<'a> = (&'a mut dyn FnMut(), Option<Box<dyn Any + Send>>);
+        unsafe extern "C" fn run(job: Handle) {
+            // SAFETY: the plugin passes back the job that is lent to it below.
+            let (work, panic) = unsafe { &mut *job.cast::<Job<'_>>() };
+            *panic = panic::catch_unwind(AssertUnwindSafe(work)).err();
+        }
+        let mut job: Job<'_> = (work, None);
+        // SAFETY: the device is open, and the job outlives the call.
+        let entered = unsafe { call!(self.with_current(Some(run), (&raw mut job).cast())) };
+        match job {
+            (_, Some(payload)) => panic::resume_unwind(payload),
+            (work, None) => entered.unwrap_or_else(|| {
+                work();
+                Ok(())
+            }),
         }
     }
 

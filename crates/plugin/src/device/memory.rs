@@ -86,6 +86,19 @@ pub unsafe trait Device: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// The handle that kernels get for the default stream, if the driver's own functions take no
+    /// null one. Every method must accept it.
+    fn default_stream(&self) -> Handle {
+        ptr::null_mut()
+    }
+
+    /// Makes the device current on this thread, calls `work` once, and restores what was current. It
+    /// fails only if it does not call `work`. The host runs every plugin's kernels this way.
+    fn with_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
     /// Waits for all work queued so far, on every stream.
     fn synchronize(&self) -> Result<()> {
         Ok(())

@@ -73,6 +73,8 @@ unsafe impl<D: Driver> Provided for Table<D> {
             query_event: Some(query_event::<D>),
             synchronize_event: Some(synchronize_event::<D>),
             destroy_event: Some(destroy_event::<D>),
+            default_stream: Some(default_stream::<D>),
+            with_current: Some(with_current::<D>),
             ..Self::LISTING
         }
     } else {
@@ -155,6 +157,12 @@ unsafe extern "C" fn open<D: Driver>(
     unsafe { initialise(reason, error, body) }
 }
 
+unsafe extern "C" fn default_stream<D: Driver>(device: Handle) -> Handle {
+    // SAFETY: `open` stored a `&'static D::Device`.
+    let device = unsafe { &*device.cast::<D::Device>() };
+    opdock_once::catch_panic(|| device.default_stream()).unwrap_or(ptr::null_mut())
+}
+
 /// Runs a function of an open device. Once the process is exiting, one that only tidies up
 /// succeeds without doing anything, as the driver is about to free everything.
 ///
@@ -207,6 +215,10 @@ trampolines! {
         free.write(usage.free);
         total.write(usage.total);
         Ok(())
+    }
+    fn with_current(device, work: Option<unsafe extern "C" fn(Handle)>, data: Handle) {
+        let work = offered(work, "work")?;
+        device.with_current(&mut || work(data))
     }
     fn synchronize(device) { device.synchronize() }
     fn create_stream(device, stream: *mut Handle) {

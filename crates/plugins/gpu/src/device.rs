@@ -44,21 +44,36 @@ impl<V: Vendor> GpuDevice<V> {
     /// Runs `body` with this device current, and then restores the calling thread's.
     #[inline]
     pub(crate) fn enter<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
-        let vendor = &self.gpu.vendor;
-        // Each step gets a second try, as a failure here would leak what `body` was to free, or
-        // leave the caller on the wrong device.
-        let switch = |to| vendor.make_current(to).or_else(|_| vendor.make_current(to));
-        let callers = vendor.current().or_else(|_| vendor.current())?;
-        if callers == self.context {
-            return body();
-        }
-        switch(self.context)?;
+        let callers = self.switch()?;
         let result = body();
-        // Not an error, which would lose a handle that `body` has made.
-        if let Err(error) = switch(callers) {
-            logging::error!("cannot restore the thread's {} device: {error}", V::KIND);
+        if callers != self.context {
+            self.restore(callers);
         }
         result
+    }
+
+    /// Makes this device current, and returns what was. Each step gets a second try, as a failure
+    /// would leak what was about to be freed, or leave the caller on the wrong device.
+    #[inline]
+    fn switch(&self) -> Result<V::Context> {
+        let vendor = &self.gpu.vendor;
+        let callers = vendor.current().or_else(|_| vendor.current())?;
+        if callers != self.context {
+            self.make_current(self.context)?;
+        }
+        Ok(callers)
+    }
+
+    fn make_current(&self, to: V::Context) -> Result<()> {
+        let vendor = &self.gpu.vendor;
+        vendor.make_current(to).or_else(|_| vendor.make_current(to))
+    }
+
+    /// A failure is not an error, which would lose a handle that has just been made.
+    fn restore(&self, callers: V::Context) {
+        if let Err(error) = self.make_current(callers) {
+            logging::error!("cannot restore the thread's {} device: {error}", V::KIND);
+        }
     }
 }
 
@@ -116,6 +131,14 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
         // SAFETY: it writes two sizes.
         self.enter(|| unsafe { call!(self, memory_info(&mut free, &mut total)) })?;
         Ok(Some(MemoryUsage::new(free as u64, total as u64)))
+    }
+
+    fn with_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        let callers = self.switch()?;
+        work();
+        // Even if nothing was switched, as a kernel may have chosen another device itself.
+        self.restore(callers);
+        Ok(())
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -128,6 +128,10 @@ unsafe impl Device for ClDevice {
         }
     }
 
+    fn default_stream(&self) -> Handle {
+        self.default_queue.get()
+    }
+
     fn synchronize(&self) -> Result<()> {
         let created = self.queues().clone();
         let queues = created.iter().map(Arc::as_ref).chain([&self.default_queue]);

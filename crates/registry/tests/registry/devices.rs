@@ -1,12 +1,14 @@
 //! Calls on devices other than the CPU.
 #![allow(unsafe_code, reason = "makes tensors that claim to be on a device")]
 
+use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
 
-use opdock_registry::tensor::RawParts;
+use opdock_registry::tensor::{RawParts, TensorRef};
 use opdock_registry::{
-    Allocator, Batch, BoxError, DType, DeviceId, DeviceKind, Mismatch, Op, Registry, StreamRef,
-    Tensor,
+    Allocator, Args, Batch, BoxError, DType, DeviceId, DeviceKind, Kernel, Mismatch, Op, Registry,
+    StreamRef, Tensor,
 };
 
 use crate::{assert_refused, only_op};
@@ -29,7 +31,11 @@ pub(crate) fn typed_on(device: DeviceId, dtype: DType, shape: &[usize]) -> Tenso
     .unwrap()
 }
 
-/// Ordinal 2 is broken, and ordinal 3 returns tensors that are too small.
+thread_local!(static CURRENT: Cell<Option<DeviceId>> = const { Cell::new(None) });
+
+const DEFAULT_STREAM: usize = 7;
+
+/// Ordinal 2 is broken, ordinal 3 returns tensors that are too small, and 4 cannot be made current.
 pub(crate) struct Gpus;
 
 impl Allocator for Gpus {
@@ -37,8 +43,24 @@ impl Allocator for Gpus {
         if device.ordinal() == 2 {
             Err("it fell off the bus".into())
         } else {
-            Ok(StreamRef::null(device))
+            // SAFETY: no kernel here uses its stream.
+            Ok(unsafe { StreamRef::from_raw(device, DEFAULT_STREAM as _) })
         }
+    }
+
+    fn run_on(
+        &self,
+        stream: StreamRef<'_>,
+        _: &mut dyn Iterator<Item = &TensorRef>,
+        work: &mut dyn FnMut(),
+    ) -> Result<(), BoxError> {
+        if stream.device().ordinal() == 4 {
+            return Err("it is busy".into());
+        }
+        let before = CURRENT.replace(Some(stream.device()));
+        work();
+        CURRENT.set(before);
+        Ok(())
     }
 
     fn allocate(
@@ -173,9 +195,59 @@ fn an_unusable_device_and_a_wrong_allocation_stop_the_call() {
             .to_string()
     };
     assert_eq!(error(2), "cannot run t::f on cuda:2: it fell off the bus");
+    assert_eq!(error(4), "cannot run t::f on cuda:4: it is busy");
     assert!(
         error(3).contains("the allocator gave Tensor(f32[1] on cuda:3)"),
         "{}",
         error(3)
     );
+}
+
+#[test]
+fn every_function_of_a_kernel_runs_with_its_device_current_and_a_real_stream() {
+    thread_local!(static SEEN: Cell<usize> = const { Cell::new(0) });
+    fn see(args: Option<&Args<'_>>) {
+        assert_eq!(CURRENT.get(), Some(GPU));
+        assert!(args.is_none_or(|args| args.stream().as_raw().addr() == DEFAULT_STREAM));
+        SEEN.set(SEEN.get() + 1);
+    }
+    struct State;
+    impl Drop for State {
+        fn drop(&mut self) {
+            see(None);
+        }
+    }
+    struct Staged;
+    impl Kernel for Staged {
+        fn prepare_state(
+            &self,
+            args: &Args<'_>,
+        ) -> Result<Option<Box<dyn Any + Send + Sync>>, BoxError> {
+            see(Some(args));
+            Ok(Some(Box::new(State)))
+        }
+        fn check_args(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
+            see(Some(args));
+            Ok(())
+        }
+        fn run(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
+            see(Some(args));
+            Ok(())
+        }
+    }
+    let mut batch = Batch::new("test");
+    let signature = "t::f(const w: f32[n], x: f32[n]) -> (y: f32[n])".parse();
+    batch.add(signature.unwrap(), DeviceKind::CUDA, Staged);
+    let op = only_op(Registry::with_allocator(Arc::new(Gpus)), batch);
+    let (x, mut y) = (on(GPU, &[4]), on(GPU, &[4]));
+
+    let null = StreamRef::null(GPU);
+    op.call().input(&x).input(&x).stream(null).run().unwrap();
+    assert_eq!(SEEN.take(), 4);
+    let prepared = op.call().input(&x).prepare().unwrap();
+    let mut bound = prepared.call().input(&x).output(&mut y).bind().unwrap();
+    bound.run().unwrap();
+    drop(bound);
+    drop(prepared);
+    assert_eq!((SEEN.take(), CURRENT.get()), (4, None));
 }
