@@ -4,10 +4,10 @@
 #[path = "cli/driver.rs"]
 mod driver;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use opdock_fixtures::{Folder, rust_library};
+use opdock_fixtures::{Cc, Folder, rust_library};
 
 use crate::driver::Run;
 
@@ -248,18 +248,183 @@ fn the_default_is_cuda_then_hip_then_the_cpu_and_the_environment_can_name_a_devi
     );
 }
 
-#[test]
-#[ignore = "needs the CUDA stub and the vendors' headers; run by cargo xtask test-interop"]
-fn a_stub_ahead_of_the_driver_on_the_library_path_is_passed_over() {
-    let (stubs, drivers) = (Folder::new(), Folder::new());
-    stubs.copy(installed("CUDA_STUB"), "libcuda.so.1");
-    drivers.copy(installed("CUDA_DOUBLE"), "libcuda.so.1");
-    let path = std::env::join_paths([stubs.path(), drivers.path()]).unwrap();
-    let mut command = opdock(DOUBLES, SOFTMAX);
+/// A folder in which a double has a real driver's file name and soname.
+fn posing_as(double: &str, soname: &str) -> Folder {
+    let front = Cc::new("broken/ballast.c")
+        .args([format!("-Wl,-soname,{soname},--no-as-needed")])
+        .args([installed(double)]);
+    let folder = Folder::new();
+    folder.copy(front.library("front"), soname);
+    folder
+}
+
+fn wrong_driver(code: u32, name: &str) -> Folder {
+    let library = Cc::new("gpu/doubles/wrong_driver.c")
+        .args([&format!("-DCODE={code}"), "-Wl,-soname,libcuda.so.1"]);
+    let folder = Folder::new();
+    folder.copy(library.library("wrong"), name);
+    folder
+}
+
+/// A third party's plugin, linked against the toolkit's stub as theirs are.
+fn linked(macros: &[&str]) -> PathBuf {
+    let macros = macros.iter().map(|definition| format!("-D{definition}"));
+    let plugin = Cc::new("gpu/linked.c").args(macros);
+    plugin.args([installed("CUDA_STUB")]).library("linked")
+}
+
+/// The binary, finding its drivers in these folders.
+fn searching(folders: &[&Path], args: &str) -> Command {
+    let mut command = opdock(DOUBLES, args);
     command
         .env_remove("OPDOCK_CUDA_LIBRARY")
-        .env("LD_LIBRARY_PATH", path);
-    assert_softmax_runs_on(&mut command, "cuda:0");
+        .env_remove("OPDOCK_HIP_LIBRARY");
+    command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).unwrap());
+    command
+}
+
+const ANSWER: &str = "call linked::answer -i x=[0] --json";
+
+#[test]
+#[ignore = "needs the CUDA stub and the vendors' headers; run by cargo xtask test-interop"]
+fn a_wrong_library_ahead_of_the_driver_is_passed_over_and_does_not_keep_its_soname() {
+    let (driver, real_stub) = (posing_as("CUDA_DOUBLE", "libcuda.so.1"), Folder::new());
+    real_stub.copy(installed("CUDA_STUB"), "libcuda.so.1");
+    let compat = |code| wrong_driver(code, "libcuda.so.1");
+    for (wrong, alone) in [
+        (real_stub, "is a stub"),
+        (wrong_driver(34, "libcuda.so"), "is a stub"),
+        (
+            compat(803),
+            "help: for cuda, the library and the kernel module differ",
+        ),
+        (
+            compat(804),
+            "help: for cuda, a forward-compatibility library",
+        ),
+    ] {
+        let (wrong, args) = (
+            wrong.path(),
+            ["--no-trial", "--device", "cuda:1", "--plugin"],
+        );
+        let mut command = searching(&[wrong, driver.path()], ANSWER);
+        let printed = command.args(args).arg(linked(&[])).succeeds();
+        assert_eq!(printed.json()["device"], "cuda:1");
+        assert_contains(&printed.stderr, "passing over");
+
+        let printed = searching(&[wrong], SOFTMAX)
+            .args(["--device", "cuda"])
+            .fails();
+        assert_contains(&printed.stderr, wrong.to_str().unwrap());
+        assert_contains(&printed.stderr, alone);
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn a_library_in_a_folder_of_stubs_is_never_loaded() {
+    let (driver, toolkit) = (posing_as("CUDA_DOUBLE", "libcuda.so.1"), Folder::new());
+    let (stub, stubs) = (wrong_driver(34, "libcuda.so"), toolkit.path().join("stubs"));
+    std::fs::rename(stub.path(), &stubs).unwrap();
+    let mut command = searching(&[&stubs, driver.path()], SOFTMAX);
+    let stderr = command.arg("--no-trial").succeeds().stderr;
+    assert!(
+        stderr.contains("passing over the stub") && !stderr.contains("is loaded"),
+        "{stderr}"
+    );
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn a_runtime_that_the_process_has_loaded_is_preferred_to_one_on_the_path() {
+    for (kind, double, soname, on_the_path) in [
+        ("cuda", "CUDA_DOUBLE", "libcuda.so.1", "libcuda.so.1"),
+        (
+            "hip",
+            "HIP_DOUBLE",
+            "libamdhip64-0a1b2c3d.so.6",
+            "libamdhip64.so.7",
+        ),
+    ] {
+        let (loaded, other) = (posing_as(double, soname), wrong_driver(999, on_the_path));
+        let mut command = searching(&[other.path()], SOFTMAX);
+        command.env("LD_PRELOAD", loaded.path().join(soname));
+        let printed = command.args(["--no-trial", "--device", kind]).succeeds();
+        assert!(
+            !printed.stderr.contains("wrong driver"),
+            "{}",
+            printed.stderr
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn each_fault_of_the_machine_has_its_remedy() {
+    for (kind, code, expected) in [
+        ("cuda", "2", "ulimit -v"),
+        ("cuda", "3", "nvidia_uvm"),
+        ("cuda", "46", "compute mode"),
+        ("cuda", "101", "CUDA_VISIBLE_DEVICES"),
+        ("cuda", "304", "seccomp"),
+        ("cuda", "802", "nvidia-fabricmanager"),
+        ("cuda", "805", "MPS"),
+        ("cuda", "999", "after a suspend"),
+        ("hip", "35", "update the AMD driver"),
+        ("hip", "101", "ROCR_VISIBLE_DEVICES"),
+        ("hip", "999", "rocminfo"),
+    ] {
+        let failing = |args| {
+            let mut command = opdock(DOUBLES, args);
+            command.env("DOUBLE_INIT", code);
+            command
+        };
+        let printed = failing(SOFTMAX).args(["--device", kind]).fails();
+        let help = printed
+            .stderr
+            .split_once("help: ")
+            .expect(&printed.stderr)
+            .1;
+        assert_contains(help, expected);
+        // The warning about the fallback has it too, and so does the report.
+        assert_contains(&failing(SOFTMAX).succeeds().stderr, expected);
+        assert_contains(&failing("doctor").succeeds().stdout, expected);
+    }
+    for (code, expected) in [
+        ("221", "libnvidia-ptxjitcompiler"),
+        ("223", "CUDA_DISABLE_PTX_JIT"),
+    ] {
+        let printed = opdock(DOUBLES, SOFTMAX).env("DOUBLE_LOAD", code).fails();
+        assert_contains(printed.json()["error"]["help"].as_str().unwrap(), expected);
+    }
+    let mut command = opdock(DOUBLES, SOFTMAX);
+    command.envs([("DOUBLE_DEVICES", "0"), ("GPU_DEVICE_ORDINAL", "3")]);
+    let printed = command.args(["--device", "hip"]).fails();
+    assert_contains(&printed.stderr, "hidden by GPU_DEVICE_ORDINAL=\"3\"");
+}
+
+#[test]
+#[ignore = "needs the vendors' headers; run by cargo xtask test-interop"]
+fn a_later_hip_has_new_properties_and_its_compiler_beside_it() {
+    let (home, hiprtc) = (Folder::new(), posing_as("HIP_DOUBLE", "libhiprtc.so.7"));
+    let runtime =
+        Cc::new("gpu/doubles/hip7.c").args([format!("-DDOUBLE={:?}", installed("HIP_DOUBLE"))]);
+    let runtime = home.copy(runtime.args(["-ldl"]).library("hip7"), "libamdhip64.so.7");
+    let on_hip7 = |args| {
+        let mut command = opdock(DOUBLES, args);
+        command
+            .env("OPDOCK_HIP_LIBRARY", &runtime)
+            .args(["--device", "hip"]);
+        command
+    };
+    let report = on_hip7("doctor").succeeds().stdout;
+    assert_contains(&report, "HIP 7 double, gfx90a:sramecc+:xnack-, 3.0 GiB");
+    assert_contains(
+        &on_hip7(SOFTMAX).fails().stderr,
+        "help: install the hiprtc of HIP 7",
+    );
+    home.copy(hiprtc.path().join("libhiprtc.so.7"), "libhiprtc.so.7");
+    assert_softmax_runs_on(&mut on_hip7(SOFTMAX), "hip:0");
 }
 
 #[test]

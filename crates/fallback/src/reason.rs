@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use opdock_dynlib::{Error, TrialError, escape};
 
+const HELP: &str = "help: ";
+
 /// Why a candidate was not chosen. It prints as one line.
 ///
 /// A probe makes one with a constructor such as [`Reason::too_old`], or with `?` on an
@@ -49,7 +51,7 @@ pub enum Reason {
     /// It failed to initialise.
     #[non_exhaustive]
     InitFailed {
-        /// Its own account of the failure.
+        /// Its own account of the failure. A line that starts with `help: ` is a remedy.
         message: String,
     },
     /// It crashed, exited or hung in a trial in a child process.
@@ -175,10 +177,13 @@ impl Reason {
                 format!("unset {variable}, or set it to a device that exists")
             }
             Self::Crashed(error) | Self::NoTrial(error) => error.help(),
-            Self::InitFailed { .. }
-            | Self::Panicked { .. }
-            | Self::Unsuitable { .. }
-            | Self::NotTried(_) => return None,
+            Self::InitFailed { message } => {
+                let remedies = message.lines().filter_map(|line| line.strip_prefix(HELP));
+                remedies
+                    .map(str::to_owned)
+                    .reduce(|all, next| all + "; " + &next)?
+            }
+            Self::Panicked { .. } | Self::Unsuitable { .. } | Self::NotTried(_) => return None,
         };
         Some(escape(&help).into_owned())
     }
@@ -197,7 +202,10 @@ impl fmt::Display for Reason {
             Self::Hidden { variable, value } => {
                 format!("no devices are visible: any are hidden by {variable}=\"{value}\"")
             }
-            Self::InitFailed { message } => format!("failed to initialise: {message}"),
+            Self::InitFailed { message } => {
+                let cause = message.lines().filter(|line| !line.starts_with(HELP));
+                format!("failed to initialise: {}", Vec::from_iter(cause).join("\n"))
+            }
             Self::Crashed(error) | Self::NoTrial(error) => {
                 match error.output().lines().rfind(|line| !line.trim().is_empty()) {
                     Some(line) => format!("{}; its last output: {}", error.summary(), line.trim()),

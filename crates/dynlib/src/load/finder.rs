@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use super::{Origin, Search};
 use crate::format::{Format, Platform};
-use crate::resolve::system::Cache;
+use crate::resolve::system::{self, Cache};
 use crate::resolve::{Place, Stop, places, program_route};
 
 /// Looks for a library such as `libcuda.so.1` by its stem, `cuda`.
@@ -40,6 +40,7 @@ pub struct Finder {
     exact: Option<PathBuf>,
     override_var: Option<String>,
     environment: bool,
+    prefer_loaded: bool,
     dirs: Vec<PathBuf>,
 }
 
@@ -52,6 +53,7 @@ impl Finder {
             exact: None,
             override_var: None,
             environment: false,
+            prefer_loaded: false,
             dirs: Vec::new(),
         }
     }
@@ -79,6 +81,13 @@ impl Finder {
     /// Whether to search the toolkits and Python environments that the environment names.
     pub fn environment(mut self, read: bool) -> Self {
         self.environment = read;
+        self
+    }
+
+    /// Whether a copy that this process has already loaded comes before every folder, even if a
+    /// wheel has put a hash in its name. Only glibc's loader can tell.
+    pub fn prefer_loaded(mut self, prefer: bool) -> Self {
+        self.prefer_loaded = prefer;
         self
     }
 
@@ -127,13 +136,47 @@ impl Finder {
         );
 
         let mut search = Search::new(self.usual_name());
+        for path in self
+            .prefer_loaded
+            .then(|| self.loaded())
+            .unwrap_or_default()
+        {
+            let place = Place::Folder(path.parent().unwrap_or(&path).to_owned());
+            search.add(Origin::Process, place, vec![path], Vec::new());
+        }
+        let loaded = search.trace().len();
         for (origin, place) in places {
-            if search.trace().iter().all(|step| step.place != place) {
+            if search.trace()[loaded..]
+                .iter()
+                .all(|step| step.place != place)
+            {
                 let (wanted, unwanted) = self.matches(&place);
                 search.add(origin, place, wanted, unwanted);
             }
         }
         search
+    }
+
+    /// The loaded library that answers to the usual name, or else those whose files have the stem.
+    fn loaded(&self) -> Vec<PathBuf> {
+        if let Some(path) = system::loaded_as(self.usual_name().as_ref()) {
+            return Vec::from_iter(std::path::absolute(path));
+        }
+        let is_wanted = |path: &Path| {
+            let (name, suffix) = path.file_name()?.to_str()?.split_once('.')?;
+            let is_hash = |hash: &str| hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok();
+            let hashed = name.rsplit_once('-').filter(|(_, hash)| is_hash(hash));
+            let name = format!("{}.{suffix}", hashed.map_or(name, |(name, _)| name));
+            let version = self.version_of(name.as_ref())?;
+            let mut wanted = self
+                .versions
+                .iter()
+                .map(|wanted| has_version(version, wanted));
+            Some(version.is_empty() || self.versions.is_empty() || wanted.any(|has| has))
+        };
+        let mut paths = system::loaded_paths();
+        paths.retain(|path| is_wanted(path) == Some(true));
+        paths
     }
 
     /// The files for the stem in one place: of wanted versions, best first, and of others.
@@ -159,11 +202,7 @@ impl Finder {
             let Some(version) = path.file_name().and_then(|name| self.version_of(name)) else {
                 continue;
             };
-            let is_wanted = |wanted: &String| {
-                version
-                    .strip_prefix(wanted.as_str())
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '_']))
-            };
+            let is_wanted = |wanted: &String| has_version(version, wanted);
             let preference = match self.versions.iter().position(is_wanted) {
                 Some(index) => index,
                 None if version.is_empty() => usize::MAX,
@@ -211,6 +250,11 @@ impl Finder {
             _ => name,
         }
     }
+}
+
+fn has_version(version: &str, wanted: &str) -> bool {
+    let rest = version.strip_prefix(wanted);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '_']))
 }
 
 fn version_in<'a>(name: &'a str, stem: &str, format: Format) -> Option<&'a str> {

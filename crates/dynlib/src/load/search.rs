@@ -46,6 +46,8 @@ pub enum Origin {
     Loader,
     /// Vendors usually install there.
     UsualHome,
+    /// This process has already loaded a library from there.
+    Process,
 }
 
 impl Search {
@@ -165,6 +167,7 @@ impl fmt::Display for Step {
             Origin::Variable(variable) => format!("from {variable}"),
             Origin::Loader => "the loader's path".into(),
             Origin::UsualHome => "a usual home".into(),
+            Origin::Process => "already loaded".into(),
         };
         let name = |path: &Path| match self.place {
             Place::Cache => path.display().to_string(),

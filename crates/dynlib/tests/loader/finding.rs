@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use opdock_dynlib::{Cause, Error, Finder, Library, LoadOptions, Origin, Place, Search};
 
+use opdock_fixtures::Folder;
+
 use crate::harness::{Shop, in_own_process};
 
 fn open(search: &mut Search) -> Result<Library, Error> {
@@ -47,6 +49,23 @@ fn the_newest_version_comes_first_unless_versions_are_asked_for() {
         names(&finder.versions(["1", "9"]).find()),
         ["libvend.so.1", "libvend.so.9", "libvend.so"]
     );
+}
+
+#[test]
+fn a_loaded_copy_is_preferred_when_asked_even_if_a_wheel_has_renamed_it() {
+    let (wheel, system) = (Folder::new(), Folder::new());
+    let library = opdock_fixtures::c_sample();
+    system.copy(&library, "libshared.so.7");
+    // SAFETY: it is our own fixture.
+    unsafe { Library::open(wheel.copy(&library, "libshared-0a1b2c3d.so.6")) }.unwrap();
+    let finder = Finder::new("shared").dir(system.path());
+    assert_eq!(names(&finder.find()), ["libshared.so.7"]);
+    let finder = finder.prefer_loaded(true);
+    assert_eq!(
+        names(&finder.find()),
+        ["libshared-0a1b2c3d.so.6", "libshared.so.7"]
+    );
+    assert_eq!(names(&finder.versions(["7"]).find()), ["libshared.so.7"]);
 }
 
 #[test]

@@ -251,6 +251,11 @@ impl DeviceSelector<'_> {
                 (Some(Reason::Unsuitable { .. }), Job::Op(op, inputs)) => {
                     format!("{} does not take ({})", op.name(), list(inputs))
                 }
+                // The driver is installed and broken, so the warning is where its remedy is needed.
+                (Some(reason @ Reason::InitFailed { .. }), _) => match reason.help() {
+                    Some(help) => format!("{reason}; {help}"),
+                    None => reason.to_string(),
+                },
                 (Some(reason), _) => reason.to_string(),
             };
             passed_over.push((attempt.name(), reason));

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::path::Path;
 use std::ptr;
 
 use opdock_dynlib::{Finder, Library};
-use opdock_plugin::Result;
-use opdock_plugin::Settings;
 use opdock_plugin::device::{DeviceInfo, Unavailable};
-use opdock_plugin_gpu::{Code, Names, Vendor, symbol, text};
+use opdock_plugin::{Result, Settings};
+use opdock_plugin_gpu::{Code, DeviceFiles, Names, NotStarted, Vendor, is_wsl, symbol, text};
 
 /// Written by `cargo xtask ptx`. The driver needs the NUL.
 const PTX: &str = concat!(include_str!("base.ptx"), "\0");
@@ -19,6 +19,9 @@ const OLDEST_CAPABILITY: (c_int, c_int) = (5, 0);
 
 const STUB_LIBRARY: Code = Code(34);
 const SYSTEM_DRIVER_MISMATCH: Code = Code(803);
+const COMPAT_NOT_SUPPORTED: Code = Code(804);
+/// Where WSL puts the library that reaches the Windows driver.
+const WSL_LIBRARIES: &str = "/usr/lib/wsl/lib";
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
@@ -46,6 +49,14 @@ unsafe impl Vendor for Cuda {
     const KIND: &'static str = "cuda";
     const LIBRARY_VARIABLE: &'static str = "OPDOCK_CUDA_LIBRARY";
     const HIDING_VARIABLES: &'static [&'static str] = &["CUDA_VISIBLE_DEVICES"];
+    const FILES: DeviceFiles = DeviceFiles {
+        module: "nvidia",
+        control: &["dev/nvidiactl", "dev/nvidia-uvm"],
+        numbered: ("dev", "nvidia"),
+        group: "video",
+        docker: "--gpus all",
+        create: "run `sudo nvidia-modprobe -u -c 0`, or reboot",
+    };
     const NAMES: Names = Names {
         synchronize: "cuCtxSynchronize",
         memory_info: "cuMemGetInfo_v2",
@@ -75,22 +86,19 @@ unsafe impl Vendor for Cuda {
         Finder::new(if cfg!(windows) { "nvcuda" } else { "cuda" }).versions(["1"])
     }
 
-    fn is_stub(library: &Library) -> bool {
-        // SAFETY: that is its signature, and it writes one integer.
-        unsafe {
-            let get = symbol::<GetVersion>(library, "cuDriverGetVersion");
-            get.is_ok_and(|get| get(&mut 0) == STUB_LIBRARY)
-        }
-    }
-
-    fn start(library: &Library, _: &Settings) -> Result<(Self, Vec<DeviceInfo>), Unavailable> {
+    fn start(library: &Library, _: &Settings) -> Result<(Self, Vec<DeviceInfo>), NotStarted> {
         let (mut version, path) = (0, library.path().display());
         // SAFETY: that is its signature, and it writes one integer.
         let asked = unsafe { symbol::<GetVersion>(library, "cuDriverGetVersion")?(&mut version) };
         let driver = format!("{} ({path})", release(version));
         // Before binding the rest, which an old driver may lack.
+        let stub = || NotStarted::WrongLibrary(Unavailable::stub(library.path()));
+        if asked == STUB_LIBRARY {
+            return Err(stub());
+        }
         if asked == Code::SUCCESS && version < OLDEST_DRIVER {
-            return Err(Unavailable::too_old(driver, release(OLDEST_DRIVER)));
+            let too_old = Unavailable::too_old(driver, release(OLDEST_DRIVER));
+            return Err(NotStarted::WrongLibrary(too_old));
         }
         // SAFETY: the fields have these functions' signatures.
         let mut cuda = unsafe {
@@ -106,9 +114,20 @@ unsafe impl Vendor for Cuda {
 
         // SAFETY: that is its signature, and 0 is its only flag.
         match unsafe { symbol::<unsafe extern "C" fn(c_uint) -> Code>(library, "cuInit")?(0) } {
+            Code::NO_DEVICE if hides_wsls_driver(library.path()) => {
+                let message = format!(
+                    "{path} is a Linux driver, which finds no GPU under WSL\n\
+                     help: remove the Linux driver's packages; WSL has its own in {WSL_LIBRARIES}"
+                );
+                return Err(NotStarted::WrongLibrary(message.into()));
+            }
             Code::NO_DEVICE => return Ok((cuda, Vec::new())),
-            STUB_LIBRARY => return Err(Unavailable::stub(library.path())),
-            code => cuda.check("cuInit", code)?,
+            STUB_LIBRARY => return Err(stub()),
+            code @ (SYSTEM_DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED) => {
+                let named = |error| NotStarted::WrongLibrary(format!("{path}: {error}").into());
+                cuda.check_start("cuInit", code).map_err(named)?;
+            }
+            code => cuda.check_start("cuInit", code)?,
         }
         let listed = cuda.list(library)?.into_iter();
         let listed = listed.map(|info| info.with_driver(&driver)).collect();
@@ -119,15 +138,15 @@ unsafe impl Vendor for Cuda {
         let mut name = ptr::null();
         // SAFETY: it writes one pointer.
         let asked = self.error_name.map(|get| unsafe { get(code, &mut name) });
-        let mut described = String::new();
-        if asked == Some(Code::SUCCESS) && !name.is_null() {
-            // SAFETY: the driver gave a static, NUL-terminated string.
-            described = format!(" ({})", unsafe { CStr::from_ptr(name) }.to_string_lossy());
+        if asked != Some(Code::SUCCESS) || name.is_null() {
+            return String::new();
         }
-        if code == SYSTEM_DRIVER_MISMATCH {
-            described += "; the library and the kernel module differ, so reboot after an upgrade";
-        }
-        described
+        // SAFETY: the driver gave a static, NUL-terminated string.
+        format!(" ({})", unsafe { CStr::from_ptr(name) }.to_string_lossy())
+    }
+
+    fn remedy(code: Code, is_starting: bool) -> Option<&'static str> {
+        crate::remedy::remedy(code, is_starting)
     }
 
     fn retain(&self, ordinal: u32) -> Result<Context, Unavailable> {
@@ -142,7 +161,7 @@ unsafe impl Vendor for Cuda {
         let mut context = 0;
         // SAFETY: it writes one handle.
         let code = unsafe { (self.retain)(&mut context, device) };
-        self.check("cuDevicePrimaryCtxRetain", code)?;
+        self.check_start("cuDevicePrimaryCtxRetain", code)?;
         Ok(context)
     }
 
@@ -198,6 +217,10 @@ impl Cuda {
         }
         Ok(listed)
     }
+}
+
+fn hides_wsls_driver(library: &Path) -> bool {
+    is_wsl() && Path::new(WSL_LIBRARIES).is_dir() && !library.starts_with("/usr/lib/wsl")
 }
 
 fn release(version: c_int) -> String {

@@ -9,6 +9,7 @@
 #![allow(unsafe_code, reason = "calls the driver")]
 
 mod driver;
+mod remedy;
 
 use opdock_plugin::{Context, Result};
 use opdock_plugin_gpu::Gpu;

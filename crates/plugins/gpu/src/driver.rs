@@ -1,12 +1,12 @@
-//! Finding a vendor's library, and starting it.
+//! A vendor's driver.
 
 use std::borrow::Cow;
 
-use opdock_dynlib::{Finder, Library, LoadOptions};
+use opdock_dynlib::{Finder, Library};
 use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
-use opdock_plugin::{Error, Result, Settings, Status, logging};
+use opdock_plugin::{Error, Result, Settings, Status};
 
-use crate::{Api, Code, GpuDevice, Names};
+use crate::{Api, Code, DeviceFiles, GpuDevice, Names, NotStarted, library};
 
 /// What differs between CUDA and HIP.
 ///
@@ -24,6 +24,8 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     const LIBRARY_VARIABLE: &'static str;
     /// The environment variables with which the driver hides devices.
     const HIDING_VARIABLES: &'static [&'static str];
+    /// The files through which it reaches a GPU on Linux.
+    const FILES: DeviceFiles;
 
     /// What a thread makes current to use a device.
     type Context: Copy + PartialEq + Send + Sync;
@@ -31,19 +33,15 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// The search for the driver's library.
     fn finder() -> Finder;
 
-    /// Whether the library only exists to be linked against.
-    fn is_stub(_library: &Library) -> bool {
-        false
-    }
-
     /// Checks the driver's version, initialises it, and lists its devices.
-    fn start(
-        library: &Library,
-        settings: &Settings,
-    ) -> Result<(Self, Vec<DeviceInfo>), Unavailable>;
+    fn start(library: &Library, settings: &Settings)
+    -> Result<(Self, Vec<DeviceInfo>), NotStarted>;
 
     /// The driver's name for a failure.
     fn describe(&self, code: Code) -> String;
+
+    /// What to do about a failure, if its code says. Some say more while the driver `is_starting`.
+    fn remedy(code: Code, is_starting: bool) -> Option<&'static str>;
 
     /// The context of a listed device, which stays valid for the life of the process.
     fn retain(&self, ordinal: u32) -> Result<Self::Context, Unavailable>;
@@ -63,14 +61,38 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// Turns the result of the function `name` into ours.
     #[inline]
     fn check(&self, name: &str, code: Code) -> Result<()> {
-        let status = match code {
-            Code::SUCCESS => return Ok(()),
-            Code::OUT_OF_MEMORY => Status::OUT_OF_MEMORY,
-            _ => Status::FAILED,
-        };
-        self.forget_failure();
-        let message = format!("{name} failed with error {}{}", code.0, self.describe(code));
-        Err(Error::new(status, message))
+        match code {
+            Code::SUCCESS => Ok(()),
+            _ => Err(failure(self, name, code, false)),
+        }
+    }
+
+    /// [`check`](Self::check), for a function that starts the driver or a device.
+    fn check_start(&self, name: &str, code: Code) -> Result<()> {
+        match code {
+            Code::SUCCESS => Ok(()),
+            _ => Err(failure(self, name, code, true)),
+        }
+    }
+}
+
+#[cold]
+fn failure<V: Vendor>(vendor: &V, name: &str, code: Code, is_starting: bool) -> Error {
+    vendor.forget_failure();
+    let mut message = format!(
+        "{name} failed with error {}{}",
+        code.0,
+        vendor.describe(code)
+    );
+    // What the device files show is a fact, where a remedy for a code is only the usual one.
+    if let Some(obstacle) = is_starting.then(|| V::FILES.obstacle()).flatten() {
+        message += &format!(", and {obstacle}");
+    } else if let Some(remedy) = V::remedy(code, is_starting) {
+        message += &format!("\nhelp: {remedy}");
+    }
+    match code {
+        Code::OUT_OF_MEMORY => Error::new(Status::OUT_OF_MEMORY, message),
+        _ => Error::new(Status::FAILED, message),
     }
 }
 
@@ -86,8 +108,7 @@ impl<V: Vendor> Driver for Gpu<V> {
     type Device = GpuDevice<V>;
 
     fn start(settings: &Settings) -> Result<(Self, Vec<DeviceInfo>), Unavailable> {
-        let library = open_library::<V>(settings)?;
-        let (vendor, devices) = V::start(&library, settings)?;
+        let (library, vendor, devices) = library::start::<V>(settings)?;
         if devices.is_empty() {
             return Err(why_no_devices::<V>(settings));
         }
@@ -101,36 +122,6 @@ impl<V: Vendor> Driver for Gpu<V> {
     }
 }
 
-fn open_library<V: Vendor>(settings: &Settings) -> Result<Library, Unavailable> {
-    let mut finder = V::finder().environment(settings.uses_environment());
-    let named = settings.library(V::LIBRARY_VARIABLE);
-    if let Some((path, _)) = &named {
-        finder = finder.exact(path);
-    }
-    let mut search = finder.find();
-    // SAFETY: `Vendor` promises that the search finds the vendor's driver.
-    let first = unsafe { search.open(&LoadOptions::new()) }.map_err(|error| {
-        let path = error.path().display();
-        match (&named, error.is_not_installed()) {
-            (Some((_, by)), true) => format!("{by} names {path}, which does not exist").into(),
-            (None, true) => Unavailable::not_installed(format_args!("{path} was not found")),
-            (_, false) => format!("{}; {}", error.summary(), error.help()).into(),
-        }
-    })?;
-    if !V::is_stub(&first) {
-        return Ok(first);
-    }
-    // A toolkit's folder of stubs often precedes the real driver on the library path.
-    let others = search.candidates().iter();
-    // SAFETY: as above.
-    let mut others = others.filter_map(|path| unsafe { Library::open(path) }.ok());
-    let real = others.find(|library| !V::is_stub(library));
-    let real = real.ok_or_else(|| Unavailable::stub(first.path()))?;
-    let (stub, driver) = (first.path().display(), real.path().display());
-    logging::warn!("passing over the stub {stub} for {driver}; keep stubs off the library path");
-    Ok(real)
-}
-
 fn why_no_devices<V: Vendor>(settings: &Settings) -> Unavailable {
     let variables = V::HIDING_VARIABLES.iter();
     let hiding = variables
@@ -138,8 +129,9 @@ fn why_no_devices<V: Vendor>(settings: &Settings) -> Unavailable {
         .filter_map(|name| Some((name, std::env::var_os(name)?.to_string_lossy().into_owned())))
         // A list that starts with the first device would have shown it.
         .find(|(_, value)| value.split(',').next().map(str::trim) != Some("0"));
-    match hiding {
-        Some((name, value)) => Unavailable::hidden(name, value),
-        None => Unavailable::no_devices(),
+    match (hiding, V::FILES.obstacle()) {
+        (Some((name, value)), _) => Unavailable::hidden(name, value),
+        (None, Some(obstacle)) => format!("it finds no device, as {obstacle}").into(),
+        (None, None) => Unavailable::no_devices(),
     }
 }

@@ -5,11 +5,15 @@
 //! the driver, choosing the current device, and getting machine code for the kernels.
 #![allow(unsafe_code, reason = "every module calls the driver")]
 
+mod access;
 mod api;
 mod device;
 mod driver;
 pub mod kernels;
+mod library;
 
+pub use access::{DeviceFiles, is_wsl};
 pub use api::{Api, Code, Names, symbol, text};
 pub use device::GpuDevice;
 pub use driver::{Gpu, Vendor};
+pub use library::NotStarted;

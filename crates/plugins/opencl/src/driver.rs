@@ -14,6 +14,7 @@ use crate::loader;
 
 /// The first version with markers and barriers that wait for events.
 const OLDEST: (u32, u32) = (1, 2);
+const HIDING_VARIABLE: &str = "GPU_DEVICE_ORDINAL";
 
 pub(crate) struct OpenCl(Vec<Device>);
 
@@ -29,8 +30,7 @@ impl Driver for OpenCl {
         };
         if platforms.is_empty() {
             return Err(Unavailable::not_installed(format_args!(
-                "{} finds no OpenCL platform; install your device's, or PoCL for the CPU",
-                library.path().display()
+                "{library} finds no OpenCL platform; install your device's, or PoCL for the CPU"
             )));
         }
         let (mut found, mut failure) = (Vec::new(), None);
@@ -45,6 +45,11 @@ impl Driver for OpenCl {
         }
         if let Some(error) = failure.filter(|_| found.is_empty()) {
             return Err(error.into());
+        }
+        // AMD's platform lists only the devices that this names.
+        let hiding = std::env::var(HIDING_VARIABLE).ok();
+        if let Some(value) = hiding.filter(|_| found.is_empty() && settings.uses_environment()) {
+            return Err(Unavailable::hidden(HIDING_VARIABLE, value));
         }
         found.sort_by_key(|(device, _)| device.dev_type().unwrap_or(0) & CL_DEVICE_TYPE_GPU == 0);
         let (devices, listed) = found.into_iter().unzip();
