@@ -17,8 +17,9 @@ Copy this folder to a machine with a GPU and its driver, and run one of:
     ./gpu-checks hip
     ./gpu-checks opencl
 
-That runs `opdock doctor`, `opdock selftest`, the fork and exit checks and, for CUDA, a benchmark of
-a checked launch against a raw cuLaunchKernel. It exits with 1 if a check fails.
+That runs `opdock doctor`, `opdock selftest`, and checks of forks, exits, a third party's kernel, the
+memory pool, pinned memory and graph capture. For CUDA it also times a checked launch against a raw
+cuLaunchKernel. It exits with 1 if a check fails.
 
 The machine needs no Rust and no toolkit, but a C library as new as that of the one that built this.
 ";

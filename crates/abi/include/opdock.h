@@ -61,6 +61,12 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 #define OPDOCK_OUTPUT_WRITE 3
 
 /**
+ * A bit of `OpdockDriver.flags`: the host may keep freed memory and use it again, ordering its uses
+ * with events. It suits a driver whose allocations are slow, or whose frees wait. Since ABI 1.1.
+ */
+#define OPDOCK_DRIVER_POOLED 1
+
+/**
  * The DLPack major version of these layouts.
  */
 #define OPDOCK_DLPACK_MAJOR 1
@@ -1087,7 +1093,7 @@ typedef struct OpdockPlace {
 } OpdockPlace;
 
 /**
- * A driver's function of one stream or event.
+ * A driver's function of one handle, such as a stream or an event.
  */
 typedef OpdockStatus (*OpdockHandleFunction)(void *device, void *handle, struct OpdockSink error);
 
@@ -1097,7 +1103,8 @@ typedef OpdockStatus (*OpdockHandleFunction)(void *device, void *handle, struct 
  * Only `start` is required. A device with memory has all of `allocate`, `deallocate`, `upload`,
  * `download` and `copy`. One that queues work also has `synchronize`; with that alone, every
  * stream is the default one. `create_stream` needs `destroy_stream`, and `record_event` needs
- * `synchronize_event` and `destroy_event`. For the kind `cpu`, only `start` is called.
+ * `synchronize_event` and `destroy_event`. The four functions of pinned memory go together. For the
+ * kind `cpu`, only `start` is called.
  *
  * Memory, streams and events are handles, which need not be addresses and are never null. The null
  * stream is the device's default one. Several hosts may open one ordinal, and each of those
@@ -1237,6 +1244,45 @@ typedef struct OpdockDriver {
                                void (*work)(void *data),
                                void *data,
                                struct OpdockSink error);
+  /**
+   * `OPDOCK_DRIVER_` bits. Since ABI 1.1.
+   */
+  uint64_t flags;
+  /**
+   * Stores 1 if work on `stream` is being recorded into a graph instead of run, and 0 if not.
+   * Since ABI 1.1.
+   */
+  OpdockStatus (*is_capturing)(void *device,
+                               void *stream,
+                               uint32_t *capturing,
+                               struct OpdockSink error);
+  /**
+   * Allocates host memory that the device can copy to and from while the host goes on, aligned for
+   * any element type. It may store null, to say that there is no such memory. Since ABI 1.1.
+   */
+  OpdockStatus (*allocate_pinned)(void *device, size_t size, void **memory, struct OpdockSink error);
+  /**
+   * Frees pinned memory, but not before all work queued so far has finished with it. Since ABI 1.1.
+   */
+  OpdockHandleFunction deallocate_pinned;
+  /**
+   * Queues a copy from pinned memory. Since ABI 1.1.
+   */
+  OpdockStatus (*queue_upload)(void *device,
+                               void *stream,
+                               struct OpdockPlace to,
+                               const void *from,
+                               size_t size,
+                               struct OpdockSink error);
+  /**
+   * Queues a copy to pinned memory. Since ABI 1.1.
+   */
+  OpdockStatus (*queue_download)(void *device,
+                                 void *stream,
+                                 void *to,
+                                 struct OpdockPlace from,
+                                 size_t size,
+                                 struct OpdockSink error);
 } OpdockDriver;
 
 /**

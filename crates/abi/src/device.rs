@@ -4,12 +4,17 @@ use core::ffi::{c_char, c_void};
 
 use crate::{OpdockSink, OpdockStatus, OpdockStr};
 
+/// A bit of `OpdockDriver.flags`: the host may keep freed memory and use it again, ordering its uses
+/// with events. It suits a driver whose allocations are slow, or whose frees wait. Since ABI 1.1.
+pub const OPDOCK_DRIVER_POOLED: u64 = 1;
+
 /// The driver of one kind of device: an entry of `OpdockPlugin.devices`.
 ///
 /// Only `start` is required. A device with memory has all of `allocate`, `deallocate`, `upload`,
 /// `download` and `copy`. One that queues work also has `synchronize`; with that alone, every
 /// stream is the default one. `create_stream` needs `destroy_stream`, and `record_event` needs
-/// `synchronize_event` and `destroy_event`. For the kind `cpu`, only `start` is called.
+/// `synchronize_event` and `destroy_event`. The four functions of pinned memory go together. For the
+/// kind `cpu`, only `start` is called.
 ///
 /// Memory, streams and events are handles, which need not be addresses and are never null. The null
 /// stream is the device's default one. Several hosts may open one ordinal, and each of those
@@ -174,9 +179,55 @@ pub struct OpdockDriver {
             error: OpdockSink,
         ) -> OpdockStatus,
     >,
+    /// `OPDOCK_DRIVER_` bits. Since ABI 1.1.
+    pub flags: u64,
+    /// Stores 1 if work on `stream` is being recorded into a graph instead of run, and 0 if not.
+    /// Since ABI 1.1.
+    pub is_capturing: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            stream: *mut c_void,
+            capturing: *mut u32,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Allocates host memory that the device can copy to and from while the host goes on, aligned for
+    /// any element type. It may store null, to say that there is no such memory. Since ABI 1.1.
+    pub allocate_pinned: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            size: usize,
+            memory: *mut *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Frees pinned memory, but not before all work queued so far has finished with it. Since ABI 1.1.
+    pub deallocate_pinned: OpdockHandleFunction,
+    /// Queues a copy from pinned memory. Since ABI 1.1.
+    pub queue_upload: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            stream: *mut c_void,
+            to: OpdockPlace,
+            from: *const c_void,
+            size: usize,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Queues a copy to pinned memory. Since ABI 1.1.
+    pub queue_download: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            stream: *mut c_void,
+            to: *mut c_void,
+            from: OpdockPlace,
+            size: usize,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
 }
 
-/// A driver's function of one stream or event.
+/// A driver's function of one handle, such as a stream or an event.
 pub type OpdockHandleFunction = Option<
     unsafe extern "C" fn(
         device: *mut c_void,

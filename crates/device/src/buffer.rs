@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use opdock_tensor::DeviceId;
+use opdock_tensor::{DType, DeviceId, RawParts, StreamRef, Tensor};
 
-use crate::lazy::Open;
-use crate::{DriverError, Error, Handle, Place};
+use crate::pool::Pool;
+use crate::{Error, Handle, Place};
 
 /// Bytes on a device. A [`Stream`](crate::Stream) reads, writes and copies them.
 ///
 /// It keeps its device's driver alive. It may be dropped while work on it is queued, as the memory
-/// is not freed before that work ends; the drop may wait for it.
+/// is not used again before that work ends. On a device without a pool, the drop may wait for it.
 pub struct Buffer {
-    open: Arc<Open>,
+    pool: Arc<Pool>,
     memory: Handle,
     len: usize,
     owned: bool,
@@ -24,38 +24,48 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    pub(crate) fn allocate(open: &Arc<Open>, len: usize) -> Result<Self, Error> {
-        let allocated = open.call("allocate memory", |context| match len {
-            0 => Ok(std::ptr::null_mut()),
-            _ => context.allocate(len),
-        });
-        match allocated {
-            Ok(memory) => Ok(Self {
-                open: open.clone(),
-                memory,
-                len,
-                owned: len > 0,
-            }),
-            Err(Error::Driver {
-                cause: DriverError::OutOfMemory,
-                ..
-            }) => Err(Error::OutOfMemory {
-                device: open.id,
-                requested: len,
-                usage: open
-                    .call("measure memory", |context| context.memory_usage())
-                    .unwrap_or_default(),
-            }),
-            Err(error) => Err(error),
-        }
+    /// For work on `stream`, or else on any stream.
+    pub(crate) fn allocate(
+        pool: &Arc<Pool>,
+        len: usize,
+        stream: Option<StreamRef<'_>>,
+    ) -> Result<Self, Error> {
+        let stream = stream.map(|stream| pool.open.or_default(stream.as_raw()));
+        let memory = match len {
+            0 => pool
+                .open
+                .call("allocate memory", |_| Ok(std::ptr::null_mut()))?,
+            // SAFETY: a `StreamRef` is null or live, and the default stream is always live.
+            _ => unsafe { pool.allocate(len, stream) }?,
+        };
+        Ok(Self {
+            pool: pool.clone(),
+            memory,
+            len,
+            owned: len > 0,
+        })
+    }
+
+    /// A tensor with unspecified values on a device, or with zeros on the CPU.
+    pub(crate) fn allocate_tensor(
+        pool: &Arc<Pool>,
+        dtype: DType,
+        shape: &[usize],
+        stream: Option<StreamRef<'_>>,
+    ) -> Result<Tensor, Error> {
+        let buffer = Self::allocate(pool, dtype.byte_len(shape)?, stream)?;
+        let parts = RawParts::new(buffer.memory, dtype, pool.open.id, shape);
+        // SAFETY: the tensor becomes the only owner of enough bytes on that device. The CPU's are
+        // zeroed, and another device's are not freed before their queued work ends.
+        Ok(unsafe { Tensor::from_raw(parts, buffer) }?)
     }
 
     /// # Safety
     ///
     /// `memory` must meet the conditions of [`Device::borrow_memory`](crate::Device::borrow_memory).
-    pub(crate) unsafe fn borrow(open: &Arc<Open>, memory: Handle, len: usize) -> Self {
+    pub(crate) unsafe fn borrow(pool: &Arc<Pool>, memory: Handle, len: usize) -> Self {
         Self {
-            open: open.clone(),
+            pool: pool.clone(),
             memory,
             len,
             owned: false,
@@ -64,7 +74,7 @@ impl Buffer {
 
     /// Where it is.
     pub fn device(&self) -> DeviceId {
-        self.open.id
+        self.pool.open.id
     }
 
     /// Its size in bytes.
@@ -78,12 +88,17 @@ impl Buffer {
     }
 
     /// The driver's handle: a device pointer for CUDA and HIP, a `cl_mem` for OpenCL.
+    ///
+    /// Work may then be queued on it anywhere, so the pool waits for the whole device before reusing it.
     pub fn as_raw(&self) -> Handle {
+        if self.owned {
+            self.pool.lose_track(self.memory);
+        }
         self.memory
     }
 
-    pub(crate) fn context(&self) -> &Arc<Open> {
-        &self.open
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
     }
 
     /// The start of `size` bytes at `offset`, if they are all inside.
@@ -105,10 +120,8 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.owned {
-            // SAFETY: this context allocated the memory with this size, and this is its one owner.
-            let free =
-                |context: &dyn crate::Context| unsafe { context.free(self.memory, self.len) };
-            self.open.release("free memory", free);
+            // SAFETY: this pool allocated the memory with this size, and this is its one owner.
+            unsafe { self.pool.free(self.memory, self.len) };
         }
     }
 }
@@ -116,7 +129,7 @@ impl Drop for Buffer {
 impl std::fmt::Debug for Buffer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Buffer")
-            .field("device", &self.open.id)
+            .field("device", &self.pool.open.id)
             .field("len", &self.len)
             .finish_non_exhaustive()
     }

@@ -209,4 +209,67 @@ pub unsafe trait Context: Send + Sync + 'static {
         let _ = event;
         Ok(())
     }
+
+    /// Whether freed memory may be kept and used again, with events to order its uses. It suits a
+    /// driver whose allocations are slow, or whose frees wait.
+    fn is_pooled(&self) -> bool {
+        false
+    }
+
+    /// Whether work on `stream` is being recorded into a graph instead of run.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be live.
+    unsafe fn is_capturing(&self, stream: Handle) -> Result<bool, DriverError> {
+        let _ = stream;
+        Ok(false)
+    }
+
+    /// Allocates host memory that the device can copy to and from while the host goes on, aligned for
+    /// any element type. Null means that there is no such memory, so the next three are never called.
+    fn allocate_pinned(&self, size: usize) -> Result<Handle, DriverError> {
+        let _ = size;
+        Ok(ptr::null_mut())
+    }
+
+    /// Frees pinned memory, but not before all work queued so far has finished with it.
+    ///
+    /// # Safety
+    ///
+    /// `memory` must come from [`Self::allocate_pinned`], and must not be used again.
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<(), DriverError> {
+        let _ = memory;
+        Ok(())
+    }
+
+    /// Queues a copy from pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::upload`]. `from` must be pinned, and must not change until the copy has ended.
+    unsafe fn queue_upload(
+        &self,
+        stream: Handle,
+        to: Place,
+        from: *const [u8],
+    ) -> Result<(), DriverError> {
+        // SAFETY: the caller's promise includes that of `upload`.
+        unsafe { self.upload(stream, to, &*from) }
+    }
+
+    /// Queues a copy to pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::download`]. `to` must be pinned, and must not be used until the copy has ended.
+    unsafe fn queue_download(
+        &self,
+        stream: Handle,
+        to: *mut [u8],
+        from: Place,
+    ) -> Result<(), DriverError> {
+        // SAFETY: the caller's promise includes that of `download`.
+        unsafe { self.download(stream, &mut *to, from) }
+    }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use opdock_tensor::{DType, DeviceId, Tensor, TensorRef};
 
 use crate::lazy::Slot;
-use crate::stream::allocate_tensor;
-use crate::{Buffer, DeviceInfo, Error, Handle, MemoryUsage, Stream};
+use crate::{Buffer, DeviceInfo, Error, Handle, MemoryUsage, Pinned, PoolStats, Stream};
 
 /// A handle to one device, which is initialised by the first method that needs it.
 ///
@@ -47,18 +46,40 @@ impl Device {
 
     /// How much of its memory is free, if the driver knows.
     pub fn memory_usage(&self) -> Result<Option<MemoryUsage>, Error> {
-        let open = self.slot.context()?;
+        let open = &self.slot.context()?.open;
         open.call("measure memory", |context| context.memory_usage())
     }
 
     /// `size` bytes, with unspecified values.
     pub fn allocate(&self, size: usize) -> Result<Buffer, Error> {
-        Buffer::allocate(self.slot.context()?, size)
+        Buffer::allocate(self.slot.context()?, size, None)
     }
 
     /// A contiguous tensor with unspecified values.
     pub fn allocate_tensor(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, Error> {
-        allocate_tensor(self.slot.context()?, dtype, shape)
+        Buffer::allocate_tensor(self.slot.context()?, dtype, shape, None)
+    }
+
+    /// A tensor of zeros on the host, for copies that overlap with work.
+    pub fn allocate_pinned(&self, dtype: DType, shape: &[usize]) -> Result<Pinned, Error> {
+        Pinned::new(self.slot.context()?, dtype, shape)
+    }
+
+    /// What its pool of memory holds, and has done.
+    pub fn pool_stats(&self) -> Result<PoolStats, Error> {
+        Ok(self.slot.context()?.stats())
+    }
+
+    /// Sets the most bytes that its pool may hold, in use and idle together. There is no limit at first.
+    ///
+    /// An allocation that would pass it releases the idle memory, and fails if that is not enough.
+    pub fn set_pool_limit(&self, bytes: Option<u64>) -> Result<(), Error> {
+        self.slot.context()?.set_limit(bytes)
+    }
+
+    /// Gives its pool's idle memory back to the driver, which may wait for the whole device.
+    pub fn release_pool(&self) -> Result<(), Error> {
+        self.slot.context()?.release()
     }
 
     /// A copy on this device of a tensor on the CPU or on this device, complete for every stream.

@@ -5,8 +5,9 @@ use opdock_tensor::{
 };
 
 use crate::claims::Claims;
-use crate::lazy::{Kind, Open, Slot};
-use crate::{Batch, Device, Driver, Error, Prepared, stream};
+use crate::lazy::{Kind, Slot};
+use crate::pool::Pool;
+use crate::{Batch, Buffer, Device, Driver, Error, Prepared, stream};
 
 /// The drivers that a program knows, by kind. Clones share them.
 ///
@@ -105,8 +106,8 @@ impl Devices {
     pub fn synchronize(&self) -> Result<(), Error> {
         let contexts = self.0.all().flat_map(Kind::contexts);
         contexts
-            .filter(|open| !open.is_inherited())
-            .map(|open| open.synchronize())
+            .filter(|pool| !pool.open.is_inherited())
+            .map(|pool| pool.synchronize())
             .fold(Ok(()), Result::and)
     }
 
@@ -124,7 +125,7 @@ impl Devices {
 
     /// It is `None` for a device that is ready without its driver, which a call must not start.
     #[inline]
-    fn existing_context(&self, id: DeviceId) -> Option<&Arc<Open>> {
+    fn existing_context(&self, id: DeviceId) -> Option<&Arc<Pool>> {
         self.existing_slot(id)?.existing_context()
     }
 
@@ -147,18 +148,20 @@ impl Allocator for Devices {
         {
             self.init(device)?;
         }
-        let open = self.existing_context(device);
-        Ok(open.map_or(StreamRef::null(device), |open| stream::default_of(open)))
+        let pool = self.existing_context(device);
+        Ok(pool.map_or(StreamRef::null(device), |pool| {
+            stream::default_of(&pool.open)
+        }))
     }
 
     fn run_on(
         &self,
         stream: StreamRef<'_>,
-        _: &mut dyn Iterator<Item = &TensorRef>,
+        tensors: &mut dyn Iterator<Item = &TensorRef>,
         work: &mut dyn FnMut(),
     ) -> Result<(), BoxError> {
         match self.existing_context(stream.device()) {
-            Some(open) => open.call("run a kernel", |context| context.with_current(work))?,
+            Some(pool) => stream::run_on(pool, stream, tensors, work)?,
             None => work(),
         }
         Ok(())
@@ -174,6 +177,20 @@ impl Allocator for Devices {
             return Ok(Tensor::zeros(dtype, shape).map_err(Error::Tensor)?);
         }
         Ok(self.device(device)?.allocate_tensor(dtype, shape)?)
+    }
+
+    fn allocate_on(
+        &self,
+        stream: StreamRef<'_>,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, BoxError> {
+        let device = stream.device();
+        if device == DeviceId::CPU {
+            return self.allocate(device, dtype, shape);
+        }
+        let pool = self.kind(device.kind())?.slot(device)?.context()?;
+        Ok(Buffer::allocate_tensor(pool, dtype, shape, Some(stream))?)
     }
 }
 

@@ -138,6 +138,35 @@ pub enum Error {
         /// Who was refused.
         newcomer: String,
     },
+    /// An allocation would pass the [limit](crate::Device::set_pool_limit) of the device's pool.
+    #[error(
+        "{device} is at its pool's limit of {}: cannot allocate {}, with {} in use; \
+         free some tensors, or raise the limit",
+        Bytes(*limit), Bytes(*requested as u64), Bytes(*in_use)
+    )]
+    #[non_exhaustive]
+    OverLimit {
+        /// The device.
+        device: DeviceId,
+        /// The size asked for, in bytes.
+        requested: usize,
+        /// What live tensors and buffers take, in bytes.
+        in_use: u64,
+        /// The limit, in bytes.
+        limit: u64,
+    },
+    /// The stream is being captured into a graph, which could not replay this.
+    #[error(
+        "cannot {action} on a stream of {device} that is being captured into a graph; \
+         make every output, scratch and copy before the capture"
+    )]
+    #[non_exhaustive]
+    Capturing {
+        /// The device.
+        device: DeviceId,
+        /// What was refused.
+        action: &'static str,
+    },
 }
 
 /// As `Display`, which is what a `main` that returns this error should print.

@@ -20,17 +20,31 @@ unsafe impl Sync for Event {}
 impl Event {
     /// # Safety
     ///
-    /// `raw` must come from this context's `record_event`, and must have no other owner.
-    pub(crate) unsafe fn own(open: &Arc<Open>, raw: Handle) -> Self {
-        Self {
+    /// `stream` must be a live stream of this device.
+    pub(crate) unsafe fn record(open: &Arc<Open>, stream: Handle) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        let raw = open.call("record an event", |context| unsafe {
+            context.record_event(stream)
+        })?;
+        Ok(Self {
             open: open.clone(),
             raw,
-        }
+        })
     }
 
-    /// The handle, unless it is null or belongs to another context than `open`.
-    pub(crate) fn pending_in(&self, open: &Arc<Open>) -> Option<Handle> {
-        (Arc::ptr_eq(&self.open, open) && !self.raw.is_null()).then_some(self.raw)
+    /// Makes a stream of `open` wait for it. For another context's, the calling thread waits.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be live.
+    pub(crate) unsafe fn hold_back(&self, open: &Arc<Open>, stream: Handle) -> Result<(), Error> {
+        if !Arc::ptr_eq(&self.open, open) || self.raw.is_null() {
+            return self.synchronize();
+        }
+        // SAFETY: the caller vouches for the stream, and this context made the event.
+        open.call("wait for an event", |context| unsafe {
+            context.wait_event(stream, self.raw)
+        })
     }
 
     /// Whether the work before it has finished.

@@ -8,6 +8,7 @@ use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::append_only::{AppendOnly, Renewable};
 use crate::host_memory::HostMemory;
+use crate::pool::Pool;
 use crate::usage::Usage;
 use crate::{Context, DeviceInfo, Driver, DriverError, Error, Handle, MAX_DEVICES, Unavailable};
 
@@ -72,7 +73,7 @@ impl Kind {
     }
 
     /// Every context that was ever opened, as a reset leaves the old ones in use.
-    pub(crate) fn contexts(&self) -> impl Iterator<Item = &Arc<Open>> {
+    pub(crate) fn contexts(&self) -> impl Iterator<Item = &Arc<Pool>> {
         let cells = self.slots.iter().flat_map(|slot| slot.opened.all());
         cells.filter_map(|cell| cell.get()?.as_ref())
     }
@@ -178,7 +179,7 @@ pub(crate) struct Slot {
     /// Caches a true answer of [`Slot::is_initialised`]. A forked child has to ask again.
     ready: fork::Flag,
     pub(crate) id: DeviceId,
-    opened: Renewable<Once<Option<Arc<Open>>, Unavailable>>,
+    opened: Renewable<Once<Option<Arc<Pool>>, Unavailable>>,
     backend: Arc<Backend>,
 }
 
@@ -224,17 +225,17 @@ impl Slot {
             })
     }
 
-    pub(crate) fn context(&self) -> Result<&Arc<Open>, Error> {
+    pub(crate) fn context(&self) -> Result<&Arc<Pool>, Error> {
         self.open()?.ok_or(Error::NoContext { device: self.id })
     }
 
     /// The context, if the device has been opened and has one.
     #[inline]
-    pub(crate) fn existing_context(&self) -> Option<&Arc<Open>> {
+    pub(crate) fn existing_context(&self) -> Option<&Arc<Pool>> {
         self.opened.current().get()?.as_ref()
     }
 
-    fn open(&self) -> Result<Option<&Arc<Open>>, Error> {
+    fn open(&self) -> Result<Option<&Arc<Pool>>, Error> {
         // The CPU's memory is not its driver's, so using it does not prevent an override.
         if self.id == DeviceId::CPU || self.opened.current().get().is_some() {
             return self.open_uncounted();
@@ -247,7 +248,7 @@ impl Slot {
         }))
     }
 
-    fn open_uncounted(&self) -> Result<Option<&Arc<Open>>, Error> {
+    fn open_uncounted(&self) -> Result<Option<&Arc<Pool>>, Error> {
         let is_cpu = self.id == DeviceId::CPU;
         if !is_cpu {
             self.info()?;
@@ -266,22 +267,24 @@ impl Slot {
         Ok(opened.as_ref())
     }
 
-    fn adopt(&self, context: Box<dyn Context>) -> Result<Arc<Open>, Unavailable> {
+    fn adopt(&self, context: Box<dyn Context>) -> Result<Arc<Pool>, Unavailable> {
         let claimed = context.id();
         if claimed != self.id {
             let message = format!("its driver returned a context of {claimed}");
             return Err(Unavailable::Failed { message });
         }
-        Ok(Arc::new(Open {
+        let is_pooled = context.is_pooled();
+        let open = Open {
             id: self.id,
             default_stream: context.default_stream().expose_provenance(),
             context: Some(context),
             backend: self.backend.clone(),
-        }))
+        };
+        Ok(Pool::new(open, is_pooled))
     }
 }
 
-/// An initialised device's context, shared by its buffers, streams and events.
+/// An initialised device's context, shared by its pool and its events.
 pub(crate) struct Open {
     pub(crate) id: DeviceId,
     default_stream: usize,

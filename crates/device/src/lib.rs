@@ -11,6 +11,8 @@ mod error;
 mod event;
 mod host_memory;
 mod lazy;
+mod pinned;
+mod pool;
 mod stream;
 mod usage;
 
@@ -24,6 +26,8 @@ pub use error::{DriverError, Error, Unavailable};
 pub use event::Event;
 pub use opdock_tensor as tensor;
 pub use opdock_tensor::{DeviceId, DeviceKind};
+pub use pinned::Pinned;
+pub use pool::PoolStats;
 pub use stream::Stream;
 
 /// The most devices that one kind can have. A driver's further devices are ignored.

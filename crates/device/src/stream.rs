@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use opdock_tensor::{DType, DeviceId, RawParts, StreamRef, Tensor, TensorRef, Writable};
+use opdock_tensor::{DType, DeviceId, StreamRef, Tensor, TensorRef, Writable};
 
 use crate::lazy::Open;
+use crate::pool::{OwnedStream, Pool};
 use crate::{Buffer, Error, Event, Handle, Place};
 
 /// The most host memory that a copy between two devices takes.
@@ -14,11 +15,11 @@ const STAGING_BYTES: usize = 16 << 20;
 ///
 /// Work on one stream runs in order. Work on different streams does not, unless one of them
 /// [waits for](Self::wait_for) an [`Event`] of the other. A copy to or from the host has finished
-/// with the host's memory when it returns, so nothing that is queued ever borrows any.
+/// with the host's memory when it returns, unless that memory is [`Pinned`](crate::Pinned).
 pub struct Stream {
-    open: Arc<Open>,
-    raw: Handle,
-    owned: bool,
+    pool: Arc<Pool>,
+    pub(crate) raw: Handle,
+    _owned: Option<Arc<OwnedStream>>,
 }
 
 // SAFETY: the handle is only passed to its `Context`, which is `Send` and `Sync`.
@@ -27,45 +28,48 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 
 impl Stream {
-    pub(crate) fn create(open: &Arc<Open>) -> Result<Self, Error> {
-        let raw = open.call("create a stream", |context| context.create_stream())?;
+    pub(crate) fn create(pool: &Arc<Pool>) -> Result<Self, Error> {
+        let raw = pool
+            .open
+            .call("create a stream", |context| context.create_stream())?;
         Ok(Self {
-            open: open.clone(),
-            raw: open.or_default(raw),
-            owned: !raw.is_null(),
+            pool: pool.clone(),
+            raw: pool.open.or_default(raw),
+            // SAFETY: this context has just made the stream.
+            _owned: (!raw.is_null()).then(|| unsafe { OwnedStream::new(pool, raw) }),
         })
     }
 
-    pub(crate) fn null(open: &Arc<Open>) -> Self {
+    pub(crate) fn null(pool: &Arc<Pool>) -> Self {
         // SAFETY: the null stream is the default one, which lives as long as the context.
-        unsafe { Self::borrow(open, std::ptr::null_mut()) }
+        unsafe { Self::borrow(pool, std::ptr::null_mut()) }
     }
 
     /// # Safety
     ///
     /// `raw` must meet the conditions of [`Device::borrow_stream`](crate::Device::borrow_stream).
-    pub(crate) unsafe fn borrow(open: &Arc<Open>, raw: Handle) -> Self {
+    pub(crate) unsafe fn borrow(pool: &Arc<Pool>, raw: Handle) -> Self {
         Self {
-            open: open.clone(),
-            raw: open.or_default(raw),
-            owned: false,
+            pool: pool.clone(),
+            raw: pool.open.or_default(raw),
+            _owned: None,
         }
     }
 
     /// The device whose work it queues.
     pub fn device(&self) -> DeviceId {
-        self.open.id
+        self.pool.open.id
     }
 
     /// The stream in the form that a call to an op takes.
     pub fn as_stream_ref(&self) -> StreamRef<'_> {
         // SAFETY: the stream lives as long as `self`, which any thread may use.
-        unsafe { StreamRef::from_raw(self.open.id, self.raw) }
+        unsafe { StreamRef::from_raw(self.pool.open.id, self.raw) }
     }
 
     /// Waits for the work queued so far.
     pub fn synchronize(&self) -> Result<(), Error> {
-        self.open.call("wait for a stream", |context| {
+        self.pool.open.call("wait for a stream", |context| {
             // SAFETY: the stream lives as long as `self`.
             unsafe { context.synchronize_stream(self.raw) }
         })
@@ -73,24 +77,25 @@ impl Stream {
 
     /// An event that happens when the work queued so far has finished.
     pub fn record(&self) -> Result<Event, Error> {
-        let raw = self.open.call("record an event", |context| {
-            // SAFETY: the stream lives as long as `self`.
-            unsafe { context.record_event(self.raw) }
-        })?;
-        // SAFETY: this context has just made the event.
-        Ok(unsafe { Event::own(&self.open, raw) })
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { Event::record(&self.pool.open, self.raw) }
     }
 
     /// Holds back the work queued from now on until `event` has happened. For an event of another
     /// device, the calling thread does the waiting.
     pub fn wait_for(&self, event: &Event) -> Result<(), Error> {
-        let Some(raw) = event.pending_in(&self.open) else {
-            return event.synchronize();
-        };
-        self.open.call("wait for an event", |context| {
-            // SAFETY: the stream and event are borrowed, and `pending_in` matched their contexts.
-            unsafe { context.wait_event(self.raw, raw) }
-        })
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { event.hold_back(&self.pool.open, self.raw) }
+    }
+
+    /// Says that the caller queues work of its own on this stream that uses `tensor`. Dropping the
+    /// tensor then keeps its memory from other streams until that work has ended.
+    ///
+    /// Ops and this crate's copies need no such call.
+    pub fn track(&self, tensor: &TensorRef) -> Result<(), Error> {
+        self.expect(tensor.device())?;
+        self.note_use(tensor.raw_parts().data);
+        Ok(())
     }
 
     /// Copies `from` into a buffer, starting `offset` bytes in.
@@ -127,8 +132,8 @@ impl Stream {
             // SAFETY: both ranges are on this device and in bounds, and `&mut` rules out overlap.
             return unsafe { self.copy_raw(target, source, size) };
         }
-        let other = Self::null(from.context());
-        other.open.synchronize()?;
+        let other = Self::null(from.pool());
+        other.pool.synchronize()?;
         let mut staging = vec![0; size.min(STAGING_BYTES)];
         for done in (0..size).step_by(STAGING_BYTES) {
             let part = &mut staging[..STAGING_BYTES.min(size - done)];
@@ -140,7 +145,12 @@ impl Stream {
 
     /// A copy on this stream's device of a tensor that is on the CPU or on the same device.
     pub fn upload(&self, from: &TensorRef) -> Result<Tensor, Error> {
-        let mut copy = allocate_tensor(&self.open, from.dtype(), from.shape())?;
+        let mut copy = Buffer::allocate_tensor(
+            &self.pool,
+            from.dtype(),
+            from.shape(),
+            Some(self.as_stream_ref()),
+        )?;
         self.assign(&mut copy, from)?;
         Ok(copy)
     }
@@ -148,13 +158,7 @@ impl Stream {
     /// Overwrites a contiguous tensor on this stream's device with one of the same type and shape,
     /// which is on the CPU or on the same device.
     pub fn assign(&self, to: &mut impl Writable, from: &TensorRef) -> Result<(), Error> {
-        if (to.dtype(), to.shape()) != (from.dtype(), from.shape()) {
-            let (to, from) = (format!("{:?}", **to), format!("{from:?}"));
-            return Err(Error::Mismatch { to, from });
-        }
-        if to.is_read_only() {
-            return Err(opdock_tensor::Error::ReadOnly.into());
-        }
+        check_assignable(to, from)?;
         let target = self.place_of(to)?;
         if from.device() != DeviceId::CPU {
             let source = self.place_of(from)?;
@@ -185,7 +189,12 @@ impl Stream {
         Ok(copy)
     }
 
-    fn expect(&self, found: DeviceId) -> Result<(), Error> {
+    pub(crate) fn note_use(&self, memory: Handle) {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { self.pool.note_use(memory, self.raw) };
+    }
+
+    pub(crate) fn expect(&self, found: DeviceId) -> Result<(), Error> {
         let expected = self.device();
         if found != expected {
             return Err(Error::WrongDevice { expected, found });
@@ -194,7 +203,7 @@ impl Stream {
     }
 
     /// The first byte of a contiguous tensor on this device.
-    fn place_of(&self, tensor: &TensorRef) -> Result<Place, Error> {
+    pub(crate) fn place_of(&self, tensor: &TensorRef) -> Result<Place, Error> {
         let device = tensor.device();
         self.expect(device)?;
         if !tensor.is_contiguous() {
@@ -211,18 +220,21 @@ impl Stream {
     ///
     /// `to` must be live memory of this device, with room for `from`.
     unsafe fn write_raw(&self, to: Place, from: &[u8]) -> Result<(), Error> {
-        self.open.call("copy from the host", |context| match from {
-            [] => Ok(()),
-            // SAFETY: the stream lives as long as `self`; the caller ensures that `to` has room.
-            _ => unsafe { context.upload(self.raw, to, from) },
-        })
+        self.note_use(to.memory);
+        self.pool
+            .open
+            .call("copy from the host", |context| match from {
+                [] => Ok(()),
+                // SAFETY: the stream lives as long as `self`; the caller ensures that `to` has room.
+                _ => unsafe { context.upload(self.raw, to, from) },
+            })
     }
 
     /// # Safety
     ///
     /// `from` must be live memory of this device, with enough bytes to fill `to`.
-    unsafe fn read_raw(&self, to: &mut [u8], from: Place) -> Result<(), Error> {
-        self.open.call("copy to the host", |context| match to {
+    pub(crate) unsafe fn read_raw(&self, to: &mut [u8], from: Place) -> Result<(), Error> {
+        self.pool.open.call("copy to the host", |context| match to {
             [] => Ok(()),
             // SAFETY: the stream lives as long as `self`; the caller ensures that `from` fills `to`.
             _ => unsafe { context.download(self.raw, to, from) },
@@ -233,12 +245,29 @@ impl Stream {
     ///
     /// `to` and `from` must each be `size` bytes of this device's live memory, and not overlap.
     unsafe fn copy_raw(&self, to: Place, from: Place, size: usize) -> Result<(), Error> {
-        self.open.call("copy memory", |context| match size {
+        self.note_use(to.memory);
+        self.note_use(from.memory);
+        self.pool.open.call("copy memory", |context| match size {
             0 => Ok(()),
             // SAFETY: the stream lives as long as `self`; the caller ensures that both places fit.
             _ => unsafe { context.copy(self.raw, to, from, size) },
         })
     }
+}
+
+/// Runs `work`, which may queue uses of `tensors` on `stream`, with the pool's device current.
+pub(crate) fn run_on(
+    pool: &Pool,
+    stream: StreamRef<'_>,
+    tensors: &mut dyn Iterator<Item = &TensorRef>,
+    work: &mut dyn FnMut(),
+) -> Result<(), Error> {
+    for tensor in tensors.filter(|tensor| tensor.device() == stream.device()) {
+        // SAFETY: a `StreamRef` is null or live.
+        unsafe { pool.note_use(tensor.raw_parts().data, stream.as_raw()) };
+    }
+    pool.open
+        .call("run a kernel", |context| context.with_current(work))
 }
 
 /// The stream that a call uses unless it is given one.
@@ -248,35 +277,21 @@ pub(crate) fn default_of(open: &Open) -> StreamRef<'_> {
     unsafe { StreamRef::from_raw(open.id, open.or_default(std::ptr::null_mut())) }
 }
 
-/// A tensor with unspecified values on a device, or with zeros on the CPU.
-pub(crate) fn allocate_tensor(
-    open: &Arc<Open>,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<Tensor, Error> {
-    let bytes = dtype.byte_len(shape)?;
-    let buffer = Buffer::allocate(open, bytes)?;
-    let parts = RawParts::new(buffer.as_raw(), dtype, open.id, shape);
-    // SAFETY: the tensor becomes the only owner of `bytes` bytes on that device. The CPU's are
-    // zeroed, and another device's are not freed before their queued work ends.
-    Ok(unsafe { Tensor::from_raw(parts, buffer) }?)
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        if self.owned {
-            self.open.release("destroy a stream", |context| {
-                // SAFETY: this context made the stream, and this is its one owner.
-                unsafe { context.destroy_stream(self.raw) }
-            });
-        }
+pub(crate) fn check_assignable(to: &TensorRef, from: &TensorRef) -> Result<(), Error> {
+    if (to.dtype(), to.shape()) != (from.dtype(), from.shape()) {
+        let (to, from) = (format!("{to:?}"), format!("{from:?}"));
+        return Err(Error::Mismatch { to, from });
     }
+    if to.is_read_only() {
+        return Err(opdock_tensor::Error::ReadOnly.into());
+    }
+    Ok(())
 }
 
 impl std::fmt::Debug for Stream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Stream")
-            .field("device", &self.open.id)
+            .field("device", &self.pool.open.id)
             .field("raw", &self.raw)
             .finish()
     }

@@ -5,5 +5,6 @@ mod fork;
 mod hot_path;
 mod lazy_init;
 mod memory;
+mod pool;
 mod queued_device;
 mod registration;

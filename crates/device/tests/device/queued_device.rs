@@ -14,9 +14,15 @@ pub const CAPACITY: usize = 64 << 20;
 
 /// Two devices, and a view of their state.
 pub fn queued_devices() -> (Devices, Shared) {
-    let (devices, shared) = (Devices::new(), Shared::default());
+    let shared = Shared::default();
+    (devices_of(&shared), shared)
+}
+
+/// Another way to the same two devices.
+pub fn devices_of(shared: &Shared) -> Devices {
+    let devices = Devices::new();
     devices.register(KIND, Queued(shared.clone())).unwrap();
-    (devices, shared)
+    devices
 }
 
 #[derive(Clone, Default)]
@@ -46,6 +52,11 @@ pub struct State {
     pending: BTreeMap<usize, usize>,
     pub events: usize,
     pub dropped: Vec<&'static str>,
+    pub is_pooled: bool,
+    pub capturing: Option<usize>,
+    /// How often all streams have been waited for, and how often one has waited for an event.
+    pub device_waits: usize,
+    pub event_waits: usize,
 }
 
 impl State {
@@ -60,25 +71,30 @@ impl State {
     }
 
     fn run(&mut self, stream: usize) {
-        while let Some(work) = self.queues.get_mut(&stream).and_then(VecDeque::pop_front) {
-            match work {
-                Work::Copy(to, from, size) => {
-                    let bytes = self.bytes(from, size).to_vec();
-                    self.bytes(to, size).copy_from_slice(&bytes);
-                }
-                Work::Signal(event) => drop(self.pending.remove(&event)),
-                Work::Wait(event) => self.finish(event),
-            }
-        }
+        while self.step(stream).is_some() {}
     }
 
+    fn step(&mut self, stream: usize) -> Option<()> {
+        match self.queues.get_mut(&stream)?.pop_front()? {
+            Work::Copy(to, from, size) => {
+                let bytes = self.bytes(from, size).to_vec();
+                self.bytes(to, size).copy_from_slice(&bytes);
+            }
+            Work::Signal(event) => drop(self.pending.remove(&event)),
+            Work::Wait(event) => self.finish(event),
+        }
+        Some(())
+    }
+
+    /// Runs nothing after the event, as that work may itself wait for the stream that is waiting here.
     fn finish(&mut self, event: usize) {
-        if let Some(&stream) = self.pending.get(&event) {
-            self.run(stream);
+        while let Some(&stream) = self.pending.get(&event) {
+            self.step(stream).expect("the event's signal");
         }
     }
 
     fn run_all(&mut self) {
+        self.device_waits += 1;
         for stream in self.queues.keys().copied().collect::<Vec<_>>() {
             self.run(stream);
         }
@@ -137,6 +153,7 @@ unsafe impl Context for QueuedContext {
             return Err(DriverError::OutOfMemory);
         }
         let handle = state.handle();
+        state.next += size;
         state.memory.insert(handle, vec![0xAA; size]);
         Ok(handle as Handle)
     }
@@ -166,6 +183,14 @@ unsafe impl Context for QueuedContext {
         let work = Work::Copy(position(to), position(from), n);
         self.1.state().queue(on, work);
         Ok(())
+    }
+
+    fn is_pooled(&self) -> bool {
+        self.1.state().is_pooled
+    }
+
+    unsafe fn is_capturing(&self, stream: Handle) -> Result<bool, DriverError> {
+        Ok(self.1.state().capturing == Some(stream.addr()))
     }
 
     fn memory_usage(&self) -> Result<Option<MemoryUsage>, DriverError> {
@@ -204,7 +229,9 @@ unsafe impl Context for QueuedContext {
     }
 
     unsafe fn wait_event(&self, stream: Handle, event: Handle) -> Result<(), DriverError> {
-        self.1.state().queue(stream, Work::Wait(event.addr()));
+        let mut state = self.1.state();
+        state.event_waits += 1;
+        state.queue(stream, Work::Wait(event.addr()));
         Ok(())
     }
 

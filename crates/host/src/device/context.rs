@@ -4,7 +4,7 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
-use opdock_abi::{OpdockDriver, OpdockPlace, OpdockStatus};
+use opdock_abi::{OPDOCK_DRIVER_POOLED, OpdockDriver, OpdockPlace, OpdockStatus};
 use opdock_device::{Context, DriverError, Handle, MemoryUsage, Place};
 use opdock_tensor::DeviceId;
 
@@ -200,6 +200,51 @@ unsafe impl Context for Opened {
     unsafe fn destroy_event(&self, event: Handle) -> Result<(), DriverError> {
         // SAFETY: the table's function has the same contract as this method.
         unsafe { call!(self.destroy_event(event)) }.unwrap_or(Ok(()))
+    }
+
+    fn is_pooled(&self) -> bool {
+        self.table.flags & OPDOCK_DRIVER_POOLED != 0
+    }
+
+    unsafe fn is_capturing(&self, stream: Handle) -> Result<bool, DriverError> {
+        let mut capturing = 0;
+        // SAFETY: the caller says that the stream is live, and the function writes one integer.
+        unsafe { call!(self.is_capturing(stream, &mut capturing)) }.transpose()?;
+        Ok(capturing != 0)
+    }
+
+    fn allocate_pinned(&self, size: usize) -> Result<Handle, DriverError> {
+        let mut memory = ptr::null_mut();
+        // SAFETY: the device is open, and the function writes one handle to a local variable.
+        unsafe { call!(self.allocate_pinned(size, &mut memory)) }.transpose()?;
+        Ok(memory)
+    }
+
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<(), DriverError> {
+        // SAFETY: the table's function has the same contract as this method.
+        unsafe { call!(self.deallocate_pinned(memory)) }.unwrap_or_else(no_memory)
+    }
+
+    unsafe fn queue_upload(
+        &self,
+        stream: Handle,
+        to: Place,
+        from: *const [u8],
+    ) -> Result<(), DriverError> {
+        // SAFETY: the table's function has the same contract as this method.
+        unsafe { call!(self.queue_upload(stream, place(to), from.cast(), from.len())) }
+            .unwrap_or_else(no_memory)
+    }
+
+    unsafe fn queue_download(
+        &self,
+        stream: Handle,
+        to: *mut [u8],
+        from: Place,
+    ) -> Result<(), DriverError> {
+        // SAFETY: the table's function has the same contract as this method.
+        unsafe { call!(self.queue_download(stream, to.cast(), place(from), to.len())) }
+            .unwrap_or_else(no_memory)
     }
 }
 

@@ -60,6 +60,12 @@ impl Table for OpdockDriver {
             .or(together!(allocate, deallocate, upload, download, copy))
             .or(together!(create_stream, destroy_stream))
             .or(together!(record_event, synchronize_event, destroy_event))
+            .or(together!(
+                allocate_pinned,
+                deallocate_pinned,
+                queue_upload,
+                queue_download
+            ))
             .or((queues && self.synchronize.is_none()).then_some("synchronize"))
     }
 }

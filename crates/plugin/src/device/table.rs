@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::{ptr, slice};
 
 use opdock_abi::{
-    OpdockDeviceInfo, OpdockDeviceList, OpdockDriver, OpdockReason, OpdockSink as Sink, OpdockStr,
-    read_sized,
+    OPDOCK_DRIVER_POOLED, OpdockDeviceInfo, OpdockDeviceList, OpdockDriver, OpdockReason,
+    OpdockSink as Sink, OpdockStr, read_sized,
 };
 use opdock_tensor::DeviceKind;
 
@@ -75,6 +75,16 @@ unsafe impl<D: Driver> Provided for Table<D> {
             destroy_event: Some(destroy_event::<D>),
             default_stream: Some(default_stream::<D>),
             with_current: Some(with_current::<D>),
+            flags: if D::Device::IS_POOLED {
+                OPDOCK_DRIVER_POOLED
+            } else {
+                0
+            },
+            is_capturing: Some(is_capturing::<D>),
+            allocate_pinned: Some(allocate_pinned::<D>),
+            deallocate_pinned: Some(deallocate_pinned::<D>),
+            queue_upload: Some(queue_upload::<D>),
+            queue_download: Some(queue_download::<D>),
             ..Self::LISTING
         }
     } else {
@@ -233,11 +243,24 @@ trampolines! {
         device.query_event(event).map(|is_done| done.write(is_done.into()))
     }
     fn synchronize_event(device, event: Handle) { device.synchronize_event(event) }
+    fn is_capturing(device, stream: Handle, capturing: *mut u32) {
+        device.is_capturing(stream).map(|is| capturing.write(is.into()))
+    }
+    fn allocate_pinned(device, size: usize, memory: *mut Handle) {
+        device.allocate_pinned(size).map(|made| memory.write(made))
+    }
+    fn queue_upload(device, stream: Handle, to: Place, from: *const c_void, size: usize) {
+        device.queue_upload(stream, to, ptr::slice_from_raw_parts(from.cast(), size))
+    }
+    fn queue_download(device, stream: Handle, to: *mut c_void, from: Place, size: usize) {
+        device.queue_download(stream, ptr::slice_from_raw_parts_mut(to.cast(), size), from)
+    }
 }
 
 trampolines! {
     true:
     fn deallocate(device, memory: Handle, size: usize) { device.free(memory, size) }
+    fn deallocate_pinned(device, memory: Handle) { device.free_pinned(memory) }
     fn destroy_stream(device, stream: Handle) { device.destroy_stream(stream) }
     fn destroy_event(device, event: Handle) { device.destroy_event(event) }
 }

@@ -78,6 +78,10 @@ unsafe impl Vendor for Cuda {
         unload_module: "cuModuleUnload",
         find_function: "cuModuleGetFunction",
         launch: "cuLaunchKernel",
+        is_capturing: "cuStreamIsCapturing",
+        exchange_capture_mode: "cuThreadExchangeStreamCaptureMode",
+        allocate_pinned: "cuMemHostAlloc",
+        free_pinned: "cuMemFreeHost",
     };
 
     type Context = Context;

@@ -36,18 +36,20 @@ pub fn text(buffer: &[u8]) -> String {
 }
 
 macro_rules! functions {
-    ($($field:ident($($arg:ty),*);)+) => {
+    ($($field:ident($($arg:ty),*);)+ @optional $($extra:ident($($extra_arg:ty),*);)+) => {
         /// A vendor's symbol for each shared function.
         #[derive(Debug, Clone, Copy)]
         #[allow(missing_docs, reason = "each field is the function's job")]
         pub struct Names {
             $(pub $field: &'static str,)+
+            $(pub $extra: &'static str,)+
         }
 
         /// The shared functions of one driver. A `CUdeviceptr` is passed as a pointer is.
         #[derive(Debug)]
         pub struct Api {
             $(pub(crate) $field: unsafe extern "C" fn($($arg),*) -> Code,)+
+            $(pub(crate) $extra: Option<unsafe extern "C" fn($($extra_arg),*) -> Code>,)+
         }
 
         impl Api {
@@ -56,7 +58,12 @@ macro_rules! functions {
             /// Each of `names` has the signature that is listed for it here.
             pub(crate) unsafe fn bind(library: &Library, names: &Names) -> Result<Self> {
                 // SAFETY: the caller's promise.
-                unsafe { Ok(Self { $($field: symbol(library, names.$field)?,)+ }) }
+                unsafe {
+                    Ok(Self {
+                        $($field: symbol(library, names.$field)?,)+
+                        $($extra: library.has_symbol(names.$extra).then(|| symbol(library, names.$extra)).transpose()?,)+
+                    })
+                }
             }
         }
     };
@@ -83,4 +90,9 @@ functions! {
     unload_module(Handle);
     find_function(*mut Handle, Handle, *const c_char);
     launch(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    @optional
+    is_capturing(Handle, *mut c_int);
+    exchange_capture_mode(*mut c_int);
+    allocate_pinned(*mut Handle, usize, c_uint);
+    free_pinned(Handle);
 }

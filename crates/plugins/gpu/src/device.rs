@@ -13,6 +13,10 @@ use crate::{Code, Gpu, Vendor};
 const NON_BLOCKING: u32 = 1;
 /// `CU_EVENT_DISABLE_TIMING` and `hipEventDisableTiming`.
 const DISABLE_TIMING: u32 = 2;
+/// `CU_MEMHOSTALLOC_PORTABLE` and `hipHostMallocPortable`.
+const PORTABLE: u32 = 1;
+/// `CU_STREAM_CAPTURE_MODE_RELAXED` and `hipStreamCaptureModeRelaxed`.
+const RELAXED: i32 = 2;
 
 /// An open GPU.
 pub struct GpuDevice<V: Vendor> {
@@ -52,6 +56,31 @@ impl<V: Vendor> GpuDevice<V> {
         result
     }
 
+    /// Runs `body`, which makes something that no graph needs to replay. Otherwise the driver would
+    /// refuse it while any thread captures a graph, and spoil that capture.
+    pub(crate) fn beside_captures<R>(&self, body: impl FnOnce() -> R) -> R {
+        let Some(exchange) = self.gpu.api.exchange_capture_mode else {
+            return body();
+        };
+        let swap = |mode: &mut i32| {
+            // SAFETY: it reads and writes one mode.
+            let mut attempt =
+                || self.check(V::NAMES.exchange_capture_mode, unsafe { exchange(mode) });
+            attempt().or_else(|_| attempt()).is_ok()
+        };
+        let mut mode = RELAXED;
+        let is_relaxed = swap(&mut mode);
+        let result = body();
+        if is_relaxed && !swap(&mut mode) {
+            logging::error!("cannot restore the thread's {} capture mode", V::KIND);
+        }
+        result
+    }
+
+    fn check(&self, name: &str, code: Code) -> Result<()> {
+        self.gpu.vendor.check(name, code)
+    }
+
     /// Makes this device current, and returns what was. Each step gets a second try, as a failure
     /// would leak what was about to be freed, or leave the caller on the wrong device.
     #[inline]
@@ -85,6 +114,7 @@ fn address(place: Place) -> Handle {
 // driver's streams. `free` waits for the device, and a copy with the host waits for its stream.
 unsafe impl<V: Vendor> Device for GpuDevice<V> {
     const KIND: &'static str = V::KIND;
+    const IS_POOLED: bool = true;
 
     fn ordinal(&self) -> u32 {
         self.ordinal
@@ -93,7 +123,9 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
     fn allocate(&self, size: usize) -> Result<Handle> {
         let mut memory = ptr::null_mut();
         // SAFETY: it writes one handle.
-        self.enter(|| unsafe { call!(self, allocate(&mut memory, size)) })?;
+        self.enter(|| {
+            self.beside_captures(|| unsafe { call!(self, allocate(&mut memory, size)) })
+        })?;
         Ok(memory)
     }
 
@@ -104,21 +136,67 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
     }
 
     unsafe fn upload(&self, stream: Handle, to: Place, from: &[u8]) -> Result<()> {
-        let (source, size) = (from.as_ptr().cast(), from.len());
         // SAFETY: the caller vouches for `stream` and `to`, and `from` is borrowed until the wait ends.
         self.enter(|| unsafe {
-            call!(self, upload(address(to), source, size, stream))?;
+            call!(
+                self,
+                upload(address(to), from.as_ptr().cast(), from.len(), stream)
+            )?;
             call!(self, synchronize_stream(stream))
         })
     }
 
     unsafe fn download(&self, stream: Handle, to: &mut [u8], from: Place) -> Result<()> {
-        let (target, size) = (to.as_mut_ptr().cast(), to.len());
         // SAFETY: the caller vouches for `stream` and `from`, and `to` is borrowed until the wait ends.
         self.enter(|| unsafe {
-            call!(self, download(target, address(from), size, stream))?;
+            call!(
+                self,
+                download(to.as_mut_ptr().cast(), address(from), to.len(), stream)
+            )?;
             call!(self, synchronize_stream(stream))
         })
+    }
+
+    unsafe fn queue_upload(&self, stream: Handle, to: Place, from: *const [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for all three.
+        self.enter(|| unsafe { call!(self, upload(address(to), from.cast(), from.len(), stream)) })
+    }
+
+    unsafe fn queue_download(&self, stream: Handle, to: *mut [u8], from: Place) -> Result<()> {
+        // SAFETY: as in `queue_upload`.
+        self.enter(|| unsafe { call!(self, download(to.cast(), address(from), to.len(), stream)) })
+    }
+
+    fn allocate_pinned(&self, size: usize) -> Result<Handle> {
+        let (mut memory, api) = (ptr::null_mut(), &self.gpu.api);
+        if let (Some(allocate), Some(_)) = (api.allocate_pinned, api.free_pinned) {
+            // SAFETY: it writes one pointer.
+            let allocate = || unsafe { allocate(&mut memory, size, PORTABLE) };
+            self.enter(|| self.check(V::NAMES.allocate_pinned, self.beside_captures(allocate)))?;
+        }
+        Ok(memory)
+    }
+
+    unsafe fn free_pinned(&self, memory: Handle) -> Result<()> {
+        let free = self
+            .gpu
+            .api
+            .free_pinned
+            .ok_or("the driver has no pinned memory")?;
+        // SAFETY: as in `free`.
+        self.enter(|| unsafe {
+            call!(self, synchronize()).and(self.check(V::NAMES.free_pinned, free(memory)))
+        })
+    }
+
+    unsafe fn is_capturing(&self, stream: Handle) -> Result<bool> {
+        let mut status = 0;
+        // The null stream cannot be captured.
+        if let Some(ask) = self.gpu.api.is_capturing.filter(|_| !stream.is_null()) {
+            // SAFETY: the caller says that the stream is live, and it writes one status.
+            self.enter(|| self.check(V::NAMES.is_capturing, unsafe { ask(stream, &mut status) }))?;
+        }
+        Ok(status != 0)
     }
 
     unsafe fn copy(&self, stream: Handle, to: Place, from: Place, size: usize) -> Result<()> {

@@ -152,7 +152,7 @@ impl<V: Vendor> GpuDevice<V> {
     #[inline]
     fn functions(&self) -> Result<&Functions> {
         let load = || {
-            self.load_module()
+            self.beside_captures(|| self.load_module())
                 .inspect(|_| opdock_plugin::exit::register_hook())
         };
         let loaded = self.functions.get_or_try_init(load);

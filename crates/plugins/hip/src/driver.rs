@@ -81,6 +81,10 @@ unsafe impl Vendor for Hip {
         find_function: "hipModuleGetFunction",
         // HIP 5.2's header calls `kernelParams` unimplemented, but AMD's runtime source reads it.
         launch: "hipModuleLaunchKernel",
+        is_capturing: "hipStreamIsCapturing",
+        exchange_capture_mode: "hipThreadExchangeStreamCaptureMode",
+        allocate_pinned: "hipHostMalloc",
+        free_pinned: "hipHostFree",
     };
 
     /// The device's ordinal.

@@ -69,6 +69,7 @@ pub(crate) unsafe fn without_event(enqueued: Result<Handle>) -> Result<()> {
 // OpenCL itself keeps released memory until the commands that use it have finished.
 unsafe impl Device for ClDevice {
     const KIND: &'static str = "opencl";
+    const IS_POOLED: bool = true;
 
     fn ordinal(&self) -> u32 {
         self.ordinal
