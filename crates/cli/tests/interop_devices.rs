@@ -435,3 +435,116 @@ fn listing_ops_loads_no_driver() {
     assert_contains(&printed.stdout, "cuda");
     assert_eq!(printed.stderr, "");
 }
+
+/// A build of `linked` that gives this answer, and whose manifest names these architectures.
+fn build_for(architectures: &str, answer: u32) -> PathBuf {
+    linked(&[
+        &format!("MORE=\"gpu: {architectures}\\n\""),
+        &format!("ANSWER={answer}"),
+    ])
+}
+
+#[test]
+#[ignore = "needs the CUDA stub and the vendors' headers; run by cargo xtask test-interop"]
+fn the_best_build_for_the_gpu_that_loads_is_used_and_the_others_are_reported() {
+    let (driver, plugins) = (posing_as("CUDA_DOUBLE", "libcuda.so.1"), Folder::new());
+    plugins.copy(build_for("compute_75", 75), "a.so");
+    plugins.copy(build_for("sm_80", 80), "b.so");
+    // Of two builds for sm_90, the first needs a library that is not installed.
+    let absent = Cc::new("broken/ballast.c")
+        .args(["-Wl,-soname,libabsent.so.12"])
+        .library("absent");
+    let broken = Cc::new("gpu/linked.c").args(["-DMORE=\"gpu: sm_90\\n\"", "-Wl,--no-as-needed"]);
+    plugins.copy(
+        broken
+            .args([installed("CUDA_STUB"), absent])
+            .library("linked"),
+        "c12.so",
+    );
+    let working = plugins.copy(build_for("sm_90", 90), "c13.so");
+    let on = |first, second, args| {
+        let mut command = searching(&[driver.path()], args);
+        command.envs([("DOUBLE_CAPABILITY", first), ("DOUBLE_SECOND", second)]);
+        command.arg("--plugin").arg(plugins.path());
+        command
+    };
+    let answer = |command: &mut Command| command.succeeds().json()["outputs"].to_string();
+    for (capability, expected) in [("86", "[80]"), ("90", "[90]"), ("120", "[75]")] {
+        assert_contains(&answer(&mut on(capability, capability, ANSWER)), expected);
+    }
+    // Only one build runs on both of these.
+    assert_contains(&answer(&mut on("80", "90", ANSWER)), "[75]");
+
+    let report = on("90", "90", "doctor --json").succeeds().json();
+    let mut libraries = report["plugins"].as_array().unwrap().iter();
+    let plugin = libraries.find(|plugin| plugin["name"] == "linked").unwrap();
+    assert_eq!(plugin["path"], working.to_str().unwrap());
+    assert_eq!(plugin["gpu_architectures"][0], "sm_90");
+    let codes = plugin["passed_over"].as_array().unwrap().iter();
+    let codes = Vec::from_iter(codes.map(|build| build["reason"]["code"].as_str().unwrap()));
+    assert_eq!(codes, ["not_tried", "wrong_gpu", "missing_dependency"]);
+    assert_eq!(report["shadowed"].to_string(), "[]");
+
+    for name in ["a.so", "c13.so"] {
+        std::fs::remove_file(plugins.path().join(name)).unwrap();
+    }
+    assert_contains(
+        &answer(on("86", "75", ANSWER).args(["--device", "cuda:0"])),
+        "[80]",
+    );
+    assert_eq!(on("75", "86", ANSWER).succeeds().json()["device"], "cuda:1");
+    let refused = on("90", "90", ANSWER).fails().stderr;
+    assert_contains(
+        &refused,
+        "linked::answer is built for sm_80, but cuda:0 is sm_90",
+    );
+}
+
+#[test]
+#[ignore = "needs NVIDIA's compilers and headers; run by cargo xtask test-interop"]
+fn a_real_fatbin_is_listed_and_decides_for_a_plugin_that_names_no_architecture() {
+    let (driver, work) = (posing_as("CUDA_DOUBLE", "libcuda.so.1"), Folder::new());
+    work.write(
+        "a.ptx",
+        ".version 8.8\n.target sm_80\n.address_size 64\n.entry f() { ret; }\n",
+    );
+    work.write(
+        "b.ptx",
+        ".version 8.8\n.target sm_120\n.address_size 64\n.entry f() { ret; }\n",
+    );
+    let tool = |name| {
+        let mut command = Command::new(installed("PTXAS").with_file_name(name));
+        command.current_dir(work.path());
+        command
+    };
+    let mut fatbinary = tool("fatbinary");
+    for sm in ["80", "90a", "100f"] {
+        tool("ptxas")
+            .args(["a.ptx", "-o", sm, &format!("-arch=sm_{sm}")])
+            .succeeds();
+        fatbinary.arg(format!("--image3=kind=elf,sm={sm},file={sm}"));
+    }
+    fatbinary
+        .args(["--create=all", "-64", "--image3=kind=ptx,sm=120,file=b.ptx"])
+        .succeeds();
+    let plugin = linked(&[&format!("FATBIN={:?}", work.path().join("all"))]);
+
+    let built = "compute_120, sm_80, sm_90a, sm_100f";
+    assert_contains(
+        &opdock(DOUBLES, "inspect").arg(&plugin).succeeds().stdout,
+        built,
+    );
+    let on = |capability| {
+        let mut command = searching(&[driver.path()], ANSWER);
+        command
+            .env("DOUBLE_CAPABILITY", capability)
+            .arg("--plugin")
+            .arg(&plugin);
+        command
+    };
+    on("103").succeeds();
+    assert_contains(
+        &on("75").fails().stderr,
+        &format!("{built}, but cuda:0 is sm_75"),
+    );
+}

@@ -4,6 +4,7 @@ pub mod cpu;
 mod diagnose;
 mod escape;
 mod format;
+pub mod gpu;
 mod load;
 mod resolve;
 mod trial;

@@ -1,12 +1,14 @@
 //! One library, known by its manifest.
 #![allow(unsafe_code, reason = "where a library becomes trusted")]
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_abi::{LinkedPlugin, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, OPDOCK_INIT_LINKED};
-use opdock_dynlib::{FileId, Library, LoadOptions, cpu, escape, read_section};
+use opdock_dynlib::{FileId, Library, LoadOptions, cpu, escape, gpu, read_section};
+use opdock_once::fork;
 use opdock_schema::{MAX_MANIFEST_BYTES, Manifest, ManifestError};
 
 use crate::loaded::{self, Loaded};
@@ -43,6 +45,8 @@ struct Parts {
     source: Source,
     manifest: Manifest,
     identity: String,
+    /// The architectures in its file, which are read only when they matter.
+    fatbin: OnceLock<Vec<String>>,
     settings: Settings,
 }
 
@@ -101,6 +105,7 @@ impl Build {
         Self(Arc::new(Parts {
             label: origin.to_string(),
             identity: identity(manifest.text()),
+            fatbin: OnceLock::new(),
             origin,
             source,
             manifest,
@@ -133,9 +138,34 @@ impl Build {
         Err(Error::new(self.origin(), cause))
     }
 
-    /// Equal for builds of one plugin: the manifest without its CPU features and its prose.
+    /// Equal for builds of one plugin: the manifest without its CPU features, GPU architectures and prose.
     pub fn identity(&self) -> &str {
         &self.0.identity
+    }
+
+    /// The GPU architectures that its manifest names, or else that its file has code for.
+    pub(crate) fn gpu_architectures(&self) -> &[String] {
+        match (self.manifest().gpu_architectures(), &self.0.source) {
+            ([], Source::File(path, _)) => {
+                let read = || gpu::architectures(path).unwrap_or_default();
+                fork::get_or_store(&self.0.fatbin, read).as_slice()
+            }
+            (named, _) => named,
+        }
+    }
+
+    /// Whether the two are for the same CPU features and GPU architectures.
+    pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
+        let same = |a: &[String], b: &[String]| BTreeSet::from_iter(a) == BTreeSet::from_iter(b);
+        same(
+            self.manifest().cpu_features(),
+            other.manifest().cpu_features(),
+        ) && same(self.gpu_architectures(), other.gpu_architectures())
+    }
+
+    /// Whether its file or a dependency shows, with nothing run, that it would not load now.
+    pub(crate) fn seems_broken(&self) -> bool {
+        matches!(&self.0.source, Source::File(path, _) if opdock_dynlib::check(path).is_err())
     }
 
     pub(crate) fn label(&self) -> &str {
@@ -200,7 +230,7 @@ fn identity(manifest: &str) -> String {
     let mut identity = String::with_capacity(manifest.len());
     for line in manifest.lines().map(str::trim) {
         let key = line.split([':', '[']).next().unwrap_or_default().trim_end();
-        if !line.starts_with('#') && !matches!(key, "" | "cpu" | "description" | "doc") {
+        if !line.starts_with('#') && !matches!(key, "" | "cpu" | "gpu" | "description" | "doc") {
             identity.extend([line, "\n"]);
         }
     }

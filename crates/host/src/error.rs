@@ -74,6 +74,11 @@ pub enum Cause {
     /// Its load needs itself, panicked in the host, or was cut off by a fork.
     #[error("{0}")]
     Interrupted(String),
+
+    /// Another build was loaded for that reason. With no other, a plugin loads whatever the GPU.
+    #[error("it is built for {}, but the GPU is {gpu}", built.join(", "))]
+    #[non_exhaustive]
+    Gpu { built: Vec<String>, gpu: String },
 }
 
 impl Cause {
@@ -87,6 +92,7 @@ impl Cause {
             Self::Abi { .. } => "wrong_abi",
             Self::Cpu { .. } => "missing_cpu_feature",
             Self::UnknownCpuFeature { .. } => "unknown_cpu_feature",
+            Self::Gpu { .. } => "wrong_gpu",
             Self::Stale(_) | Self::Rebuilt => "stale",
             Self::NoEntry { .. } => "no_entry",
             Self::ManifestChanged => "manifest_changed",
@@ -174,7 +180,9 @@ impl Error {
                 let each = builds.iter().filter_map(help);
                 return each.reduce(|all, next| format!("{all}; {next}"));
             }
-            Cause::Manifest(_) | Cause::Init(_) | Cause::Interrupted(_) => return None,
+            Cause::Manifest(_) | Cause::Init(_) | Cause::Gpu { .. } | Cause::Interrupted(_) => {
+                return None;
+            }
         };
         Some(help.to_owned())
     }

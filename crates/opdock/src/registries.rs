@@ -12,6 +12,8 @@ use opdock_once::fork::Mutex;
 use opdock_registry::Registry;
 use opdock_tensor::DeviceKind;
 
+use crate::policy::GpuCode;
+
 #[derive(Debug)]
 pub(crate) struct Registries {
     // Backends use ops and devices, so they are dropped first.
@@ -19,6 +21,7 @@ pub(crate) struct Registries {
     pub(crate) ops: Registry,
     pub(crate) devices: Devices,
     pub(crate) filesystems: FileSystems,
+    pub(crate) gpu_code: GpuCode,
     sources: Mutex<HashMap<DeviceKind, DriverSource>>,
 }
 
@@ -41,6 +44,7 @@ impl Registries {
             ops: Registry::with_allocator(Arc::new(devices.clone())),
             devices,
             filesystems: FileSystems::default(),
+            gpu_code: GpuCode::default(),
             sources: Mutex::default(),
         }
     }

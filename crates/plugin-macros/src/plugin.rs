@@ -10,7 +10,8 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, LitStr, Result, Token, Type, bracketed};
 
-const FIELDS: &str = "name, version, description, cpu, init, ops, devices, backends, filesystems";
+const FIELDS: &str =
+    "name, version, description, cpu, gpu, init, ops, devices, backends, filesystems";
 
 #[derive(Default)]
 pub(crate) struct Fields {
@@ -18,6 +19,7 @@ pub(crate) struct Fields {
     version: Option<Expr>,
     description: Option<Expr>,
     cpu: Option<Expr>,
+    gpu: Option<Expr>,
     init: Option<Expr>,
     ops: Vec<Type>,
     devices: Vec<Type>,
@@ -40,6 +42,7 @@ impl Parse for Fields {
                 "version" => fields.version = Some(input.parse()?),
                 "description" => fields.description = Some(input.parse()?),
                 "cpu" => fields.cpu = Some(input.parse()?),
+                "gpu" => fields.gpu = Some(input.parse()?),
                 "init" => fields.init = Some(input.parse()?),
                 "ops" => fields.ops = list(input)?,
                 "devices" => fields.devices = list(input)?,
@@ -104,7 +107,11 @@ pub(crate) fn expand(fields: &Fields) -> TokenStream {
         quote!(::core::env!("CARGO_PKG_VERSION")),
         |version| quote!(#version),
     );
-    let optional = [("description", &fields.description), ("cpu", &fields.cpu)];
+    let optional = [
+        ("description", &fields.description),
+        ("cpu", &fields.cpu),
+        ("gpu", &fields.gpu),
+    ];
     let optional = optional.into_iter().filter_map(|(key, text)| {
         text.as_ref()
             .map(|text| quote!(#private::Line::new(#key, #text)))

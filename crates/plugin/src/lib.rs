@@ -103,6 +103,7 @@ pub use opdock_plugin_macros::op;
 /// | `version` | A constant string. By default the crate's version |
 /// | `description` | A constant string of one line |
 /// | `cpu` | The CPU features that this build needs, such as `"x86-64-v3"` or `"avx2 fma"` |
+/// | `gpu` | The GPU architectures that this build has code for, such as `"sm_80 compute_90"` or `"gfx90a"` |
 /// | `init` | A function of [`&Settings`](Settings) that returns nothing or a `Result<(), E>` |
 /// | `ops` | `[functions]` that have [`#[op]`](op) |
 /// | `devices`, `backends`, `filesystems` | `[types]` that implement the matching trait |

@@ -19,6 +19,10 @@ pub const fn check_manifest<const SLOTS: usize>(mut groups: &[&[Line]]) {
                     line.value,
                     "is not a list of CPU features: write them in lower case, such as \"avx2 fma\"",
                 ),
+                b"gpu" if !has_only(line.value.as_bytes(), b"_-+:., ") => refuse(
+                    line.value,
+                    "is not a list of GPU architectures: write them in lower case, such as \"sm_80 gfx90a\"",
+                ),
                 b"device" | b"backend" | b"filesystem" | [b'o', b'p', b'[', ..] => {
                     check_name(line);
                     insert(&mut provided, line);
@@ -188,6 +192,8 @@ mod tests {
                 &[("device", "npu"), ("device", "npu")],
                 Some("`npu` is provided twice"),
             ),
+            (&[("gpu", "sm_90a, gfx90a:xnack+")], None),
+            (&[("gpu", "SM_80")], Some("`SM_80` is not a list of GPU")),
             (&[("device", "NPU")], Some("`NPU` is not a kind of device")),
             (
                 &[("filesystem", "s3://")],

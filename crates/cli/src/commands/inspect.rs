@@ -60,7 +60,9 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
     let versions = Some(library.needed_versions.join(", ")).filter(|versions| !versions.is_empty());
     let tls = (library.tls_size > 0).then(|| format!("{} bytes", library.tls_size));
     let stack = library.executable_stack.then(|| "executable".to_owned());
+    let gpus = Some(gpu_architectures(library).join(", ")).filter(|names| !names.is_empty());
     let optional = [
+        ("GPU code", &gpus),
         ("soname", &library.soname),
         ("runpath", &library.runpath),
         ("rpath", &library.rpath),
@@ -116,6 +118,10 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
     lines
 }
 
+fn gpu_architectures(library: &Inspection) -> Vec<String> {
+    dynlib::gpu::architectures(&library.path).unwrap_or_default()
+}
+
 fn tvm_ffi_functions(library: &Inspection) -> Vec<String> {
     let kernels = tvm_ffi::Library::read(&library.path);
     kernels.map_or_else(|_| Vec::new(), |kernels| kernels.functions().to_vec())
@@ -154,6 +160,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "format": library.platform.format.to_string(),
         "os": library.platform.os,
         "architecture": library.platform.architecture,
+        "gpu_architectures": gpu_architectures(library),
         "bits": library.platform.bits,
         "soname": library.soname,
         "runpath": library.runpath,

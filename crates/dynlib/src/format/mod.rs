@@ -5,6 +5,7 @@ mod defect;
 mod demangle;
 mod dynamic;
 mod elf;
+mod fatbin;
 mod file_id;
 mod foreign;
 mod names;
@@ -20,6 +21,7 @@ pub(crate) use demangle::bare_name;
 pub use demangle::demangle;
 pub(crate) use dynamic::Dynamic;
 pub(crate) use elf::Elf;
+pub(crate) use fatbin::gpu_architectures;
 pub use file_id::FileId;
 pub(crate) use file_id::Stamp;
 pub(crate) use foreign::Linkage;
@@ -85,12 +87,15 @@ impl Binary {
         }
     }
 
+    fn section_range(&self, name: &str) -> Result<Option<(u64, u64)>, Defect> {
+        match self {
+            Self::Elf(elf) => elf.section_range(name),
+            Self::Foreign(foreign) => foreign.section_range(name),
+        }
+    }
+
     pub fn section(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Defect> {
-        let range = match self {
-            Self::Elf(elf) => elf.section_range(name)?,
-            Self::Foreign(foreign) => foreign.section_range(name)?,
-        };
-        range
+        self.section_range(name)?
             .map(|(offset, size)| {
                 Ok(self
                     .source()

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each module of the crate's root may use only itself and those before it.
-const ORDER: [&str; 7] = [
-    "cpu", "escape", "format", "resolve", "diagnose", "load", "trial",
+const ORDER: [&str; 8] = [
+    "cpu", "escape", "format", "resolve", "diagnose", "gpu", "load", "trial",
 ];
 
 /// The lines that use anything but the `allowed` modules, in a file `depth` modules below the root.

@@ -11,6 +11,7 @@ mod faults;
 mod finding;
 mod folders;
 mod forking;
+mod gpu_code;
 mod harness;
 mod linking_mistakes;
 mod loading;

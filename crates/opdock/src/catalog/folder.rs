@@ -18,7 +18,7 @@ use super::{AddError, AddOptions, Catalog, Module};
 pub struct Outcome {
     /// The file.
     pub path: PathBuf,
-    /// Its module, which it shares with its duplicates and its builds for other CPUs.
+    /// Its module, which it shares with its duplicates and its builds for other machines.
     pub result: Result<Module, AddError>,
 }
 

@@ -25,6 +25,7 @@ use opdock_once::Once;
 use opdock_once::fork::Mutex;
 pub use options::AddOptions;
 
+use crate::policy::GpuCode;
 use crate::registries::Registries;
 
 /// A library that could not be added, or whose last load failed.
@@ -129,7 +130,11 @@ impl Catalog {
     }
 
     pub(crate) fn shadowed(&self) -> Vec<Shadowed> {
-        self.lists.lock().shadowed.clone()
+        let mut shadowed = self.lists.lock().shadowed.clone();
+        // One that has been tried, as the first did not load, is one of its plugin's builds now.
+        let tried = Vec::from_iter(self.modules().iter().flat_map(Module::builds));
+        shadowed.retain(|entry| tried.iter().all(|(origin, _)| *origin != entry.origin));
+        shadowed
     }
 
     /// Adds the runtime's own settings to a caller's options.
@@ -249,6 +254,8 @@ impl Catalog {
         let drivers = reserve!(drivers, devices);
         let backends = reserve!(backends, backends);
         let filesystems = reserve!(filesystems, filesystems);
+        let library = (code.origin(), code.manifest(), code.plugin());
+        GpuCode::add(&self.registries, library, &options.settings);
         if let Some(plugin) = code.plugin() {
             // Loading comes after reserving, so that a plugin that conflicts never runs.
             if options.load_now {

@@ -56,7 +56,7 @@ impl Module {
         self.code.plugin().map_or(State::Loaded, Plugin::state)
     }
 
-    /// Its builds for different CPUs, in the order in which they are tried.
+    /// Its builds for different machines, in the order in which they are tried.
     pub fn builds(&self) -> Vec<(Origin, State)> {
         let only = || vec![(self.origin(), State::Loaded)];
         self.code.plugin().map_or_else(only, Plugin::builds)

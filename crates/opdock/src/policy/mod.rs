@@ -4,12 +4,14 @@
 //! this folder knows them.
 
 pub(crate) mod child;
+mod gpu_code;
 mod probe;
 mod rules;
 mod selector;
 
 use std::sync::Arc;
 
+pub(crate) use gpu_code::GpuCode;
 use opdock_dynlib::Trial;
 use opdock_fallback::Reason;
 use opdock_host::{Cause, Settings};

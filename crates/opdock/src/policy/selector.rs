@@ -173,7 +173,8 @@ impl DeviceSelector<'_> {
     }
 
     /// Passes over, without touching its driver, a kind that has no kernel for this op with these
-    /// element types: one for each input, `None` where an optional one is absent.
+    /// element types: one for each input, `None` where an optional one is absent. It also passes over a
+    /// GPU that the kernel's library has no code for.
     pub fn for_op(mut self, op: &Op, inputs: &[Option<DType>]) -> Self {
         self.job = Job::Op(op.clone(), inputs.to_vec());
         self
@@ -220,7 +221,7 @@ impl DeviceSelector<'_> {
     pub fn survey(&self) -> Vec<DriverStatus> {
         let devices = self.devices();
         let status = |kind| {
-            let probe = self.probe(kind);
+            let probe = self.probe(kind, self.wanted(kind));
             DriverStatus {
                 kind,
                 owner: devices.owner(kind).unwrap_or_default().to_owned(),
@@ -248,7 +249,9 @@ impl DeviceSelector<'_> {
                 (_, Job::Model) if self.devices().owner(kind).is_none() => continue,
                 (_, Job::Op(op, _)) if op.kernel(kind).is_err() => continue,
                 (Some(Reason::NotInstalled { .. }), _) => "not installed".to_owned(),
-                (Some(Reason::Unsuitable { .. }), Job::Op(op, inputs)) => {
+                (Some(Reason::Unsuitable { .. }), Job::Op(op, inputs))
+                    if op.kernel(kind).is_ok_and(|kernel| !kernel.accepts(inputs)) =>
+                {
                     format!("{} does not take ({})", op.name(), list(inputs))
                 }
                 // The driver is installed and broken, so the warning is where its remedy is needed.
@@ -293,8 +296,9 @@ impl DeviceSelector<'_> {
                     _ => Err(Reason::unsuitable(unknown)),
                 };
             }
-            let Probe { devices, ordinal } = self.probe(kind);
-            Ok(Ready::new(DeviceId::new(kind, ordinal?), devices.len()))
+            let Probe { devices, ordinal } = self.probe(kind, self.wanted(kind));
+            let device = self.suit_job(DeviceId::new(kind, ordinal?), &devices)?;
+            Ok(Ready::new(device, devices.len()))
         };
         Candidate::new(kind.name(), attempt).gpu(kind != DeviceKind::CPU)
     }
@@ -313,14 +317,46 @@ impl DeviceSelector<'_> {
         (exact.kind() == kind).then_some(exact.ordinal())
     }
 
-    fn probe(&self, kind: DeviceKind) -> Probe {
-        let (wanted, owner) = (self.wanted(kind), self.devices().owner(kind));
+    fn probe(&self, kind: DeviceKind, wanted: Option<u32>) -> Probe {
+        let owner = self.devices().owner(kind);
         let key = (kind, wanted, owner.map(str::to_owned));
         let known = self.probes.lock().get(&key).cloned();
         known.unwrap_or_else(|| {
             let probed = self.part.probe(kind, wanted, self.child.as_ref());
             self.probes.lock().insert(key, probed.clone());
             probed
+        })
+    }
+
+    /// `first`, or else another of its kind's `devices`, if the op's kernel has code for it.
+    fn suit_job(&self, first: DeviceId, devices: &[DeviceInfo]) -> Result<DeviceId, Reason> {
+        let (kind, Job::Op(op, _)) = (first.kind(), &self.job) else {
+            return Ok(first);
+        };
+        let mismatch = |ordinal: u32| {
+            let gpu = devices.get(ordinal as usize)?.architecture.as_ref()?;
+            Some((
+                self.part
+                    .registries
+                    .gpu_code
+                    .mismatch(op.kernel(kind).ok()?, gpu)?,
+                gpu,
+            ))
+        };
+        let Some((built, gpu)) = mismatch(first.ordinal()) else {
+            return Ok(first);
+        };
+        let mut others = (0..devices.len() as u32).filter(|_| self.wanted(kind).is_none());
+        let works = |&n: &u32| mismatch(n).is_none() && self.probe(kind, Some(n)).ordinal.is_ok();
+        let other = others
+            .find(works)
+            .map(|ordinal| DeviceId::new(kind, ordinal));
+        other.ok_or_else(|| {
+            Reason::unsuitable(format_args!(
+                "{} is built for {}, but {first} is {gpu}; use a build for {gpu}",
+                op.name(),
+                built.join(", ")
+            ))
         })
     }
 

@@ -71,6 +71,7 @@ fn plugin(manifest: &Manifest) -> impl Serialize {
         description: manifest.description(),
         abi: abi(manifest.abi()),
         cpu_features: manifest.cpu_features(),
+        gpu_architectures: manifest.gpu_architectures(),
         ops: list(manifest.ops(), |op| object! {
             name: op.signature().name(),
             signature: op.signature().to_string(),

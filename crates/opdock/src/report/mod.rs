@@ -62,7 +62,7 @@ pub struct LibraryStatus {
     pub origin: Origin,
     /// What that build provides.
     pub manifest: Manifest,
-    /// Its builds for other CPUs, each with the reason that it is not in use.
+    /// Its builds for other machines, each with the reason that it is not in use.
     pub passed_over: Vec<(Origin, Problem)>,
     /// What the loader noticed.
     pub warnings: Vec<Warning>,
@@ -126,7 +126,7 @@ impl LibraryStatus {
                 State::Failed(error) => Problem::of(&error),
                 _ => Problem::new(
                     "not_tried",
-                    format_args!("{origin}, as a better build for this CPU works"),
+                    format_args!("{origin}, as a better build for this machine works"),
                 ),
             };
             Some((origin, reason))

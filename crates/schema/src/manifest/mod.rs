@@ -22,6 +22,7 @@ use crate::Signature;
 /// abi: 1.0
 /// description: Row operations
 /// cpu: avx2 fma
+/// gpu: sm_80 compute_90
 /// op[cpu, cuda]: demo::scale(x: f32[n], *, alpha: float = 1.0) -> (y: f32[n])
 /// doc[demo::scale]: Multiplies each element by alpha.
 /// device: cuda
@@ -38,6 +39,7 @@ pub struct Manifest {
     abi: (u32, u32),
     description: String,
     cpu_features: Vec<String>,
+    gpu_architectures: Vec<String>,
     ops: Vec<OpEntry>,
     devices: Vec<String>,
     backends: Vec<BackendEntry>,
@@ -77,6 +79,11 @@ impl Manifest {
     /// The CPU features that the plugin's code needs, such as `avx2` or `x86-64-v3`.
     pub fn cpu_features(&self) -> &[String] {
         &self.cpu_features
+    }
+
+    /// The GPU architectures that the plugin has code for, such as `sm_90`, `compute_80` or `gfx90a`.
+    pub fn gpu_architectures(&self) -> &[String] {
+        &self.gpu_architectures
     }
 
     /// One entry for each `op` line, in order. Entries for one op have different devices, and

@@ -13,12 +13,13 @@ use crate::{MAX_MANIFEST_BYTES, Signature, nearest};
 /// The newest ABI whose manifests this parser understands in full.
 const KNOWN_ABI: (u32, u32) = (1, 1);
 
-pub(super) const KEYS: [&str; 10] = [
+pub(super) const KEYS: [&str; 11] = [
     "name",
     "version",
     "abi",
     "description",
     "cpu",
+    "gpu",
     "op",
     "doc",
     "device",
@@ -90,6 +91,7 @@ struct Builder<'a> {
     abi: Option<(u32, u32)>,
     description: Option<String>,
     cpu_features: Option<Vec<String>>,
+    gpu_architectures: Option<Vec<String>>,
     ops: Vec<OpEntry>,
     devices: Vec<String>,
     backends: Vec<BackendEntry>,
@@ -114,14 +116,8 @@ impl<'a> Builder<'a> {
             ("version", None) => set_once(&mut self.version, key, words::VERSION.check(value)?),
             ("abi", None) => set_once(&mut self.abi, key, words::abi(value)?),
             ("description", None) => set_once(&mut self.description, key, value.to_owned()),
-            ("cpu", None) => {
-                let features = words::split(value).map(|word| words::CPU_FEATURE.check(word));
-                set_once(
-                    &mut self.cpu_features,
-                    key,
-                    features.collect::<Result<_, _>>()?,
-                )
-            }
+            ("cpu", None) => set_once(&mut self.cpu_features, key, words::CPU_FEATURE.list(value)?),
+            ("gpu", None) => set_once(&mut self.gpu_architectures, key, words::GPU.list(value)?),
             ("op", Some(devices)) if words::split(devices).next().is_some() => {
                 self.add_op(number, devices, value)
             }
@@ -253,6 +249,7 @@ impl<'a> Builder<'a> {
             version: self.version.ok_or(missing("version"))?,
             description: self.description.unwrap_or_default(),
             cpu_features: self.cpu_features.unwrap_or_default(),
+            gpu_architectures: self.gpu_architectures.unwrap_or_default(),
             ops: self.ops,
             devices: self.devices,
             backends: self.backends,

@@ -53,6 +53,14 @@ pub(super) const CPU_FEATURE: Spelling = Spelling {
     limit: MAX_NAME_BYTES,
 };
 
+pub(super) const GPU: Spelling = Spelling {
+    what: "a GPU architecture",
+    rule: "as its compiler names it, in lower case, such as sm_90, compute_80 or gfx90a:xnack-",
+    first: u8::is_ascii_lowercase,
+    rest: |byte| lower_or_digit(byte) || b"_-+:.".contains(byte),
+    limit: MAX_NAME_BYTES,
+};
+
 pub(super) const FORMAT: Spelling = Spelling {
     what: "a model format",
     ..CPU_FEATURE
@@ -67,6 +75,10 @@ pub(super) const SCHEME: Spelling = Spelling {
 };
 
 impl Spelling {
+    pub fn list(&self, words: &str) -> Result<Vec<String>, LineError> {
+        split(words).map(|word| self.check(word)).collect()
+    }
+
     pub fn check(&self, word: &str) -> Result<String, LineError> {
         let Self {
             what, rule, limit, ..

@@ -18,6 +18,7 @@ op[cuda, hip]: demo::scale<T: f32>(x: T[n], *, alpha: float = 1) -> (y: T[n])
 op[cpu]: demo::idle() -> ()
 doc[demo::scale]:
 doc[demo::scale]:     y = alpha * x
+gpu: sm_90a, gfx90a:xnack+
 device: cuda
 backend: rten onnx rten
 filesystem: s3+http
@@ -36,6 +37,7 @@ fn every_key_can_be_read_back() {
         ((1, 0), "Rows: all of them")
     );
     assert_eq!(manifest.cpu_features(), ["x86-64-v3", "sse4.2"]);
+    assert_eq!(manifest.gpu_architectures(), ["sm_90a", "gfx90a:xnack+"]);
     let [cpu, gpu, idle] = manifest.ops() else {
         panic!("{manifest}")
     };
