@@ -97,7 +97,7 @@ impl Pinned {
         unsafe { self.pool.refuse_capture(stream.raw, action) }?;
         match &self.pending {
             Pending::Until(event) => stream.wait_for(event)?,
-            _ => drop(self.wait()?),
+            _ => _ = self.wait()?,
         }
         self.pending = Pending::Unknown;
         stream.note_use(other);

@@ -60,12 +60,16 @@ impl Call<'_> {
 
     #[inline(never)]
     fn place_and_execute(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
-        let mut room = Room::new();
-        let frame = self.place_and_check(&mut room, false)?;
-        if frame.info.marks & ELSEWHERE != 0 {
-            return Frame { ..frame }.launch_on_device(goal);
+        if (self.seen | self.kernels.first.marks) & ELSEWHERE != 0 {
+            return self.execute_elsewhere(goal);
         }
-        frame.launch(goal)
+        self.place_and_check(&mut Room::new(), false)?.launch(goal)
+    }
+
+    #[inline(never)]
+    fn execute_elsewhere(&self, goal: Goal<'_>) -> Result<(), Box<Error>> {
+        self.place_and_check(&mut Room::new(), false)?
+            .launch_on_device(goal)
     }
 
     #[inline(always)]

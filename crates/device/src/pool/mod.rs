@@ -18,7 +18,7 @@ use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceId;
 
 use crate::lazy::Open;
-use crate::{DriverError, Error, Event, Handle};
+use crate::{Context, DriverError, Error, Event, Handle};
 
 /// What a device's pool holds and has done. Sizes are in bytes, as rounded up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -171,8 +171,8 @@ impl Pool {
             match (lane.fence_after(block.freed_at), stream) {
                 (None, _) => return Ok(false),
                 (Some(event), None) => event.synchronize()?,
-                // SAFETY: the caller's promise.
                 (Some(event), Some(stream)) => {
+                    // SAFETY: the caller's promise.
                     unsafe { event.hold_back(&self.open, handle(stream)) }?
                 }
             }
@@ -317,10 +317,8 @@ impl Pool {
         action: &'static str,
     ) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        match self
-            .open
-            .call(action, |context| unsafe { context.is_capturing(stream) })?
-        {
+        let ask = |context: &dyn Context| unsafe { context.is_capturing(stream) };
+        match self.open.call(action, ask)? {
             true => Err(Error::Capturing {
                 device: self.open.id,
                 action,

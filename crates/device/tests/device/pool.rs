@@ -97,8 +97,8 @@ fn a_warm_loop_needs_no_new_memory_whichever_streams_share_it() {
         }
         device.pool_stats().unwrap().driver_allocations
     };
-    let warm = (0..10).map(|_| round()).last();
-    assert_eq!((0..100).map(|_| round()).last(), warm);
+    let warm = (0..10).map(|_| round()).max();
+    assert_eq!((0..100).map(|_| round()).max(), warm);
     assert_eq!(shared.state().device_waits, 0);
 }
 

@@ -136,11 +136,8 @@ impl Finder {
         );
 
         let mut search = Search::new(self.usual_name());
-        for path in self
-            .prefer_loaded
-            .then(|| self.loaded())
-            .unwrap_or_default()
-        {
+        let loaded = self.prefer_loaded.then(|| self.loaded());
+        for path in loaded.into_iter().flatten() {
             let place = Place::Folder(path.parent().unwrap_or(&path).to_owned());
             search.add(Origin::Process, place, vec![path], Vec::new());
         }

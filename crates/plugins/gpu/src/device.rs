@@ -123,9 +123,8 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
     fn allocate(&self, size: usize) -> Result<Handle> {
         let mut memory = ptr::null_mut();
         // SAFETY: it writes one handle.
-        self.enter(|| {
-            self.beside_captures(|| unsafe { call!(self, allocate(&mut memory, size)) })
-        })?;
+        let allocate = || unsafe { call!(self, allocate(&mut memory, size)) };
+        self.enter(|| self.beside_captures(allocate))?;
         Ok(memory)
     }
 
