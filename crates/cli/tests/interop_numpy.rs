@@ -98,6 +98,40 @@ print(len(files))",
 
 #[test]
 #[ignore = "needs NumPy; run by cargo xtask test-interop"]
+fn strings_stay_text_in_files_in_json_and_on_the_terminal() {
+    let folder = Folder::new();
+    let texts = [
+        "caf\u{e9} \u{1f600}",
+        "",
+        "a\0b\n",
+        "\x1b[2J\u{9b}\u{202e}",
+    ];
+    folder.write("texts.json", serde_json::json!(texts).to_string());
+    let load = "import json\nx = np.array(json.load(open('texts.json', encoding='utf-8')))\n";
+    let save = "
+np.save('little.npy', x)
+np.save('big.npy', x.astype(x.dtype.newbyteorder('>')))
+np.save('bytes.npy', np.char.encode(x, 'utf-8'))
+np.save('objects.npy', x.astype(object))
+np.save('remedied.npy', x.astype(object).astype(str))";
+    python(folder.path(), &format!("{load}{save}"));
+    let copy = copier(&folder);
+    assert!(copy("objects.npy").fails().stderr.contains("astype(str)"));
+    for file in ["little.npy", "big.npy", "bytes.npy", "remedied.npy"] {
+        let [json, printed] = [&["--json"][..], &[]].map(|flags| copy(file).args(flags).succeeds());
+        assert_eq!(json.json()["outputs"][0]["data"], serde_json::json!(texts));
+        for text in [json.stdout, printed.stdout] {
+            let is_raw = text.contains(['\0', '\x1b', '\u{9b}', '\u{202e}']);
+            assert!(text.contains(texts[0]) && !is_raw, "{text:?}");
+        }
+        copy(file).args(["--out", "."]).succeeds();
+        let compare = "y = np.load('y.npy')\nassert y.dtype == x.dtype and (y == x).all(), y";
+        python(folder.path(), &format!("{load}{compare}"));
+    }
+}
+
+#[test]
+#[ignore = "needs NumPy; run by cargo xtask test-interop"]
 fn outputs_are_printed_as_numpy_prints_them() {
     let folder = Folder::new();
     let files = python(
@@ -142,7 +176,7 @@ fn what_numpy_saves_that_is_no_tensor_is_refused_by_name() {
         "
 np.save('pickled.npy', np.array([{}, None]))
 np.save('structured.npy', np.zeros(2, [('\\u540d', 'f4'), ('b', [('c', 'i2', (2,))])]))
-np.save('byte strings.npy', np.array([b'a']))
+np.save('byte strings.npy', np.array([b'caf\\xe9']))
 np.save('dates.npy', np.zeros(2, 'datetime64[D]'))
 np.savez('zip.npz', x=np.zeros(2))
 with open('trailing.npy', 'wb') as file:

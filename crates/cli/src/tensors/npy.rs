@@ -38,7 +38,9 @@ const TYPES: &[(DType, TypeChar)] = &[
     (DType::F64, TypeChar::Float),
     (DType::C64, TypeChar::Complex),
     (DType::C128, TypeChar::Complex),
+    // Strings are written as the first of these two.
     (DType::Str, TypeChar::UnicodeStr),
+    (DType::Str, TypeChar::ByteStr),
 ];
 
 struct Header {
@@ -58,8 +60,9 @@ pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
         mut shape,
     } = parse_header(&text)?;
     let what = describe(dtype, &shape);
-    // The size of a string counts its characters, each of which takes 4 bytes.
-    let unit = if dtype == DType::Str { 4 } else { 1 };
+    // The size of a Unicode string counts its characters, each of which takes 4 bytes.
+    let is_unicode = ty.type_char() == TypeChar::UnicodeStr;
+    let unit = if is_unicode { 4 } else { 1 };
     let sizes = shape.iter().map(|&size| size as u64);
     let declared = iter::once(ty.size_field())
         .chain(sizes)
@@ -75,10 +78,15 @@ pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
     }
     let big_endian = ty.endianness() == Endianness::Big;
     let stored = if dtype == DType::Str {
-        let count = usize::try_from(declared / unit)?;
-        let codes = read_elements(source, DType::U32, &[count], big_endian)?;
-        let strings = codes.as_slice()?.chunks(ty.size_field().try_into()?);
-        Tensor::from_strings(strings.map(decode).collect::<Result<Vec<_>>>()?, &shape)?
+        let (count, width) = ((declared / unit).try_into()?, ty.size_field().try_into()?);
+        let strings: Result<Vec<_>> = if is_unicode {
+            let codes = read_elements(source, DType::U32, &[count], big_endian)?;
+            codes.as_slice()?.chunks(width).map(from_codes).collect()
+        } else {
+            let bytes = read_elements(source, DType::U8, &[count], big_endian)?;
+            bytes.as_slice()?.chunks(width).map(from_utf8).collect()
+        };
+        Tensor::from_strings(strings?, &shape)?
     } else {
         read_elements(source, dtype, &shape, big_endian)?
     };
@@ -89,17 +97,28 @@ pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
     }
 }
 
-/// Reads a string from its code points, which are padded with zeros.
-fn decode(codes: &[u32]) -> Result<String> {
-    let len = codes.iter().rposition(|&code| code != 0);
+fn from_codes(codes: &[u32]) -> Result<String> {
     let character = |&code: &u32| {
         char::from_u32(code)
             .with_context(|| format!("a string in it has U+{code:04X}, which is no character"))
     };
-    codes[..len.map_or(0, |last| last + 1)]
-        .iter()
-        .map(character)
-        .collect()
+    unpadded(codes).iter().map(character).collect()
+}
+
+fn from_utf8(bytes: &[u8]) -> Result<String> {
+    String::from_utf8(unpadded(bytes).to_vec()).map_err(|error| {
+        let byte = bytes[error.utf8_error().valid_up_to()];
+        anyhow!(with_help(
+            format!("it holds byte strings that are not UTF-8: one has the byte {byte:#04x}"),
+            "decode them before saving the array, as with numpy.char.decode(array, 'latin-1')"
+        ))
+    })
+}
+
+/// A string without the zeros that pad it to the array's width.
+fn unpadded<T: Default + PartialEq>(units: &[T]) -> &[T] {
+    let last = units.iter().rposition(|unit| *unit != T::default());
+    &units[..last.map_or(0, |last| last + 1)]
 }
 
 fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
@@ -206,10 +225,12 @@ fn parse_descr(descr: &str) -> Result<(DType, TypeStr)> {
         return Ok((dtype, ty));
     }
     let held = match ty.type_char() {
-        TypeChar::Object => "pickled Python objects",
+        TypeChar::Object => bail!(with_help(
+            format!("it holds pickled Python objects (`{descr}`), which a tensor cannot"),
+            "if they are strings, save array.astype(str); if they are numbers, array.astype(float)"
+        )),
         TypeChar::Float | TypeChar::Complex => "long doubles",
-        TypeChar::ByteStr => "byte strings",
-        TypeChar::UnicodeStr => "strings of no width",
+        TypeChar::ByteStr | TypeChar::UnicodeStr => "strings of no width",
         TypeChar::DateTime | TypeChar::TimeDelta => "dates or durations",
         _ => "raw bytes",
     };

@@ -158,6 +158,9 @@ fn strings_and_complex_numbers_are_read_in_either_order_of_bytes_and_axes() {
         .collect();
     let tensor = read(&npy_file(1, "'>U2'", "True", "(2, 2)", &data)).unwrap();
     assert_eq!(tensor.strings().unwrap(), ["a", "\0b", "cé", ""]);
+    let data = "a\0\0cé\0b\0\0\0\0".as_bytes();
+    let tensor = read(&npy_file(1, "'|S3'", "True", "(2, 2)", data)).unwrap();
+    assert_eq!(tensor.strings().unwrap(), ["a", "\0b", "cé", ""]);
     let data = [1f32, -2.0].map(f32::to_be_bytes).concat();
     let tensor = read(&npy_file(1, "'>c8'", "False", "()", &data)).unwrap();
     assert_eq!(values(&tensor), [Scalar::Complex([1.0, -2.0])]);
@@ -193,7 +196,9 @@ fn a_file_that_is_no_tensor_is_refused_by_name() {
             "structured array with pickled",
         ),
         (plain("'<c32'", "()", &[0; 32]), "long doubles"),
-        (plain("'|S2'", "()", &[0; 2]), "byte strings"),
+        (plain("'|O'", "(1,)", b"\x80\x04"), "array.astype(str)"),
+        (plain("'|S2'", "()", b"a\xe9"), "not UTF-8: one has the byte 0xe9"),
+        (plain("'|S0'", "(1000000000000,)", &[]), "no width"),
         (plain("'<U0'", "(1000000000000,)", &[]), "no width"),
         (plain("'<U2'", "(2,)", &[0; 12]), "str[2] needs 16 bytes"),
         (plain("'<U4611686018427387904'", "()", &[]), "too large"),
