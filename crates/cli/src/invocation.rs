@@ -75,10 +75,16 @@ impl<'a> Invocation<'a> {
         Ok(prepared)
     }
 
+    /// A call of `prepared` that has all its other arguments.
+    pub fn call<'c>(&'c mut self, prepared: &'c PreparedOp) -> Call<'c> {
+        let mut call = prepared.call();
+        let _ = self.give(&mut call, |is_const| !is_const);
+        call
+    }
+
     /// Makes one call, and waits for the device. The outputs stay there.
     pub fn run(&mut self, prepared: &PreparedOp) -> Result<Vec<Tensor>> {
-        let mut call = prepared.call();
-        let outputs = self.give(&mut call, |is_const| !is_const).run()?;
+        let outputs = self.call(prepared).run()?;
         self.wait()?;
         Ok(outputs)
     }

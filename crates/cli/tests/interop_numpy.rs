@@ -100,12 +100,7 @@ print(len(files))",
 #[ignore = "needs NumPy; run by cargo xtask test-interop"]
 fn strings_stay_text_in_files_in_json_and_on_the_terminal() {
     let folder = Folder::new();
-    let texts = [
-        "caf\u{e9} \u{1f600}",
-        "",
-        "a\0b\n",
-        "\x1b[2J\u{9b}\u{202e}",
-    ];
+    let texts = ["caf\u{e9} \u{1f600}", "", "a\0b\n", "\x1b[2J\u{9b}\u{202e}"];
     folder.write("texts.json", serde_json::json!(texts).to_string());
     let load = "import json\nx = np.array(json.load(open('texts.json', encoding='utf-8')))\n";
     let save = "

@@ -149,7 +149,7 @@ fn check_flags(args: &Args, signature: &Signature) -> Result<()> {
     Ok(())
 }
 
-fn attribute<'a>(
+pub(super) fn attribute<'a>(
     files: &FileSystems,
     signature: &Signature,
     given: &'a Assignment,
@@ -181,7 +181,7 @@ fn attribute<'a>(
 
 /// The op's inputs, each with the element types that any of its kernels takes. Where an attribute
 /// chooses an input's type, the input has only that type.
-fn declared_inputs<'a>(op: &'a Op, attrs: &[(&str, Value)]) -> Vec<Declared<'a>> {
+pub(super) fn declared_inputs<'a>(op: &'a Op, attrs: &[(&str, Value)]) -> Vec<Declared<'a>> {
     let signature = newest(op);
     let is_chosen = |index: usize, dtype: &DType| {
         let mut choosers = (signature.attrs().iter()).filter(|attr| attr.type_var() == Some(index));

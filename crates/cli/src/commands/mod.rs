@@ -47,7 +47,7 @@ pub enum Command {
     /// Create a plugin project
     New(new::Args),
     /// Test a device's memory, and each of its kernels against the CPU's
-    Selftest,
+    Selftest(selftest::Args),
     /// List, print and copy files, by path or URI
     Fs(fs::Args),
     /// Print a shell's completion script
@@ -68,7 +68,7 @@ impl Command {
             Self::New(args) => new::run(&args, shared, report),
             Self::Fs(args) => fs::run(&args, shared, report),
             Self::Completions(args) => completions::run(&args, grammar(), shared),
-            Self::Selftest => selftest::run(shared, report),
+            Self::Selftest(args) => selftest::run(&args, shared, report),
         }
     }
 }

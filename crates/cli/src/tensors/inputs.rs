@@ -107,6 +107,17 @@ impl InputOptions {
             .collect()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(|input| input.name.as_str())
+    }
+
+    /// Only the arguments for these inputs.
+    pub fn only(&self, declared: &[Declared<'_>]) -> Self {
+        let mut inputs = self.inputs.clone();
+        inputs.retain(|given| declared.iter().any(|input| input.name == given.name));
+        Self { inputs }
+    }
+
     pub fn find(&self, name: &str) -> Option<&Assignment> {
         self.inputs.iter().find(|input| input.name == name)
     }

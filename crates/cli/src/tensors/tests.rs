@@ -197,7 +197,10 @@ fn a_file_that_is_no_tensor_is_refused_by_name() {
         ),
         (plain("'<c32'", "()", &[0; 32]), "long doubles"),
         (plain("'|O'", "(1,)", b"\x80\x04"), "array.astype(str)"),
-        (plain("'|S2'", "()", b"a\xe9"), "not UTF-8: one has the byte 0xe9"),
+        (
+            plain("'|S2'", "()", b"a\xe9"),
+            "not UTF-8: one has the byte 0xe9",
+        ),
         (plain("'|S0'", "(1000000000000,)", &[]), "no width"),
         (plain("'<U0'", "(1000000000000,)", &[]), "no width"),
         (plain("'<U2'", "(2,)", &[0; 12]), "str[2] needs 16 bytes"),

@@ -4,23 +4,51 @@ use anyhow::{Result, bail, ensure};
 use opdock::{DType, TensorRef};
 
 use crate::tensors::describe;
-use crate::tensors::scalar::{Scalar, elements, part};
+use crate::tensors::scalar::{Scalar, elements, part, shortest};
 
-/// Floats may differ by their type's tolerance, relative to the expected element or, for those near
-/// zero, to a hundredth of the largest. Other types must be equal.
-pub fn compare(found: &TensorRef, expected: &TensorRef) -> Result<()> {
+/// Fails with the first element that is not as expected. The output was filled with `poison`.
+pub fn compare(found: &TensorRef, expected: &TensorRef, poison: u8) -> Result<()> {
     ensure!(
         (found.dtype(), found.shape()) == (expected.dtype(), expected.shape()),
         "it is {}, but the CPU's is {}",
         describe(found.dtype(), found.shape()),
         describe(expected.dtype(), expected.shape())
     );
-    let (dtype, len) = (found.dtype(), found.len());
+    let dtype = found.dtype();
     if dtype == DType::Bool {
         found.as_slice::<bool>()?;
     }
-    let (found, expected) = (elements(found)?, elements(expected)?);
-    let tolerance = match part(dtype) {
+    let Some(index) = first_difference(found, expected)? else {
+        return Ok(());
+    };
+    let bytes = found.as_bytes().ok().filter(|_| dtype.bits() >= 8);
+    let element = bytes.and_then(|bytes| bytes.chunks(dtype.size()).nth(index));
+    let is_poison = element.is_some_and(|bytes| bytes.iter().all(|&byte| byte == poison));
+    let [found, expected] =
+        [elements(found)?(index), elements(expected)?(index)].map(|element| match element {
+            Scalar::Bool(value) => value.to_string(),
+            Scalar::Int(value) => value.to_string(),
+            Scalar::Float(value) => format!("{:?}", shortest(value, dtype)),
+            Scalar::Complex([real, imaginary]) => format!("{real:?}{imaginary:+?}j"),
+            Scalar::Text(text) => format!("{text:?}"),
+        });
+    let hint = match is_poison {
+        true => "; that is the poison in memory that the kernel has not written",
+        false => "",
+    };
+    bail!("element {index} is {found}, but the CPU's is {expected}{hint}")
+}
+
+/// Whether it has no infinity and no NaN.
+pub fn is_finite(tensor: &TensorRef) -> bool {
+    let is_finite = |element| parts(element).iter().all(|part| part.is_finite());
+    tolerance(tensor.dtype()).is_none()
+        || elements(tensor).is_ok_and(|element| (0..tensor.len()).map(element).all(is_finite))
+}
+
+/// How far a float may be from the expected one, relative to that.
+fn tolerance(dtype: DType) -> Option<f64> {
+    Some(match part(dtype) {
         DType::F64 => 1e-10,
         DType::F32 => 1e-4,
         DType::F16 => 4e-3,
@@ -30,38 +58,34 @@ pub fn compare(found: &TensorRef, expected: &TensorRef) -> Result<()> {
         DType::F8E5M2 => 0.25,
         DType::F4E2M1 => 0.5,
         DType::F8E8M0 => 1.0,
-        _ => {
-            if let Some(index) = (0..len).find(|&index| found(index) != expected(index)) {
-                bail!("element {index} is not the CPU's");
-            }
-            return Ok(());
-        }
+        _ => return None,
+    })
+}
+
+/// The tolerance of a float near zero is relative to a hundredth of the largest. Other types must
+/// be equal.
+fn first_difference(found: &TensorRef, expected: &TensorRef) -> Result<Option<usize>> {
+    let (dtype, mut indices) = (found.dtype(), 0..found.len());
+    if dtype != DType::Str && found.as_bytes()? == expected.as_bytes()? {
+        return Ok(None);
+    }
+    let (found, expected) = (elements(found)?, elements(expected)?);
+    let Some(tolerance) = tolerance(dtype) else {
+        return Ok(indices.find(|&index| found(index) != expected(index)));
     };
-    let all = (0..len).flat_map(|index| parts(expected(index)));
+    let all = indices.clone().flat_map(|index| parts(expected(index)));
     let finite = all.filter(|value| value.is_finite());
     let floor = finite.fold(0.0, |top: f64, value| top.max(value.abs())) / 100.0;
-    for index in 0..len {
+    Ok(indices.find(|&index| {
         let (found, expected) = (parts(found(index)), parts(expected(index)));
         let finite = expected.into_iter().filter(|part| part.is_finite());
         let size = finite.fold(floor, |size, part| size.max(part.abs()));
-        for (found, expected) in found.into_iter().zip(expected) {
-            let is_close = if expected.is_finite() {
-                (found - expected).abs() <= tolerance * size
-            } else {
-                found == expected || found.is_nan() && expected.is_nan()
-            };
-            ensure!(
-                is_close,
-                "element {index} {} {found:?}, but the CPU's is {expected:?}",
-                if part(dtype) == dtype {
-                    "is"
-                } else {
-                    "has a part that is"
-                }
-            );
-        }
-    }
-    Ok(())
+        let is_close = |(found, expected): (f64, f64)| match expected.is_finite() {
+            true => (found - expected).abs() <= tolerance * size,
+            false => found == expected || found.is_nan() && expected.is_nan(),
+        };
+        !found.into_iter().zip(expected).all(is_close)
+    }))
 }
 
 /// The real and the imaginary part of an element of a float or complex type.
@@ -79,7 +103,7 @@ mod tests {
 
     fn agree(found: f32, expected: f32) -> bool {
         let tensor = |value| Tensor::new(vec![value, 1.0], &[2]).unwrap();
-        super::compare(&tensor(found), &tensor(expected)).is_ok()
+        super::compare(&tensor(found), &tensor(expected), 0xff).is_ok()
     }
 
     #[test]
@@ -93,7 +117,7 @@ mod tests {
     #[test]
     fn packed_complex_and_string_elements_are_compared_one_by_one() {
         let fault = |[found, expected]: [Tensor; 2]| {
-            (super::compare(&found, &expected).err()).map(|error| error.to_string())
+            (super::compare(&found, &expected, 0xff).err()).map(|error| error.to_string())
         };
         let packed = |bytes: [u8; 2]| Tensor::new(bytes.map(U4x2).into(), &[3]).unwrap();
         let complex = |im| Tensor::new(vec![C64 { re: 1.0, im }], &[]).unwrap();
@@ -102,9 +126,9 @@ mod tests {
         assert_eq!(fault([[0x21, 0xf3], [0x21, 0x03]].map(packed)), None);
         assert_eq!(fault([1e-5, 0.0].map(complex)), None);
         for (pair, message) in [
-            ([[0x21, 3], [0x31, 3]].map(packed), "element 1 is not"),
-            ([0.5, 0.25].map(complex), "element 0 has a part that is 0.5"),
-            (["b", "c"].map(texts), "element 1 is not"),
+            ([[0x21, 3], [0x31, 3]].map(packed), "element 1 is 2, but"),
+            ([0.5, 0.25].map(complex), "element 0 is 1.0+0.5j, but"),
+            (["b", "c"].map(texts), "element 1 is \"b\", but"),
         ] {
             assert!(fault(pair).unwrap().starts_with(message));
         }

@@ -15,7 +15,7 @@ pub const CHECKS: [(&str, Check); 4] = [
 const SIZES: [usize; 6] = [0, 1, 3, 4096, 65_537, (4 << 20) + 1];
 
 /// Bytes with no short period, so that a shifted copy shows.
-fn pattern(size: usize) -> Vec<u8> {
+pub fn pattern(size: usize) -> Vec<u8> {
     let byte = |index: u32| (index.wrapping_add(1).wrapping_mul(0x9E37_79B1) >> 24) as u8;
     (0..size as u32).map(byte).collect()
 }
