@@ -19,7 +19,7 @@
 //!
 //! The host checks every call against the signature, so a kernel repeats no check. A panic becomes
 //! an error for the caller, unless the plugin is built with `panic = "abort"`. The macros of [`logging`]
-//! reach the host's log.
+//! reach the host's log. The crate `opdock-launch` launches kernels on CUDA, HIP and OpenCL.
 
 mod arguments;
 mod attr;

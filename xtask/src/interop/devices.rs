@@ -13,7 +13,12 @@ use crate::workspace::root;
 
 pub(super) const DEVICES: Group = Group {
     name: "devices",
-    tests: &["interop_devices", "interop_gpu", "interop_own_kernels"],
+    tests: &[
+        "interop_devices",
+        "interop_gpu",
+        "interop_launch",
+        "interop_own_kernels",
+    ],
     install,
 };
 
@@ -30,16 +35,22 @@ fn install(setup: &mut Setup) -> Result<()> {
 
     let wheels = [
         "--no-deps",
+        "nvidia-cuda-crt==13.5.79",
         "nvidia-cuda-nvcc==13.5.37",
         "nvidia-cuda-runtime==13.5.37",
+        "nvidia-nvvm==13.5.79",
     ];
     let toolkit = setup
         .pypi("cuda", &wheels)?
         .site_packages
         .join("nvidia/cu13");
+    setup.set("OPDOCK_TEST_NVCC", toolkit.join("bin/nvcc"));
     setup.set("OPDOCK_TEST_PTXAS", toolkit.join("bin/ptxas"));
     fs::write(built.join("base.ptx"), ptx::generate(setup)?)?;
     setup.set("OPDOCK_TEST_FRESH_PTX", built.join("base.ptx"));
+
+    let hip_6 = setup.conda("hip-6", &["hip-runtime-amd=6.3.3"])?;
+    setup.set("OPDOCK_TEST_HIP_6", hip_6);
 
     let packages = [
         "libamdhip64-5",
@@ -80,6 +91,14 @@ fn install(setup: &mut Setup) -> Result<()> {
         &[cuda.clone().into()],
         built.join("misuse"),
     )?;
+    for (name, headers) in [
+        ("cuda_for_projects", &cuda_headers),
+        ("hip_for_projects", &hip_headers),
+    ] {
+        let output = built.join(format!("lib{name}.so"));
+        let double = compile(&format!("{name}.cpp"), headers, &shared, output)?;
+        setup.set(&format!("OPDOCK_TEST_{}", name.to_uppercase()), double);
+    }
     setup.set("OPDOCK_TEST_CUDA_DOUBLE", cuda);
     setup.set("OPDOCK_TEST_HIP_DOUBLE", hip);
     setup.set("OPDOCK_TEST_MISUSE", misuse);

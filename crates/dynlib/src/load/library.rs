@@ -107,6 +107,11 @@ impl Library {
         history::change_since_load(&std::path::absolute(path).ok()?)
     }
 
+    /// The files of the libraries in this process, in the order of loading. Only glibc's loader can tell.
+    pub fn loaded_paths() -> Vec<PathBuf> {
+        system::loaded_paths()
+    }
+
     /// The reply of the [task](LoadOptions::trial_task) that ran in its trial.
     pub fn trial_reply(&self) -> Option<&[u8]> {
         self.0.trial_reply.as_deref()

@@ -1,17 +1,17 @@
 //! What is particular to the CUDA driver. The signatures and numbers are those of `cuda.h`.
 
-use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::Path;
 use std::ptr;
 
 use opdock_dynlib::{Finder, Library};
+use opdock_launch::Module;
 use opdock_plugin::device::{DeviceInfo, Unavailable};
 use opdock_plugin::{Result, Settings};
 use opdock_plugin_gpu::{Code, DeviceFiles, Names, NotStarted, Vendor, is_wsl, symbol, text};
 
-/// Written by `cargo xtask ptx`. The driver needs the NUL.
-const PTX: &str = concat!(include_str!("base.ptx"), "\0");
+/// Written by `cargo xtask ptx`.
+const PTX: &str = include_str!("base.ptx");
 /// The first driver that reads the PTX's `.version`, as `cuDriverGetVersion` encodes it.
 const OLDEST_DRIVER: c_int = 11_080;
 /// The PTX's `.target`.
@@ -74,10 +74,6 @@ unsafe impl Vendor for Cuda {
         query_event: "cuEventQuery",
         synchronize_event: "cuEventSynchronize",
         destroy_event: "cuEventDestroy_v2",
-        load_module: "cuModuleLoadData",
-        unload_module: "cuModuleUnload",
-        find_function: "cuModuleGetFunction",
-        launch: "cuLaunchKernel",
         is_capturing: "cuStreamIsCapturing",
         exchange_capture_mode: "cuThreadExchangeStreamCaptureMode",
         allocate_pinned: "cuMemHostAlloc",
@@ -185,8 +181,9 @@ unsafe impl Vendor for Cuda {
         self.check("cuCtxSetCurrent", unsafe { (self.set_current)(context) })
     }
 
-    fn image(&self, _: u32) -> Result<Cow<'static, [u8]>> {
-        Ok(Cow::Borrowed(PTX.as_bytes()))
+    fn kernels() -> &'static Module {
+        static KERNELS: Module = Module::cuda(PTX.as_bytes());
+        &KERNELS
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) fn remedy(code: Code, is_starting: bool) -> Option<&'static str> {
         () => System::Linux,
     };
     let starting = is_starting.then(|| while_starting(code, system));
-    starting.flatten().or_else(|| at_any_time(code, system))
+    starting.flatten().or_else(|| at_any_time(code))
 }
 
 fn while_starting(Code(code): Code, system: System) -> Option<&'static str> {
@@ -64,32 +64,24 @@ fn while_starting(Code(code): Code, system: System) -> Option<&'static str> {
     })
 }
 
-fn at_any_time(Code(code): Code, system: System) -> Option<&'static str> {
-    Some(match (code, system) {
-        (36 | 222, _) => "update the NVIDIA driver",
-        (46, _) => {
+fn at_any_time(Code(code): Code) -> Option<&'static str> {
+    Some(match code {
+        36 => "update the NVIDIA driver",
+        46 => {
             "the GPU's compute mode lets in one process or none; end the process that has it, or \
              run `nvidia-smi --compute-mode=DEFAULT` as an administrator"
         }
-        (102, _) => "this virtual GPU has no licence; `nvidia-smi -q` shows its licence status",
-        (214, _) => {
+        102 => "this virtual GPU has no licence; `nvidia-smi -q` shows its licence status",
+        214 => {
             "the GPU's memory has a fault; reset the GPU or reboot, and check `nvidia-smi -q -d ECC`"
         }
-        (221, System::Windows) => {
-            "the driver's PTX compiler is missing; reinstall the NVIDIA driver"
-        }
-        (221, _) => {
-            "install libnvidia-ptxjitcompiler.so.1 of the driver's version; a container gets it with \
-             `compute` in NVIDIA_DRIVER_CAPABILITIES"
-        }
-        (223, _) => "unset CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT",
-        (802, _) => {
+        802 => {
             "start the nvidia-fabricmanager service, whose version must be the driver's, and wait until it is ready"
         }
-        (805..=807, _) => {
+        805..=807 => {
             "restart the MPS control daemon as this user, or unset CUDA_MPS_PIPE_DIRECTORY to do without it"
         }
-        (808 | 809, _) => "the MPS server is full; end some of its clients",
+        808 | 809 => "the MPS server is full; end some of its clients",
         _ => return None,
     })
 }
@@ -102,7 +94,7 @@ mod tests {
     fn only_linux_itself_is_told_to_use_its_tools() {
         for code in (0..1000).map(Code) {
             for system in [System::Windows, System::Wsl] {
-                let remedies = [while_starting(code, system), at_any_time(code, system)];
+                let remedies = [while_starting(code, system), at_any_time(code)];
                 let text = String::from_iter(remedies.into_iter().flatten());
                 assert!(
                     !text.contains("modprobe") && !text.contains("dmesg"),

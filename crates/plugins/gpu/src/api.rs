@@ -1,6 +1,6 @@
 //! The driver functions whose signatures the two vendors share.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 
 use opdock_dynlib::Library;
 use opdock_plugin::device::Handle;
@@ -86,10 +86,6 @@ functions! {
     query_event(Handle);
     synchronize_event(Handle);
     destroy_event(Handle);
-    load_module(*mut Handle, *const c_void);
-    unload_module(Handle);
-    find_function(*mut Handle, Handle, *const c_char);
-    launch(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
     @optional
     is_capturing(Handle, *mut c_int);
     exchange_capture_mode(*mut c_int);

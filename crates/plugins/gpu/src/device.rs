@@ -3,10 +3,8 @@
 use std::ptr;
 
 use opdock_plugin::device::{Device, Handle, MemoryUsage, Place};
-use opdock_plugin::once::Once;
-use opdock_plugin::{Error, Result, logging};
+use opdock_plugin::{Result, logging};
 
-use crate::kernels::Functions;
 use crate::{Code, Gpu, Vendor};
 
 /// `CU_STREAM_NON_BLOCKING` and `hipStreamNonBlocking`.
@@ -20,10 +18,9 @@ const RELAXED: i32 = 2;
 
 /// An open GPU.
 pub struct GpuDevice<V: Vendor> {
-    pub(crate) gpu: &'static Gpu<V>,
-    pub(crate) ordinal: u32,
+    gpu: &'static Gpu<V>,
+    ordinal: u32,
     context: V::Context,
-    pub(crate) functions: Once<Functions, Error>,
 }
 
 /// Calls a shared function, and names it in the error.
@@ -33,7 +30,6 @@ macro_rules! call {
         gpu.vendor.check(V::NAMES.$function, (gpu.api.$function)($($arg),*))
     }};
 }
-pub(crate) use call;
 
 impl<V: Vendor> GpuDevice<V> {
     pub(crate) fn new(gpu: &'static Gpu<V>, ordinal: u32, context: V::Context) -> Self {
@@ -41,7 +37,6 @@ impl<V: Vendor> GpuDevice<V> {
             gpu,
             ordinal,
             context,
-            functions: Once::new(),
         }
     }
 
@@ -58,7 +53,7 @@ impl<V: Vendor> GpuDevice<V> {
 
     /// Runs `body`, which makes something that no graph needs to replay. Otherwise the driver would
     /// refuse it while any thread captures a graph, and spoil that capture.
-    pub(crate) fn beside_captures<R>(&self, body: impl FnOnce() -> R) -> R {
+    fn beside_captures<R>(&self, body: impl FnOnce() -> R) -> R {
         let Some(exchange) = self.gpu.api.exchange_capture_mode else {
             return body();
         };

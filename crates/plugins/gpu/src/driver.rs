@@ -1,10 +1,9 @@
 //! A vendor's driver.
 
-use std::borrow::Cow;
-
 use opdock_dynlib::{Finder, Library};
+use opdock_launch::Module;
 use opdock_plugin::device::{DeviceInfo, Driver, Unavailable};
-use opdock_plugin::{Error, Result, Settings, Status};
+use opdock_plugin::{DeviceKind, Error, Result, Settings, Status};
 
 use crate::{Api, Code, DeviceFiles, GpuDevice, Names, NotStarted, library};
 
@@ -13,7 +12,7 @@ use crate::{Api, Code, DeviceFiles, GpuDevice, Names, NotStarted, library};
 /// # Safety
 ///
 /// The library that [`finder`](Self::finder) finds is the vendor's driver, in which
-/// [`NAMES`](Self::NAMES) have the signatures of [`Api`]. [`image`](Self::image) is a build of
+/// [`NAMES`](Self::NAMES) have the signatures of [`Api`]. [`kernels`](Self::kernels) is a build of
 /// [`SOURCE`](crate::kernels::SOURCE).
 pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// The kind of device.
@@ -52,8 +51,8 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// Sets the calling thread's context to one that `retain` or `current` gave.
     fn make_current(&self, context: Self::Context) -> Result<()>;
 
-    /// The kernels, in a form that the driver loads for this device.
-    fn image(&self, ordinal: u32) -> Result<Cow<'static, [u8]>>;
+    /// The kernels of the `base::` ops.
+    fn kernels() -> &'static Module;
 
     /// Clears a failure that the driver keeps for the thread, where a framework would take it for its own.
     fn forget_failure(&self) {}
@@ -114,6 +113,8 @@ impl<V: Vendor> Driver for Gpu<V> {
         }
         // SAFETY: `Vendor` promises the signatures.
         let api = unsafe { Api::bind(&library, &V::NAMES) }?;
+        let kind = DeviceKind::named(V::KIND);
+        opdock_launch::use_driver(kind, &library, settings.uses_environment());
         Ok((Self { vendor, api }, devices))
     }
 

@@ -1,8 +1,8 @@
 //! What opdock's CUDA and HIP plugins share. It serves only those two, and has no stable API.
 //!
-//! The two vendors' functions for memory, streams, events and launches differ only in name, so
+//! The two vendors' functions for memory, streams and events differ only in name, so
 //! [`Api`] binds them from a table of [`Names`]. What really differs is behind [`Vendor`]: starting
-//! the driver, choosing the current device, and getting machine code for the kernels.
+//! the driver, choosing the current device, and the form of the kernels.
 #![allow(unsafe_code, reason = "every module calls the driver")]
 
 mod access;

@@ -1,14 +1,12 @@
 //! What is particular to the HIP runtime. The signatures are those of `hip_runtime_api.h`.
 
-use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use opdock_dynlib::{Finder, Library, LoadOptions};
+use opdock_dynlib::{Finder, Library};
+use opdock_launch::Module;
 use opdock_plugin::device::{DeviceInfo, Unavailable};
 use opdock_plugin::{Error, Result, Settings};
 use opdock_plugin_gpu::{Code, DeviceFiles, Names, NotStarted, Vendor, is_wsl, symbol, text};
-
-use crate::compiler;
 
 /// As `hipRuntimeGetVersion` encodes it.
 const OLDEST_RUNTIME: c_int = 5 * MAJOR;
@@ -36,12 +34,9 @@ pub(crate) struct Hip {
     get_device: GetInteger,
     set_device: unsafe extern "C" fn(c_int) -> Code,
     runtime: Library,
-    version: c_int,
-    uses_environment: bool,
-    architectures: Vec<String>,
 }
 
-// SAFETY: the names are `hip_runtime_api.h`'s, and `image` compiles the source.
+// SAFETY: the names are `hip_runtime_api.h`'s, and `kernels` is the source.
 unsafe impl Vendor for Hip {
     const KIND: &'static str = "hip";
     const LIBRARY_VARIABLE: &'static str = "OPDOCK_HIP_LIBRARY";
@@ -76,11 +71,6 @@ unsafe impl Vendor for Hip {
         query_event: "hipEventQuery",
         synchronize_event: "hipEventSynchronize",
         destroy_event: "hipEventDestroy",
-        load_module: "hipModuleLoadData",
-        unload_module: "hipModuleUnload",
-        find_function: "hipModuleGetFunction",
-        // HIP 5.2's header calls `kernelParams` unimplemented, but AMD's runtime source reads it.
-        launch: "hipModuleLaunchKernel",
         is_capturing: "hipStreamIsCapturing",
         exchange_capture_mode: "hipThreadExchangeStreamCaptureMode",
         allocate_pinned: "hipHostMalloc",
@@ -94,10 +84,7 @@ unsafe impl Vendor for Hip {
         Finder::new("amdhip64")
     }
 
-    fn start(
-        library: &Library,
-        settings: &Settings,
-    ) -> Result<(Self, Vec<DeviceInfo>), NotStarted> {
+    fn start(library: &Library, _: &Settings) -> Result<(Self, Vec<DeviceInfo>), NotStarted> {
         let ask = |name| {
             let mut value = 0;
             // SAFETY: both functions that are named below write one integer.
@@ -110,16 +97,13 @@ unsafe impl Vendor for Hip {
             return Err(Unavailable::too_old(driver, release(OLDEST_RUNTIME)).into());
         }
         // SAFETY: the fields have these functions' signatures.
-        let mut hip = unsafe {
+        let hip = unsafe {
             Self {
                 error_name: symbol(library, "hipGetErrorName")?,
                 take_last_error: symbol(library, "hipGetLastError")?,
                 get_device: symbol(library, "hipGetDevice")?,
                 set_device: symbol(library, "hipSetDevice")?,
                 runtime: library.clone(),
-                version,
-                uses_environment: settings.uses_environment(),
-                architectures: Vec::new(),
             }
         };
 
@@ -136,9 +120,7 @@ unsafe impl Vendor for Hip {
 
         let mut listed = Vec::new();
         for ordinal in 0..count {
-            let (info, architecture) = hip.properties(ordinal)?;
-            listed.push(info.with_driver(&driver));
-            hip.architectures.push(architecture);
+            listed.push(hip.properties(ordinal)?.with_driver(&driver));
         }
         Ok((hip, listed))
     }
@@ -156,9 +138,6 @@ unsafe impl Vendor for Hip {
     fn remedy(Code(code): Code, is_starting: bool) -> Option<&'static str> {
         Some(match code {
             35 => "update the AMD driver, which is older than this HIP runtime",
-            209 => {
-                "the code is for another GPU; unset HSA_OVERRIDE_GFX_VERSION, or use a ROCm that supports this one"
-            }
             _ if !is_starting => return None,
             2 => "end the processes that fill the GPU's memory",
             101 => {
@@ -200,16 +179,14 @@ unsafe impl Vendor for Hip {
         self.check("hipSetDevice", unsafe { (self.set_device)(ordinal) })
     }
 
-    fn image(&self, ordinal: u32) -> Result<Cow<'static, [u8]>> {
-        let hiprtc = self.compiler()?;
-        // SAFETY: the library is hiprtc, or a runtime that contains it.
-        unsafe { compiler::compile(&hiprtc, &self.architectures[ordinal as usize]) }.map(Cow::Owned)
+    fn kernels() -> &'static Module {
+        static KERNELS: Module = Module::hip(opdock_plugin_gpu::kernels::SOURCE);
+        &KERNELS
     }
 }
 
 impl Hip {
-    /// A device's description, and its architecture.
-    fn properties(&self, ordinal: c_int) -> Result<(DeviceInfo, String)> {
+    fn properties(&self, ordinal: c_int) -> Result<DeviceInfo> {
         type Get = unsafe extern "C" fn(*mut Properties, c_int) -> Code;
         let [new, old] = LAYOUTS;
         let (name, memory, architecture) = if self.runtime.has_symbol(new.0) {
@@ -222,79 +199,12 @@ impl Hip {
         let code = unsafe { symbol::<Get>(&self.runtime, name)?(&mut properties, ordinal) };
         self.check(name, code)?;
         let Properties(bytes) = &properties;
-        let architecture = text(&bytes[architecture..][..NAME_SIZE]);
-        let info = DeviceInfo::new(text(&bytes[..NAME_SIZE]))
+        Ok(DeviceInfo::new(text(&bytes[..NAME_SIZE]))
             .with_memory(u64::from_ne_bytes(bytes[memory..][..8].try_into()?))
-            .with_architecture(&architecture);
-        Ok((info, architecture))
+            .with_architecture(text(&bytes[architecture..][..NAME_SIZE])))
     }
-
-    /// The library with hiprtc's functions. Some runtimes contain them.
-    fn compiler(&self) -> Result<Library> {
-        if self.runtime.has_symbol("hiprtcCreateProgram") {
-            return Ok(self.runtime.clone());
-        }
-        let path = self.runtime.path();
-        let homes = [path.to_owned(), path.canonicalize().unwrap_or_default()];
-        let (major, mut failure) = (self.version / MAJOR, None);
-        for stem in compiler_stems(self.version, cfg!(windows)) {
-            let finder = Finder::new(stem).versions([major.to_string()]);
-            let finder = homes
-                .iter()
-                .filter_map(|home| home.parent())
-                .fold(finder, Finder::dir);
-            let mut search = (finder
-                .prefer_loaded(true)
-                .environment(self.uses_environment))
-            .find();
-            // SAFETY: the search is for the runtime's own compiler.
-            match unsafe { search.open(&LoadOptions::new()) } {
-                Ok(hiprtc) => return Ok(hiprtc),
-                Err(error) if error.is_not_installed() => _ = failure.get_or_insert(error),
-                Err(error) => {
-                    return Err(format!("{}\nhelp: {}", error.summary(), error.help()).into());
-                }
-            }
-        }
-        let name = failure
-            .as_ref()
-            .map_or(path, |error| error.path())
-            .display();
-        Err(format!(
-            "HIP's compiler, {name}, was not found\nhelp: install the hiprtc of HIP {major}, beside {}",
-            path.display()
-        ).into())
-    }
-}
-
-/// The names of hiprtc, best first. On Windows it has its version in its name, as in `hiprtc0602.dll`,
-/// and comes with the SDK, whose minor version need not be that of the driver's runtime.
-fn compiler_stems(version: c_int, is_windows: bool) -> Vec<String> {
-    if !is_windows {
-        return vec!["hiprtc".to_owned()];
-    }
-    let (major, own) = (version / MAJOR, version % MAJOR / MINOR);
-    let minors = [own]
-        .into_iter()
-        .chain((0..20).rev().filter(|&minor| minor != own));
-    minors
-        .map(|minor| format!("hiprtc{major:02}{minor:02}"))
-        .collect()
 }
 
 fn release(version: c_int) -> String {
     format!("HIP {}.{}", version / MAJOR, version % MAJOR / MINOR)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn on_windows_the_compiler_of_the_runtimes_own_version_comes_first() {
-        let stems = compiler_stems(60_241_134, true);
-        assert_eq!(stems[0], "hiprtc0602");
-        assert!(stems.iter().any(|stem| stem == "hiprtc0604"));
-        assert_eq!(compiler_stems(70_051_831, true)[0], "hiprtc0700");
-    }
 }

@@ -5,7 +5,6 @@
 //! device at their first call. A thread's current device is left as it was found.
 #![allow(unsafe_code, reason = "calls the driver")]
 
-mod compiler;
 mod driver;
 
 use opdock_plugin::{Context, Result};
@@ -21,5 +20,14 @@ opdock_plugin::plugin! {
     ops: [add, silu, softmax, rms_norm],
 }
 
+/// The kernels as a code object for an architecture such as `gfx90a`. It needs no GPU.
+///
+/// # Safety
+///
+/// `hiprtc` must have AMD's hiprtc functions.
 #[doc(hidden)]
-pub use compiler::compile as __compile;
+pub unsafe fn __compile(hiprtc: &opdock_dynlib::Library, architecture: &str) -> Result<Vec<u8>> {
+    let source = opdock_plugin_gpu::kernels::SOURCE.as_bytes();
+    // SAFETY: the caller's promise.
+    unsafe { opdock_launch::compile_hip(hiprtc, source, architecture, &[]) }
+}

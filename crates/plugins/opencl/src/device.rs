@@ -3,9 +3,8 @@
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use opdock_plugin::Result;
 use opdock_plugin::device::{Device, Handle, Place};
-use opdock_plugin::once::Once;
-use opdock_plugin::{Error, Result};
 use opencl3::command_queue as cl;
 use opencl3::context::Context;
 use opencl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
@@ -13,15 +12,13 @@ use opencl3::memory::{self, CL_MEM_READ_WRITE};
 use opencl3::types::CL_BLOCKING;
 
 use crate::driver::Named;
-use crate::ops::Kernels;
 
 pub(crate) struct ClDevice {
     ordinal: u32,
     default_queue: cl::CommandQueue,
     /// OpenCL cannot wait for a whole device, so this keeps the queues to wait for.
     queues: Mutex<Vec<Arc<cl::CommandQueue>>>,
-    pub(crate) kernels: Once<Kernels, Error>,
-    pub(crate) context: Context,
+    context: Context,
 }
 
 impl ClDevice {
@@ -31,7 +28,6 @@ impl ClDevice {
             ordinal,
             default_queue: create_queue(&context)?,
             queues: Mutex::default(),
-            kernels: Once::new(),
             context,
         })
     }
@@ -60,7 +56,7 @@ fn create_queue(context: &Context) -> Result<cl::CommandQueue> {
 /// # Safety
 ///
 /// `enqueued` is the result of a function that makes an event.
-pub(crate) unsafe fn without_event(enqueued: Result<Handle>) -> Result<()> {
+unsafe fn without_event(enqueued: Result<Handle>) -> Result<()> {
     // SAFETY: nothing else has the event.
     unsafe { event::release_event(enqueued?) }.named("clReleaseEvent")
 }
