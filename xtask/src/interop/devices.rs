@@ -18,6 +18,7 @@ pub(super) const DEVICES: Group = Group {
         "interop_gpu",
         "interop_launch",
         "interop_own_kernels",
+        "interop_projects",
     ],
     install,
 };

@@ -44,7 +44,7 @@ pub enum Command {
     Run(run::Args),
     /// Generate typed Rust wrappers for a plugin's ops
     Bindgen(bindgen::Args),
-    /// Create a plugin project
+    /// Create a plugin project; with --device cuda, hip or opencl, one with a GPU kernel
     New(new::Args),
     /// Test a device's memory, and each of its kernels against the CPU's
     Selftest(selftest::Args),

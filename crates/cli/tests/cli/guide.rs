@@ -1,5 +1,5 @@
-//! `docs/writing-plugins.md` and `docs/interop.md` show only code that is compiled, and the guide
-//! shows what its commands really print.
+//! The guide's pages and `docs/interop.md` show only code that is compiled, and the guide shows what
+//! its commands really print.
 #![cfg(unix)]
 
 use std::path::Path;
@@ -35,7 +35,11 @@ fn all_code_is_an_excerpt_of_the_file_named_above_it() {
             .collect::<Vec<_>>()
             .join("\n")
     };
-    for page in ["docs/writing-plugins.md", "docs/interop.md"] {
+    for page in [
+        "docs/writing-plugins.md",
+        "docs/gpu-kernels.md",
+        "docs/interop.md",
+    ] {
         let text = read(page);
         let code: Vec<_> = blocks(&text)
             .into_iter()

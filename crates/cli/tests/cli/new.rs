@@ -108,6 +108,41 @@ fn the_sdk_comes_from_a_path_or_a_git_url() {
 }
 
 #[test]
+fn a_gpu_project_takes_both_crates_from_one_place() {
+    let folder = Folder::new();
+    let source = fs::canonicalize(opdock_fixtures::source("..")).unwrap();
+    let (url, sdk) = ("https://example.com/o.git", source.join("crates/plugin"));
+    let by_path = format!("path = {:?}", source.join("crates/plugins/launch"));
+    for (name, flag, value, entry) in [
+        ("a", "--git", Path::new(url), &format!("git = {url:?}")),
+        ("b", "--path", &source, &by_path),
+        ("c", "--path", &sdk, &by_path),
+    ] {
+        new(&folder, &[name, "--device", "hip", flag])
+            .arg(value)
+            .succeeds();
+        let manifest = fs::read_to_string(folder.path().join(name).join("Cargo.toml")).unwrap();
+        let lines = format!("opdock-launch = {{ {entry} }}\nopdock-plugin = {{");
+        assert!(manifest.contains(&lines), "{manifest}");
+    }
+}
+
+#[test]
+fn a_device_or_a_language_with_no_gpu_project_creates_nothing() {
+    let folder = Folder::new();
+    for (args, message) in [
+        ("a --device npu", "may be cuda, hip or opencl"),
+        ("a --device hip --lang cpp", "use --lang rust"),
+        ("a --device cuda --lang c", "use --lang rust"),
+        ("opdock-launch --device cuda", "opdock's own crates"),
+    ] {
+        let stderr = new(&folder, &[]).args(args.split(' ')).exits(2).stderr;
+        assert!(stderr.contains(message), "{stderr}");
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
 fn a_bad_name_creates_nothing_and_a_full_folder_is_left_alone() {
     let folder = Folder::new();
     for name in [

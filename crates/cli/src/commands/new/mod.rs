@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail};
-use opdock::{Manifest, Signature};
+use opdock::{DeviceId, DeviceKind, Manifest, Signature};
 use serde_json::{Value, json};
 
 use crate::options::Shared;
@@ -38,6 +38,51 @@ const CPP: &[(&str, &str)] = templates![
     "test.cpp" from "cpp/test.cpp.in",
     "README.md" from "cpp/README.md.in",
     ".gitignore" from "c/gitignore.in",
+];
+const RUST_GPU: &[(&str, &str)] = templates![
+    "Cargo.toml" from "rust/Cargo.toml.in",
+    "src/lib.rs" from "rust/lib.rs.in",
+    "src/gpu.rs" from "gpu/gpu.rs.in",
+    "README.md" from "gpu/README.md.in",
+    ".gitignore" from "rust/gitignore.in",
+];
+const CPP_CUDA: &[(&str, &str)] = templates![
+    "plugin.cu" from "gpu/plugin.cu.in",
+    "kernels.cu" from "gpu/kernels.cu.in",
+    "README.md" from "gpu/README.md.in",
+    ".gitignore" from "c/gitignore.in",
+];
+
+/// What a Rust project has for one kind of GPU.
+struct Gpu {
+    kind: DeviceKind,
+    /// The first is the kernels' source.
+    files: &'static [(&'static str, &'static str)],
+    /// The declaration of `KERNELS`.
+    module: &'static str,
+}
+
+const GPUS: [Gpu; 3] = [
+    Gpu {
+        kind: DeviceKind::CUDA,
+        files: templates!["src/kernels.cu" from "gpu/kernels.cu.in", "build.rs" from "gpu/build.rs.in"],
+        module: r#"static KERNELS: Module = Module::cuda(&IMAGE);
+
+// In this section, the host can see which GPUs it has code for.
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".nv_fatbin"))]
+static IMAGE: [u8; FATBIN.len()] = *FATBIN.first_chunk().unwrap();
+const FATBIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));"#,
+    },
+    Gpu {
+        kind: DeviceKind::HIP,
+        files: templates!["src/kernels.hip" from "gpu/kernels.cu.in"],
+        module: r#"static KERNELS: Module = Module::hip(include_str!("kernels.hip"));"#,
+    },
+    Gpu {
+        kind: DeviceKind::OPENCL,
+        files: templates!["src/kernels.cl" from "gpu/kernels.cl.in"],
+        module: r#"static KERNELS: Module = Module::opencl(include_str!("kernels.cl"));"#,
+    },
 ];
 
 /// The crates that a Rust plugin is built with. A plugin cannot have one of their names.
@@ -70,7 +115,10 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let name = plugin_name(&args.folder)?;
     let identifier = name.replace('-', "_");
     let file_name = format!("{DLL_PREFIX}{identifier}{DLL_SUFFIX}");
-    let (templates, dependency, build, test, library) = match args.lang {
+    let device = shared.device.filter(|&device| device != DeviceId::CPU);
+    let gpu = device.map(|device| gpu(device.kind(), args.lang, &identifier));
+    let gpu = gpu.transpose()?;
+    let (templates, dependencies, build, mut test, library) = match args.lang {
         Language::Rust => {
             // The next command must find the library.
             let here = if env::var_os("CARGO_TARGET_DIR").is_some() {
@@ -80,8 +128,8 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
             };
             let cargo = |command| format!("cargo {command} --release{here}");
             (
-                RUST,
-                sdk::dependency(args.git.as_deref(), args.path.as_deref())?,
+                gpu.map_or(RUST.to_vec(), |gpu| [RUST_GPU, gpu.files].concat()),
+                sdk::dependencies(args.git.as_deref(), args.path.as_deref(), gpu.is_some())?,
                 cargo("build"),
                 cargo("test"),
                 format!("target/release/{file_name}"),
@@ -93,14 +141,23 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
             ))
         }
         Language::C => (
-            C,
+            C.to_vec(),
             String::new(),
             format!("cc -O2 -shared -fPIC plugin.c -o {file_name}"),
             "cc test.c -o test && ./test".to_owned(),
             file_name,
         ),
+        Language::Cpp if gpu.is_some() => (
+            CPP_CUDA.to_vec(),
+            String::new(),
+            format!(
+                "nvcc -std=c++17 -O2 -arch=all-major -shared -Xcompiler -fPIC,-fvisibility=hidden plugin.cu -o {file_name}"
+            ),
+            String::new(),
+            file_name,
+        ),
         Language::Cpp => (
-            CPP,
+            CPP.to_vec(),
             String::new(),
             format!(
                 "c++ -std=c++17 -O2 -shared -fPIC -fvisibility=hidden plugin.cpp -o {file_name}"
@@ -109,10 +166,19 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
             file_name,
         ),
     };
-    let call =
-        format!("opdock call --plugin {library} {identifier}::scale -i 'x=[1,2,3]' -a by=10");
+    let mut op = format!("--plugin {library} {identifier}::scale");
+    let (kind, kernels) = match (gpu, args.lang) {
+        (Some(gpu), Language::Rust) => (gpu.kind, gpu.files[0].0),
+        (Some(gpu), _) => (gpu.kind, "kernels.cu"),
+        (None, _) => (DeviceKind::CPU, ""),
+    };
+    if let Some(device) = device {
+        op = format!("--device {device} {op}");
+        test = format!("opdock selftest {op}");
+    }
+    let call = format!("opdock call {op} -i 'x=[1,2,3]' -a by=10");
 
-    // The dependency comes last, since only it can hold text that looks like a placeholder.
+    // The dependencies come last, since only they can hold text that looks like a placeholder.
     let values = [
         ("NAME", name),
         ("IDENTIFIER", &identifier),
@@ -120,7 +186,12 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         ("TEST", &test),
         ("CALL", &call),
         ("LIBRARY", &library),
-        ("DEPENDENCY", &dependency),
+        ("DEVICE", kind.name()),
+        ("KERNELS", kernels),
+        ("MODULE", gpu.map_or("", |gpu| gpu.module)),
+        ("MODULES", gpu.map_or("", |_| "mod gpu;\n\n")),
+        ("OPS", gpu.map_or("scale", |_| "scale, gpu::scale")),
+        ("DEPENDENCIES", &dependencies),
     ];
     let fill = |template: &str| {
         values
@@ -148,6 +219,24 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     shared.print(format!(
         "Created the plugin {name}. To build it, test it and call its op:\n\n  cd {folder}\n  {build}\n  {test}\n  {call}"
     ))
+}
+
+fn gpu(kind: DeviceKind, language: Language, identifier: &str) -> Result<&'static Gpu> {
+    let problem = match (GPUS.iter().find(|gpu| gpu.kind == kind), language, kind) {
+        _ if ["opdock_launch", "opdock_dynlib"].contains(&identifier) => {
+            format!("a plugin cannot be named `{identifier}`: it is one of opdock's own crates")
+        }
+        (Some(gpu), Language::Rust, _) | (Some(gpu), Language::Cpp, DeviceKind::CUDA) => {
+            return Ok(gpu);
+        }
+        (Some(_), ..) => {
+            format!("there is no such project for {kind}; use --lang rust, or for cuda --lang cpp")
+        }
+        (None, ..) => {
+            format!("there is no project for {kind}; --device may be cuda, hip or opencl")
+        }
+    };
+    bail!(usage(problem))
 }
 
 fn plugin_name(folder: &Path) -> Result<&str> {

@@ -1,4 +1,4 @@
-//! Where a new Rust project takes `opdock-plugin` from.
+//! Where a new Rust project takes the SDK's crates from.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -11,24 +11,39 @@ use crate::terminal::escape;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The inside of the SDK's entry in `Cargo.toml`.
-pub fn dependency(git: Option<&str>, path: Option<&Path>) -> Result<String> {
-    if let Some(url) = git {
-        return Ok(format!("git = {}", quoted(url)));
-    }
-    if let Some(dir) = path {
-        return by_path(&[dir.join("crates/plugin"), dir.to_owned()]);
-    }
+/// The lines of `Cargo.toml` for `opdock-plugin` and, if it is wanted, for `opdock-launch`.
+pub fn dependencies(git: Option<&str>, path: Option<&Path>, launches: bool) -> Result<String> {
     let built_in = Path::new(env!("CARGO_MANIFEST_DIR"));
     // Source that cargo downloaded is no use as a path: cargo prunes its cache, and no other machine has it.
-    if let Some(entry) = installs().and_then(|installs| by_origin(&installs, built_in)) {
-        return Ok(entry);
+    let origin = || installs().and_then(|installs| by_origin(&installs, built_in));
+    let entry = match (git, path) {
+        (Some(url), _) => Some(format!("git = {}", quoted(url))),
+        (None, None) => origin(),
+        (None, Some(_)) => None,
+    };
+    let line = |name: &str, folder: &str| {
+        // A crate is beside the others, either in a checkout or among unpacked packages.
+        let beside = |other: &Path| {
+            [folder, &format!("{name}-{VERSION}")].map(|folder| other.join("..").join(folder))
+        };
+        let candidates = match path {
+            Some(dir) => [
+                &[dir.join("crates").join(folder), dir.to_owned()][..],
+                &beside(dir),
+            ]
+            .concat(),
+            None => beside(built_in).into(),
+        };
+        let entry = entry
+            .clone()
+            .map_or_else(|| by_path(name, &candidates), Ok)?;
+        anyhow::Ok(format!("{name} = {{ {entry} }}"))
+    };
+    let mut lines = vec![line("opdock-plugin", "plugin")?];
+    if launches {
+        lines.insert(0, line("opdock-launch", "plugins/launch")?);
     }
-    // The SDK is beside this crate, either in a checkout or among unpacked packages.
-    by_path(
-        &["plugin".to_owned(), format!("opdock-plugin-{VERSION}")]
-            .map(|name| built_in.with_file_name(name)),
-    )
+    Ok(lines.join("\n"))
 }
 
 /// The record that `cargo install` keeps beside the `bin` folder that this program is in.
@@ -79,17 +94,17 @@ fn without_credentials(url: &str) -> String {
     }
 }
 
-fn by_path(candidates: &[PathBuf; 2]) -> Result<String> {
+fn by_path(name: &str, candidates: &[PathBuf]) -> Result<String> {
     let is_sdk = |dir: &&PathBuf| {
         let manifest = fs::read_to_string(dir.join("Cargo.toml")).unwrap_or_default();
         manifest
             .lines()
-            .any(|line| line == r#"name = "opdock-plugin""#)
+            .any(|line| line == format!("name = {name:?}"))
     };
     let Some(sdk) = candidates.iter().find(is_sdk) else {
         let path = candidates[0].to_string_lossy();
         bail!(with_help(
-            format!("the crate opdock-plugin is not at {}", escape(&path)),
+            format!("the crate {name} is not at {}", escape(&path)),
             "name a copy of opdock's source with --path DIR, or its repository with --git URL"
         ));
     };
