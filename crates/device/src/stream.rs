@@ -191,7 +191,7 @@ impl Stream {
 
     pub(crate) fn note_use(&self, memory: Handle) {
         // SAFETY: the stream lives as long as `self`.
-        unsafe { self.pool.note_use(memory, self.raw) };
+        unsafe { self.pool.note_uses(&[memory], self.raw) };
     }
 
     pub(crate) fn expect(&self, found: DeviceId) -> Result<(), Error> {
@@ -262,9 +262,17 @@ pub(crate) fn run_on(
     tensors: &mut dyn Iterator<Item = &TensorRef>,
     work: &mut dyn FnMut(),
 ) -> Result<(), Error> {
-    for tensor in tensors.filter(|tensor| tensor.device() == stream.device()) {
+    // Several at a time, as each visit to the pool takes its lock.
+    let mut tensors = tensors
+        .filter(|tensor| tensor.device() == stream.device())
+        .peekable();
+    while tensors.peek().is_some() {
+        let mut memory = [std::ptr::null_mut(); 8];
+        for (memory, tensor) in memory.iter_mut().zip(&mut tensors) {
+            *memory = tensor.as_dlpack().data;
+        }
         // SAFETY: a `StreamRef` is null or live.
-        unsafe { pool.note_use(tensor.raw_parts().data, stream.as_raw()) };
+        unsafe { pool.note_uses(&memory, stream.as_raw()) };
     }
     pool.open
         .call("run a kernel", |context| context.with_current(work))

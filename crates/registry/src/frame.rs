@@ -96,10 +96,13 @@ impl<'a> Frame<'a> {
         &self,
         work: impl FnOnce() -> Result<T, Box<Error>>,
     ) -> Result<T, Box<Error>> {
-        let mut tensors = lists::each(&self.info.plan.places, self.tensors).map(|each| each.2);
-        let op = self.info.signature();
-        self.registry
-            .run_on(self.stream(), op, &mut tensors, work)?
+        let (places, op) = (&self.info.plan.places, self.info.signature());
+        // The plain iterator is several times as fast, which shows beside a launch.
+        let tensors: &mut dyn Iterator<Item = &TensorRef> = match places.lists {
+            0 => &mut self.tensors.iter().filter_map(|tensor| *tensor),
+            _ => &mut lists::each(places, self.tensors).map(|each| each.2),
+        };
+        self.registry.run_on(self.stream(), op, tensors, work)?
     }
 
     /// The kernel, if it is foreign and this call needs nothing done around it but to make outputs.

@@ -170,8 +170,7 @@ impl Ledger {
         }
     }
 
-    /// Notes that `stream` uses the block at `address`. It is `None` if there is none, and otherwise
-    /// has the stream's lane if that is awaited.
+    /// Notes that `stream` uses the block at `address`, and returns its lane if that block tracks it.
     ///
     /// A handle that is no address may seem to lie in another's block, which only delays its reuse.
     pub(super) fn note_use(
@@ -179,7 +178,7 @@ impl Ledger {
         address: usize,
         stream: usize,
         default: usize,
-    ) -> Option<Option<Arc<Lane>>> {
+    ) -> Option<&Arc<Lane>> {
         let (_, block) = self.live.range_mut(..=address).next_back()?;
         if address - block.memory >= block.size {
             return None;
@@ -187,7 +186,7 @@ impl Ledger {
         let index = block.lanes.iter().position(|lane| lane.is(stream));
         if index.is_none() && block.lanes.len() == MAX_LANES {
             block.is_untracked = true;
-            return Some(None);
+            return None;
         }
         let index = index.unwrap_or_else(|| {
             let known = self.lanes.get(&stream).and_then(Weak::upgrade);
@@ -204,8 +203,7 @@ impl Ledger {
             }));
             block.lanes.len() - 1
         });
-        let lane = &block.lanes[index];
-        Some(lane.is_awaited.load(SeqCst).then(|| lane.clone()))
+        Some(&block.lanes[index])
     }
 
     pub(super) fn add_lane(&mut self, lane: &Arc<Lane>) {

@@ -116,7 +116,7 @@ impl Pool {
         drop(ledger);
         if let Some(stream) = stream {
             // SAFETY: the caller's promise.
-            unsafe { self.note_use(memory, stream) };
+            unsafe { self.note_uses(&[memory], stream) };
         }
         Ok(memory)
     }
@@ -273,23 +273,32 @@ impl Pool {
         Ok(())
     }
 
-    /// Notes that work on `memory`, if that is pooled, may be queued on `stream` until it is freed.
+    /// Notes that work on each of `memory` that is pooled may be queued on `stream` until it is freed.
     ///
     /// # Safety
     ///
     /// `stream` must be live.
-    pub(crate) unsafe fn note_use(&self, memory: Handle, stream: Handle) {
+    pub(crate) unsafe fn note_uses(&self, memory: &[Handle], stream: Handle) {
         let note = |pool: &Self| {
-            let [stream, default] =
-                [stream, handle(0)].map(|raw| pool.open.or_default(raw).expose_provenance());
-            let noted = pool.ledger.lock().note_use(memory.addr(), stream, default);
-            if let Some(Some(awaited)) = &noted {
-                // SAFETY: it is the lane of `stream`, for which the caller vouches.
-                unsafe { pool.try_fence(awaited, pool.clock.load(SeqCst)) };
+            let address = |stream| pool.open.or_default(stream).expose_provenance();
+            let (stream, default) = (address(stream), address(handle(0)));
+            let (mut ledger, mut has_all, mut awaited) = (pool.ledger.lock(), true, None);
+            for memory in memory.iter().filter(|memory| !memory.is_null()) {
+                match ledger.note_use(memory.addr(), stream, default) {
+                    Some(lane) if lane.is_awaited.load(SeqCst) => {
+                        _ = awaited.get_or_insert_with(|| lane.clone())
+                    }
+                    lane => has_all &= lane.is_some(),
+                }
             }
-            noted.is_some()
+            drop(ledger);
+            if let Some(lane) = awaited {
+                // SAFETY: it is the lane of `stream`, for which the caller vouches.
+                unsafe { pool.try_fence(&lane, pool.clock.load(SeqCst)) };
+            }
+            has_all
         };
-        if memory.is_null() || self.keeps_memory && note(self) {
+        if self.keeps_memory && note(self) {
             return;
         }
         let pools = POOLS.lock();

@@ -1,6 +1,6 @@
 #![allow(unsafe_code, reason = "lends streams as a framework would")]
 
-use opdock_device::tensor::{DType, Tensor};
+use opdock_device::tensor::{Allocator, DType, Tensor};
 use opdock_device::{Device, Error, Event, Stream};
 
 use crate::queued_device::{CAPACITY, KIND, Shared, devices_of, queued_devices};
@@ -100,6 +100,21 @@ fn a_warm_loop_needs_no_new_memory_whichever_streams_share_it() {
     let warm = (0..10).map(|_| round()).max();
     assert_eq!((0..100).map(|_| round()).max(), warm);
     assert_eq!(shared.state().device_waits, 0);
+}
+
+#[test]
+fn every_tensor_of_a_call_is_kept_from_other_streams_until_its_work_ends() {
+    let (devices, shared) = queued_devices();
+    shared.state().is_pooled = true;
+    let device = devices.device(KIND).unwrap();
+    let tensors = Vec::from_iter((0..20).map(|value| device.upload(&host(value)).unwrap()));
+    let (stream, mut each) = (foreign(&device, 0), tensors.iter().map(|tensor| &**tensor));
+    devices
+        .run_on(stream.as_stream_ref(), &mut each, &mut || ())
+        .unwrap();
+    drop(tensors);
+    drop(device.upload(&host(0)).unwrap());
+    assert_eq!(device.pool_stats().unwrap().reuses, 0);
 }
 
 #[test]
