@@ -21,6 +21,9 @@ That runs `opdock doctor`, `opdock selftest`, and checks of forks, exits, a thir
 memory pool, pinned memory and graph capture. For CUDA it also times a checked launch against a raw
 cuLaunchKernel. It exits with 1 if a check fails.
 
+To check ONNX Runtime's CUDA provider too, first run `pip install 'onnxruntime-gpu[cuda,cudnn]'` with
+the Python on the PATH. Without it, that step is listed as not run.
+
 The machine needs no Rust and no toolkit, but a C library as new as that of the one that built this.
 ";
 

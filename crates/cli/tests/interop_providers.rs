@@ -233,6 +233,12 @@ fn a_provider_plugin_is_inspected_reported_and_used() {
         &with("OLD").args(AFFINE).fails().stderr,
         &["needs ONNX Runtime 1.23 or later"],
     );
+    let mut whole_folder = on("NEW", &folder);
+    whole_folder.arg("--plugin").arg(provider.parent().unwrap());
+    assert_says(
+        &whole_folder.args(AFFINE).succeeds().stderr,
+        &["name the file itself"],
+    );
     let mut no_driver = with("NEW");
     let all = providers(no_driver.env("VK_DRIVER_FILES", "absent.json"));
     assert!(

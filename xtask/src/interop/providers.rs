@@ -6,7 +6,11 @@ use super::{Group, onnxruntime};
 
 pub(super) const PROVIDERS: Group = Group {
     name: "providers",
-    tests: &["interop_providers", "interop_webgpu"],
+    tests: &[
+        "interop_providers",
+        "interop_provider_check",
+        "interop_webgpu",
+    ],
     install: |setup| {
         (onnxruntime::ONNXRUNTIME.install)(setup)?;
         let exporters = [

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use opdock_host::{Build, Cause, Origin};
 
-use super::kinds::plugin::Builds;
+use super::kinds::LibraryKind;
+use super::kinds::plugin::{self, Builds};
 use super::{AddError, AddOptions, Catalog, Module};
 
 /// What became of one file.
@@ -62,7 +63,13 @@ impl Catalog {
             {
                 tracing::info!("{error}");
             }
-            _ => tracing::warn!("{error}"),
+            _ => match error.path().and_then(other_kind) {
+                Some((origin, kind)) => tracing::warn!(
+                    "{origin} ({kind}) is not added, as a folder gives only its plugins\n\
+                     help: name the file itself"
+                ),
+                None => tracing::warn!("{error}"),
+            },
         };
         let outcome = |(path, place): (PathBuf, Result<usize, AddError>)| Outcome {
             path,
@@ -94,4 +101,10 @@ impl Catalog {
         };
         paths.flat_map(add).collect()
     }
+}
+
+/// The file and its kind, if that is one that has no manifest.
+fn other_kind(path: &Path) -> Option<(Origin, LibraryKind)> {
+    let kind = LibraryKind::of(&opdock_dynlib::inspect(path).ok()?)?;
+    (kind != plugin::KIND).then(|| (Origin::File(path.to_owned()), kind))
 }
