@@ -52,7 +52,7 @@ impl Kernel for Scale {
     }
 }
 
-fn with_scale() -> (Runtime, Arc<AtomicUsize>) {
+pub fn with_scale() -> (Runtime, Arc<AtomicUsize>) {
     let signature = "test::scale(const w: i64[1], x: i64[1], const unused?: f32[_], *, plus: int = 0, const times: int = 1) -> (y: i64[1])";
     let (runtime, mut batch, prepares) = (runtime(), Batch::new("test"), Arc::default());
     batch.add(
@@ -65,7 +65,7 @@ fn with_scale() -> (Runtime, Arc<AtomicUsize>) {
 }
 
 /// From `x` to `y`, with whatever `model` has as `w`.
-fn scaled(model: ModelBuilder) -> ModelBuilder {
+pub fn scaled(model: ModelBuilder) -> ModelBuilder {
     let model = model.input("x", Type::I64, &[1]);
     model
         .node("test::scale", &["w", "x"], &["y"], &[])

@@ -143,6 +143,7 @@ impl Known {
     fn rank(&self, node: Node<'_, '_>) -> Option<usize> {
         let mut ranks = node.inputs().map(|input| self.of(input).rank);
         match node.op_type() {
+            _ if !matches!(node.domain(), "" | "com.microsoft") => None,
             "Constant" => constant(node).0.rank,
             "Shape" => Some(1),
             "Size" => Some(0),

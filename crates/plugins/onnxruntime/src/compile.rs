@@ -159,11 +159,11 @@ fn prepare<'p, 'a>(
     options: &Owned<SessionOptions>,
 ) -> Result<Source<'p, 'a>> {
     let (engine, api, mut model) = (provider.engine, provider.engine.api, Model::load(program)?);
+    let mut bound = plugin_ops::bind(&mut model, ops, device)?;
     // A GPU does not trap.
     if kind_of(&provider.name) == DeviceKind::CPU {
-        division::guard(&mut model);
+        bound.ops.extend(division::guard(&mut model));
     }
-    let bound = plugin_ops::bind(&mut model, ops, device)?;
     let (inputs, weights) = (model.inputs()?, model.weights());
     let tensors = model.graph().children(graph::OUTPUT).filter(|output| {
         let declared = output.child(value_info::TYPE);

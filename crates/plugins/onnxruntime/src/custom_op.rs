@@ -1,30 +1,66 @@
-//! The host's ops as ONNX Runtime's custom ops.
+//! The host's ops, and our own, as ONNX Runtime's custom ops.
 #![allow(unsafe_code, reason = "implements a table of the C API")]
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use opdock_onnx::unsupported;
+use opdock_onnx::schema::{Kind, attribute, attribute_type, function, model, node, opset};
+use opdock_onnx::{Message, Model, unsupported};
 use opdock_plugin::schema::{Element, TensorParam};
 use opdock_plugin::{DType, Error, Result, Status};
 
+use crate::division::{self, Division, Divisions};
 use crate::element_types::{self, Code};
 use crate::engine::Engine;
 use crate::kernel::Kernel;
 use crate::plugin_ops::BoundOp;
 use crate::sys::code::{self, memory::OrtMemTypeDefault};
-use crate::sys::{Api, CustomOp, CustomOpDomain, Fault, KernelContext, KernelInfo, OLDEST, Owned};
+use crate::sys::{
+    Api, CustomOp, CustomOpDomain, Fault, KernelContext, KernelInfo, OLDEST, Owned,
+    ShapeInferContext,
+};
 use crate::value;
 
-/// The domain of every node that runs one of the host's ops.
+/// The domain of every node that runs an [`Op`].
 pub(crate) const DOMAIN: &str = "opdock.host";
-/// Such a node's one attribute: its place in [`BoundOp::nodes`].
-pub(crate) const NODE_INDEX: &CStr = c"node";
+/// Such a node's one attribute: its place among the op's nodes.
+const NODE_INDEX: &CStr = c"node";
 
 /// The most choices of element types for one op.
 const MAX_VARIANTS: usize = 4096;
+
+/// The nodes that have one type in our domain.
+pub(crate) enum Op<'a> {
+    Plugin(BoundOp<'a>),
+    Division(Divisions),
+}
+
+/// Makes `message` the node at `index` of the op with this name.
+pub(crate) fn redirect(message: &mut Message<'_>, name: &str, index: usize) {
+    let index = Message::new(Kind::Attribute)
+        .with(attribute::NAME, &*NODE_INDEX.to_string_lossy())
+        .with(attribute::TYPE, attribute_type::INT)
+        .with(attribute::I, index as i64);
+    message.set(node::ATTRIBUTE, index);
+    message.set(node::DOMAIN, DOMAIN);
+    message.set(node::OP_TYPE, name);
+}
+
+/// Lets the model and its functions use our domain.
+pub(crate) fn import(model: &mut Model<'_>) {
+    let add = |message: &mut Message<'_>, field| {
+        if (message.children(field)).all(|import| import.text(opset::DOMAIN) != DOMAIN) {
+            let import = Message::new(Kind::Opset).with(opset::DOMAIN, DOMAIN);
+            message.push(field, import.with(opset::VERSION, 1));
+        }
+    };
+    let root = model.root_mut();
+    add(root, model::OPSET_IMPORT);
+    root.children_mut(model::FUNCTIONS)
+        .for_each(|own| add(own, function::OPSET_IMPORT));
+}
 
 /// One session's custom ops.
 pub(crate) struct Domain<'a> {
@@ -42,19 +78,43 @@ struct Variant<'a> {
     name: CString,
     inputs: Vec<(Code, bool)>,
     outputs: Vec<Code>,
-    bound: Arc<BoundOp<'a>>,
+    op: Arc<Op<'a>>,
+}
+
+/// What ONNX Runtime keeps for one node.
+enum Work<'a> {
+    Plugin(Kernel<'a>),
+    Division(&'a Division),
 }
 
 impl<'a> Domain<'a> {
-    pub(crate) fn new(engine: &Engine, ops: Vec<BoundOp<'a>>) -> Result<Self> {
+    pub(crate) fn new(engine: &Engine, ops: Vec<Op<'a>>) -> Result<Self> {
         let mut variants = Vec::new();
-        for bound in ops.into_iter().map(Arc::new) {
-            variants.extend(variants_of(engine, &bound).map_err(|error| {
-                unsupported(format_args!(
-                    "it has a node for {}: {error}",
-                    bound.op.signature().name()
-                ))
-            })?);
+        for op in ops.into_iter().map(Arc::new) {
+            let (name, types) = match &*op {
+                Op::Plugin(bound) => {
+                    let name = bound.op.signature().name();
+                    let types = types_of(engine, bound).map_err(|error| {
+                        unsupported(format_args!("it has a node for {name}: {error}"))
+                    });
+                    (&bound.name, types?)
+                }
+                Op::Division(divisions) => {
+                    let code = element_types::code(divisions.dtype)?;
+                    let types = (vec![(code, false); 2], vec![code]);
+                    (&divisions.name, BTreeSet::from([types]))
+                }
+            };
+            for (inputs, outputs) in types {
+                variants.push(Variant {
+                    table: table(&op),
+                    api: engine.api,
+                    name: CString::new(&**name)?,
+                    inputs,
+                    outputs,
+                    op: Arc::clone(&op),
+                });
+            }
         }
 
         let (api, name) = (engine.api, CString::new(DOMAIN)?);
@@ -77,9 +137,13 @@ impl<'a> Domain<'a> {
     }
 }
 
-fn variants_of<'a>(engine: &Engine, bound: &Arc<BoundOp<'a>>) -> Result<Vec<Variant<'a>>> {
-    let signature = bound.op.signature();
-    let (mut variants, mut seen) = (Vec::new(), HashSet::new());
+/// Each input's type with whether it is optional, and each output's type.
+type Types = (Vec<(Code, bool)>, Vec<Code>);
+
+/// It is a set because ONNX Runtime refuses two that are alike, as they are if no tensor has some
+/// variable.
+fn types_of(engine: &Engine, bound: &BoundOp<'_>) -> Result<BTreeSet<Types>> {
+    let (signature, mut types) = (bound.op.signature(), BTreeSet::new());
     for choice in choices(engine, bound)? {
         let code = |param: &TensorParam| match param.element() {
             Element::Fixed(fixed) => {
@@ -96,19 +160,9 @@ fn variants_of<'a>(engine: &Engine, bound: &Arc<BoundOp<'a>>) -> Result<Vec<Vari
         let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
         let outputs = signature.outputs()[..bound.form.outputs].iter().map(code);
         let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-        // ONNX Runtime refuses two that are alike, as they are if no tensor has some variable.
-        if seen.insert((inputs.clone(), outputs.clone())) {
-            variants.push(Variant {
-                table: table(),
-                api: engine.api,
-                name: CString::new(&*bound.name)?,
-                inputs,
-                outputs,
-                bound: Arc::clone(bound),
-            });
-        }
+        types.insert((inputs, outputs));
     }
-    Ok(variants)
+    Ok(types)
 }
 
 /// Every way to give each type variable a type that the nodes allow and the library has.
@@ -144,7 +198,7 @@ fn choices(engine: &Engine, bound: &BoundOp<'_>) -> Result<Vec<Vec<DType>>> {
     })
 }
 
-fn table() -> CustomOp {
+fn table(op: &Op<'_>) -> CustomOp {
     /// Defines a function that answers from the variant.
     macro_rules! getter {
         (|$variant:pat_param $(, $index:pat_param)?| -> $type:ty $body:block) => {{
@@ -181,6 +235,7 @@ fn table() -> CustomOp {
         CreateKernelV2: Some(create),
         KernelComputeV2: Some(compute),
         KernelDestroy: Some(destroy),
+        InferOutputShapeFn: matches!(op, Op::Division(_)).then_some(infer_shape),
         ..CustomOp::default()
     }
 }
@@ -192,22 +247,27 @@ unsafe extern "system" fn create(
     kernel: *mut *mut c_void,
 ) -> *mut Fault {
     // SAFETY: `op` is the pointer from `Domain::new`.
-    let &Variant { api, ref bound, .. } = unsafe { &*op.cast::<Variant<'_>>() };
+    let &Variant { api, ref op, .. } = unsafe { &*op.cast::<Variant<'_>>() };
     answer(api, || {
         let mut index = 0;
         // SAFETY: `info` is lent for this call.
         unsafe {
             api.KernelInfoGetAttribute_int64(info, NODE_INDEX.as_ptr(), &mut index)?;
         };
-        let node = bound
-            .nodes
-            .get(usize::try_from(index)?)
-            .ok_or("the model uses opdock's own domain")?;
-        // SAFETY: `info` is lent for this call. ONNX Runtime passes a place for the kernel, which the
-        // domain outlives.
-        unsafe {
-            kernel.write(Box::into_raw(Box::new(Kernel::new(api, &bound.op, node, info)?)).cast())
+        let (index, stray) = (
+            usize::try_from(index)?,
+            "the model uses opdock's own domain",
+        );
+        let work = match &**op {
+            Op::Plugin(bound) => {
+                let node = bound.nodes.get(index).ok_or(stray)?;
+                // SAFETY: `info` is lent for this call.
+                Work::Plugin(unsafe { Kernel::new(api, &bound.op, node, info) }?)
+            }
+            Op::Division(divisions) => Work::Division(divisions.nodes.get(index).ok_or(stray)?),
         };
+        // SAFETY: ONNX Runtime passes a place for the kernel, which the domain outlives.
+        unsafe { kernel.write(Box::into_raw(Box::new((api, work))).cast()) };
         Ok(())
     })
 }
@@ -215,15 +275,32 @@ unsafe extern "system" fn create(
 unsafe extern "system" fn destroy(kernel: *mut c_void) {
     if !kernel.is_null() {
         // SAFETY: it came from `create`, and is destroyed once.
-        drop(unsafe { Box::from_raw(kernel.cast::<Kernel<'_>>()) });
+        drop(unsafe { Box::from_raw(kernel.cast::<(Api, Work<'_>)>()) });
     }
 }
 
 unsafe extern "system" fn compute(kernel: *mut c_void, context: *mut KernelContext) -> *mut Fault {
     // SAFETY: the kernel came from `create`, and the context is lent for this call.
     unsafe {
-        let kernel = &*kernel.cast::<Kernel<'_>>();
-        answer(kernel.api, || kernel.run(context))
+        let &(api, ref work) = &*kernel.cast::<(Api, Work<'_>)>();
+        answer(api, || match work {
+            Work::Plugin(kernel) => kernel.run(context),
+            Work::Division(division) => division.run(api, context),
+        })
+    }
+}
+
+unsafe extern "system" fn infer_shape(
+    op: *const CustomOp,
+    context: *mut ShapeInferContext,
+) -> *mut Fault {
+    // SAFETY: `op` is the pointer from `Domain::new`, and the context is lent for this call.
+    unsafe {
+        let &Variant { api, ref op, .. } = &*op.cast::<Variant<'_>>();
+        answer(api, || match &**op {
+            Op::Division(divisions) => division::infer_shape(api, divisions, context),
+            Op::Plugin(_) => Ok(()),
+        })
     }
 }
 

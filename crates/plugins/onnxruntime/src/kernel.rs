@@ -5,16 +5,16 @@ use std::ptr;
 
 use opdock_plugin::once::{self, Once};
 use opdock_plugin::schema::{AttrParam, TensorParam, Value};
-use opdock_plugin::{DeviceId, Error, HostOp, Result, Status, StreamRef, TensorRef};
+use opdock_plugin::{DeviceId, Error, HostOp, Result, Status, StreamRef};
 
 use crate::plugin_ops::BoundNode;
 use crate::sys::{self, Api, KernelContext, KernelInfo};
-use crate::value::{self, Contents};
+use crate::value::{self, lend};
 
 const CPU: StreamRef<'_> = StreamRef::null(DeviceId::CPU);
 
 pub(crate) struct Kernel<'a> {
-    pub(crate) api: Api,
+    api: Api,
     op: &'a HostOp<'a>,
     node: &'a BoundNode,
     /// The attributes, of which the first `const_attrs` are `const`.
@@ -163,27 +163,4 @@ impl<'a> Kernel<'a> {
                 _ => Error::new(Status::FAILED, error),
             })
     }
-}
-
-/// Lends `call` the values as tensors.
-///
-/// # Safety
-///
-/// Each value must be null, or else be live, in CPU memory, and unchanged until this returns.
-unsafe fn lend<R>(
-    api: Api,
-    values: &[*const sys::Value],
-    call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
-) -> Result<R> {
-    let read = |value: &*const sys::Value| {
-        // SAFETY: the caller's promise.
-        let contents = || unsafe { Contents::of(api, *value) };
-        (!value.is_null()).then(contents).transpose()
-    };
-    let contents = values.iter().map(read).collect::<Result<Vec<_>>>()?;
-    let views = contents
-        .iter()
-        .map(|each| each.as_ref().map(Contents::view).transpose());
-    let views = views.collect::<Result<Vec<_>>>()?;
-    call(&views.iter().map(Option::as_deref).collect::<Vec<_>>())
 }

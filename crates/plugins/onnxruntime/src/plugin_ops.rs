@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use opdock_onnx::schema::{Kind, attribute, attribute_type, function, model, node, opset};
-use opdock_onnx::{Message, Model, Node, unsupported};
+use opdock_onnx::schema::{Kind, node};
+use opdock_onnx::{Model, Node, unsupported};
 use opdock_plugin::schema::{Signature, Value};
 use opdock_plugin::{DType, DeviceId, DeviceKind, Error, HostOp, HostOps, Result, Status};
 
 use crate::attributes;
-use crate::custom_op::{DOMAIN, NODE_INDEX};
+use crate::custom_op::{self, DOMAIN, Op};
 
 pub(crate) struct Bound<'a> {
-    pub(crate) ops: Vec<BoundOp<'a>>,
+    pub(crate) ops: Vec<Op<'a>>,
     /// The type of the first node that the host has no op for, and the error to give for it.
     pub(crate) unknown: Option<(String, Error)>,
 }
@@ -82,8 +82,7 @@ pub(crate) fn bind<'a>(
     }
 
     let weights = model.weight_names();
-    let root = model.root_mut();
-    root.edit(Kind::Node, &mut |message| {
+    model.root_mut().edit(Kind::Node, &mut |message| {
         let name = Node(message).op();
         let Some((op, forms)) = ops.get_mut(&name) else {
             return Ok(());
@@ -122,29 +121,15 @@ pub(crate) fn bind<'a>(
                 &**if output.is_empty() { &unused } else { output },
             );
         }
-        let index = Message::new(Kind::Attribute)
-            .with(attribute::NAME, NODE_INDEX.to_str()?)
-            .with(attribute::TYPE, attribute_type::INT);
-        message.set(
-            node::ATTRIBUTE,
-            index.with(attribute::I, i64::try_from(bound.nodes.len())?),
-        );
-        message.set(node::DOMAIN, DOMAIN);
-        message.set(node::OP_TYPE, &*bound.name);
+        custom_op::redirect(message, &bound.name, bound.nodes.len());
         bound.nodes.push(arguments);
         Ok(())
     })?;
 
-    let import = || {
-        Message::new(Kind::Opset)
-            .with(opset::DOMAIN, DOMAIN)
-            .with(opset::VERSION, 1)
-    };
-    root.push(model::OPSET_IMPORT, import());
-    root.children_mut(model::FUNCTIONS)
-        .for_each(|own| own.push(function::OPSET_IMPORT, import()));
+    custom_op::import(model);
+    let forms = ops.into_values().flat_map(|(_, forms)| forms);
     Ok(Bound {
-        ops: ops.into_values().flat_map(|(_, forms)| forms).collect(),
+        ops: forms.map(Op::Plugin).collect(),
         unknown,
     })
 }

@@ -113,7 +113,8 @@ pub(crate) struct CustomOp {
     >,
     pub(crate) KernelComputeV2:
         Option<unsafe extern "system" fn(*mut c_void, *mut KernelContext) -> *mut Fault>,
-    pub(crate) InferOutputShapeFn: Unused,
+    pub(crate) InferOutputShapeFn:
+        Option<unsafe extern "system" fn(*const CustomOp, *mut ShapeInferContext) -> *mut Fault>,
     pub(crate) GetStartVersion: Unused,
     pub(crate) GetEndVersion: Unused,
     pub(crate) GetMayInplace: Unused,

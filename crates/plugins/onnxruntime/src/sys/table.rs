@@ -6,7 +6,7 @@ use super::*;
 
 opaque! {
     Env, Fault, KernelInfo, KernelContext, MapTypeInfo, SequenceTypeInfo, EpDevice, EpAssignedSubgraph,
-    EpAssignedNode, CustomHandleType
+    EpAssignedNode, CustomHandleType, ShapeInferContext
 }
 
 // Objects that the caller owns, and the functions that release them.
@@ -56,6 +56,9 @@ fallible! {
     51 GetTensorMutableData(*mut Value, *mut *mut c_void);
     55 CastTypeInfoToTensorInfo(*const TypeInfo, *mut *const TensorInfo);
     56 GetOnnxTypeFromTypeInfo(*const TypeInfo, *mut c_int);
+    57 CreateTensorTypeAndShapeInfo(*mut *mut TensorInfo);
+    58 SetTensorElementType(*mut TensorInfo, c_int);
+    59 SetDimensions(*mut TensorInfo, *const i64, usize);
     60 GetTensorElementType(*const TensorInfo, *mut c_int);
     61 GetDimensionsCount(*const TensorInfo, *mut usize);
     62 GetDimensions(*const TensorInfo, *mut i64, usize);
@@ -122,6 +125,9 @@ fallible! {
     252 GetResizedStringTensorElementBuffer(*mut Value, usize, usize, *mut *mut c_char);
     255 CreateROCMProviderOptions(*mut *mut RocmOptions);
     256 UpdateROCMProviderOptions(*mut RocmOptions, *const *const c_char, *const *const c_char, usize);
+    268 ShapeInferContext_GetInputTypeShape(*const ShapeInferContext, usize, *mut *mut TensorInfo);
+    270 ShapeInferContext_SetOutputTypeShape(*const ShapeInferContext, usize, *const TensorInfo);
+    271 SetSymbolicDimensions(*mut TensorInfo, *mut *const c_char, usize);
     275 SessionOptionsAppendExecutionProvider_OpenVINO_V2(*mut SessionOptions, *const *const c_char, *const *const c_char, usize);
     276 SessionOptionsAppendExecutionProvider_VitisAI(*mut SessionOptions, *const *const c_char, *const *const c_char, usize);
     279 AddExternalInitializersFromFilesInMemory(*mut SessionOptions, *const *const PathChar, *const *mut c_char, *const usize, usize);
@@ -131,6 +137,7 @@ fallible! {
     407 Session_GetEpGraphAssignmentInfo(*const Session, *mut *const *const EpAssignedSubgraph, *mut usize);
     408 EpAssignedSubgraph_GetEpName(*const EpAssignedSubgraph, *mut *const c_char);
     409 EpAssignedSubgraph_GetNodes(*const EpAssignedSubgraph, *mut *const *const EpAssignedNode, *mut usize);
+    414 GetTensorElementTypeAndShapeDataReference(*const Value, *mut c_int, *mut *const i64, *mut usize);
 }
 
 plain! {
