@@ -6,7 +6,9 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::interop::bench_peers::{self, CANDLE, LIBTORCH, MINILM, ONNX_RUNTIME, Peer, TVM_FFI};
+use crate::interop::bench_peers::{
+    self, CANDLE, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, Peer, TVM_FFI,
+};
 use crate::process::{cargo, run};
 use crate::workspace::Workspace;
 
@@ -29,6 +31,10 @@ const ROWS: &[(&str, Option<&str>, &[Peer])] = &[
     ("register", None, &[]),
     ("rten", Some("rten"), &[MINILM]),
     ("onnxruntime", Some("ort"), &[MINILM, ONNX_RUNTIME]),
+    ("nodes", Some("ort"), &[ONNX_RUNTIME, ONNX_RUNTIME_HEADER]),
+    ("divisions", Some("ort"), &[ONNX_RUNTIME]),
+    ("decoder", Some("ort"), &[ONNX_RUNTIME]),
+    ("weights", Some("ort"), &[ONNX_RUNTIME]),
     ("ops", Some("candle"), &[CANDLE]),
 ];
 

@@ -26,6 +26,14 @@ pub unsafe extern "C" fn bench_first_raw(x: *const f32, y: *mut f32, len: usize)
     }
 }
 
+/// Adds one to every element. Of these ops, only this one's time grows with its tensors.
+#[op("bench::increment(x: f32[n]) -> (y: f32[n])")]
+fn increment(x: &[f32], y: &mut [f32]) {
+    for (x, y) in x.iter().zip(y) {
+        *y = x + 1.0;
+    }
+}
+
 trait Real: Element + Add<Output = Self> + Mul<Output = Self> {
     fn of(value: f64) -> Self;
 }
@@ -84,4 +92,4 @@ fn gated(x: &[f32], scales: &[f32], d: usize, _group: i64, y: &mut [f32]) {
     }
 }
 
-plugin! { name: "bench", ops: [first, norm, attention, gated] }
+plugin! { name: "bench", ops: [first, increment, norm, attention, gated] }

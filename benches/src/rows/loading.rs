@@ -9,11 +9,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use opdock::{Runtime, View};
-use opdock_fixtures::Folder;
 
-use crate::child::{self, Job};
+use crate::child::{Job, side};
 use crate::libraries::{built, copies, copy_in, namespace, sample, wide};
-use crate::{Pair, Side, Unit};
+use crate::{Pair, Unit};
 
 /// How many plugins a process loads after its first.
 const LOADS: usize = 20;
@@ -68,13 +67,6 @@ pub(super) fn register() -> Result<Vec<Pair>> {
     let mut memory = pair("register 100,000 ops over 1,000: memory", "register-memory").paced(0, 0);
     memory.unit = Unit::Bytes;
     Ok(vec![time, memory])
-}
-
-fn side(name: &str, job: &'static str, folder: &Rc<Folder>) -> Side {
-    let folder = Rc::clone(folder);
-    Side::new(name, move |count| {
-        (0..count).map(|_| child::run(job, folder.path())).sum()
-    })
 }
 
 pub(crate) const JOBS: &[Job] = &[

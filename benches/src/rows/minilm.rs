@@ -57,17 +57,9 @@ pub(super) fn onnxruntime() -> Result<Vec<Pair>> {
     use std::cell::RefCell;
     use std::rc::Rc;
 
-    use ort::session::Session;
     use ort::value::TensorRef;
 
-    ensure!(
-        std::env::var_os("ORT_DISABLE_TELEMETRY").is_some_and(|value| value == "1"),
-        "ORT_DISABLE_TELEMETRY is not 1; run `cargo xtask bench`"
-    );
-    let library = ort::init_from(installed("OPDOCK_ONNXRUNTIME_LIBRARY")?)?;
-    let environment = Box::leak(Box::new(library.with_telemetry(false).build()?));
-    let builder = Session::builder(environment)?.with_intra_threads(1);
-    let mut builder = builder.map_err(|error| anyhow::anyhow!("{error}"))?;
+    let mut builder = super::onnxruntime::builder()?;
     let session = Rc::new(RefCell::new(builder.commit_from_file(file()?)?));
     pairs(
         "onnxruntime",

@@ -1,12 +1,14 @@
 //! What is measured.
 
 mod calls;
-pub(crate) mod loading;
+mod loading;
 mod map_build;
 #[cfg(feature = "caches")]
 mod map_hit;
 #[cfg(any(feature = "rten", feature = "ort"))]
 mod minilm;
+#[cfg(feature = "ort")]
+mod onnxruntime;
 #[cfg(feature = "candle")]
 mod ops;
 mod signatures;
@@ -15,6 +17,14 @@ mod threads;
 use anyhow::{Result, bail};
 
 use crate::Pair;
+use crate::child::Job;
+
+/// The work that rows do in a new process.
+pub(crate) const JOBS: &[&[Job]] = &[
+    loading::JOBS,
+    #[cfg(feature = "ort")]
+    onnxruntime::weights::JOBS,
+];
 
 /// The pairs of a row, ready to run. `xtask/src/bench.rs` says what each row needs.
 pub fn pairs(row: &str) -> Result<Vec<Pair>> {
@@ -34,6 +44,14 @@ pub fn pairs(row: &str) -> Result<Vec<Pair>> {
         "rten" => minilm::rten(),
         #[cfg(feature = "ort")]
         "onnxruntime" => minilm::onnxruntime(),
+        #[cfg(feature = "ort")]
+        "nodes" => onnxruntime::nodes::pairs(),
+        #[cfg(feature = "ort")]
+        "divisions" => onnxruntime::divisions::pairs(),
+        #[cfg(feature = "ort")]
+        "decoder" => onnxruntime::decoder::pairs(),
+        #[cfg(feature = "ort")]
+        "weights" => onnxruntime::weights::pairs(),
         #[cfg(feature = "candle")]
         "ops" => ops::pairs(),
         _ => bail!("this build has no row `{row}`"),

@@ -36,6 +36,8 @@ pub(crate) const ONNX_RUNTIME: Peer = |setup| {
     Ok(())
 };
 
+pub(crate) const ONNX_RUNTIME_HEADER: Peer = onnxruntime::header;
+
 /// Installs `peers`, and returns their variables.
 pub(crate) fn install(peers: &[Peer]) -> Result<Vec<(String, OsString)>> {
     let mut setup = Setup {
