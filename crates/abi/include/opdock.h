@@ -197,7 +197,7 @@ typedef struct DLManagedTensorVersioned OpdockDLManagedTensorVersioned;
 typedef struct OpdockContext OpdockContext;
 
 /**
- * Stands for an op and its prepared state. Many threads may call it at once.
+ * Stands for an op and what `prepare_op` or `hold_op` keeps with it. Many threads may call it at once.
  */
 typedef struct OpdockPreparedOp OpdockPreparedOp;
 
@@ -828,9 +828,36 @@ typedef struct OpdockHost {
                              struct OpdockPreparedOp **prepared,
                              struct OpdockSink error);
   /**
-   * Frees what `prepare_op` stored, once no call uses it. Since ABI 1.1.
+   * Frees what `prepare_op` or `hold_op` stored, once no call uses it. Since ABI 1.1.
    */
   void (*release_op)(struct OpdockPreparedOp *prepared);
+  /**
+   * Stores in `*held` what many calls have in common, for `run_op`: the request's op or `prepared`,
+   * its device, its `output_count` and a copy of its attributes. Since ABI 1.1.
+   */
+  OpdockStatus (*hold_op)(const struct OpdockContext *context,
+                          const struct OpdockOpRequest *request,
+                          struct OpdockPreparedOp **held,
+                          struct OpdockSink error);
+  /**
+   * `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
+   *
+   * Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
+   * is not of `str`, after the signature's checks. It sets the `data` of `output` to aligned memory
+   * of that size, which need not be initialised and which nothing else uses until the call returns.
+   * That output's entry in `outputs` is then null. Since ABI 1.1.
+   */
+  OpdockStatus (*run_op)(const struct OpdockPreparedOp *held,
+                         void *stream,
+                         const OpdockDLTensor *const *inputs,
+                         size_t input_count,
+                         OpdockDLManagedTensorVersioned **outputs,
+                         OpdockStatus (*lend)(void *data,
+                                              size_t index,
+                                              OpdockDLTensor *output,
+                                              struct OpdockSink error),
+                         void *data,
+                         struct OpdockSink error);
 } OpdockHost;
 
 /**

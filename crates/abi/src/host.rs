@@ -90,8 +90,43 @@ pub struct OpdockHost {
             error: OpdockSink,
         ) -> OpdockStatus,
     >,
-    /// Frees what `prepare_op` stored, once no call uses it. Since ABI 1.1.
+    /// Frees what `prepare_op` or `hold_op` stored, once no call uses it. Since ABI 1.1.
     pub release_op: Option<unsafe extern "C" fn(prepared: *mut OpdockPreparedOp)>,
+    /// Stores in `*held` what many calls have in common, for `run_op`: the request's op or `prepared`,
+    /// its device, its `output_count` and a copy of its attributes. Since ABI 1.1.
+    pub hold_op: Option<
+        unsafe extern "C" fn(
+            context: *const OpdockContext,
+            request: *const OpdockOpRequest,
+            held: *mut *mut OpdockPreparedOp,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
+    ///
+    /// Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
+    /// is not of `str`, after the signature's checks. It sets the `data` of `output` to aligned memory
+    /// of that size, which need not be initialised and which nothing else uses until the call returns.
+    /// That output's entry in `outputs` is then null. Since ABI 1.1.
+    pub run_op: Option<
+        unsafe extern "C" fn(
+            held: *const OpdockPreparedOp,
+            stream: *mut c_void,
+            inputs: *const *const DLTensor,
+            input_count: usize,
+            outputs: *mut *mut DLManagedTensorVersioned,
+            lend: Option<
+                unsafe extern "C" fn(
+                    data: *mut c_void,
+                    index: usize,
+                    output: *mut DLTensor,
+                    error: OpdockSink,
+                ) -> OpdockStatus,
+            >,
+            data: *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
 }
 
 /// Stands for one registry of ops. It may be passed only to the host table that came with it.
@@ -99,7 +134,7 @@ pub struct OpdockHost {
 #[non_exhaustive]
 pub struct OpdockContext {}
 
-/// Stands for an op and its prepared state. Many threads may call it at once.
+/// Stands for an op and what `prepare_op` or `hold_op` keeps with it. Many threads may call it at once.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct OpdockPreparedOp {}

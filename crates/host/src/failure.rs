@@ -69,6 +69,7 @@ pub(crate) fn sink(bytes: &mut Vec<u8>) -> OpdockSink {
 /// # Safety
 ///
 /// `error` must be the sink that the plugin passed to the current call.
+#[inline(always)]
 pub(crate) unsafe fn answer(
     error: OpdockSink,
     body: impl FnOnce() -> Result<(), Failure>,

@@ -1,16 +1,38 @@
 //! Lets a plugin find and call the registry's ops.
 #![allow(unsafe_code, reason = "functions that plugins call")]
 
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
 use opdock_abi::{
-    DLTensor, OpdockContext, OpdockOpRequest, OpdockPayload, OpdockPreparedOp, OpdockSink,
-    OpdockStatus, OpdockStr, OpdockValue, OpdockValueType, borrow_slice, read_sized,
+    DLManagedTensorVersioned, DLTensor, OPDOCK_DL_CPU, OpdockContext, OpdockOpRequest,
+    OpdockPayload, OpdockPreparedOp, OpdockSink, OpdockStatus, OpdockStr, OpdockValue,
+    OpdockValueType, borrow_slice, read_sized,
 };
-use opdock_registry::{Call, Error, PreparedOp, Registry};
+use opdock_registry::{Call, Error, Op, PreparedOp, Registry};
 use opdock_schema::{MAX_ATTRS, MAX_TENSORS, TensorParam, Value};
-use opdock_tensor::{DeviceId, DeviceKind, RawParts, StreamRef, View};
+use opdock_tensor::{DType, DeviceId, DeviceKind, MAX_RANK, RawParts, StreamRef, View};
 
 use crate::Failure;
-use crate::failure::{answer, invalid, utf8};
+use crate::failure::{answer, ask, invalid, utf8};
+
+/// A request without its tensors, which is what an `OpdockPreparedOp` stands for.
+struct Held {
+    op: Op,
+    prepared: Option<Arc<PreparedOp>>,
+    device: DeviceId,
+    /// Whether that is the CPU, and so is any that it was prepared on.
+    is_on_cpu: bool,
+    attrs: Vec<(String, Value)>,
+    /// How many outputs a call returns. It is `None` for what `prepare_op` stored.
+    outputs: Option<usize>,
+    /// The optional ones among those.
+    wanted: Vec<String>,
+}
+
+type Lend = unsafe extern "C" fn(*mut c_void, usize, *mut DLTensor, OpdockSink) -> OpdockStatus;
 
 /// `OpdockHost::find_op`.
 pub(crate) unsafe extern "C" fn find_op(
@@ -40,22 +62,14 @@ pub(crate) unsafe extern "C" fn call_op(
     request: *const OpdockOpRequest,
     error: OpdockSink,
 ) -> OpdockStatus {
-    let run = |call: &mut Call<'_>, request: &OpdockOpRequest| {
-        let tensors = call.run().map_err(refused)?;
-        assert_eq!(
-            tensors.len(),
-            request.output_count,
-            "`serve` asked for that many"
-        );
-        for (index, tensor) in tensors.into_iter().enumerate() {
-            let tensor = tensor.into_dlpack().as_ptr();
-            // SAFETY: `outputs` has room for `output_count` pointers, and `index` is below that.
-            unsafe { request.outputs.add(index).write(tensor) };
-        }
-        Ok(())
-    };
     // SAFETY: the plugin passes a live context, a request as the ABI describes it, and its sink.
-    unsafe { answer(error, || serve(context, request, true, run)) }
+    unsafe {
+        answer(error, || {
+            let (held, request) = Held::read(context, request, true)?;
+            let inputs = borrow_slice(request.inputs, request.input_count);
+            held.run(request.stream, inputs, request.outputs, None)
+        })
+    }
 }
 
 /// `OpdockHost::prepare_op`.
@@ -65,120 +79,296 @@ pub(crate) unsafe extern "C" fn prepare_op(
     prepared: *mut *mut OpdockPreparedOp,
     error: OpdockSink,
 ) -> OpdockStatus {
-    let prepare = |call: &mut Call<'_>, _: &OpdockOpRequest| {
-        if prepared.is_null() {
-            return Err(invalid("there is nowhere to store the prepared op"));
-        }
-        let op = Box::new(call.prepare().map_err(refused)?);
-        // SAFETY: `prepared` is not null, and the plugin passed it to receive the op.
-        unsafe { prepared.write(Box::into_raw(op).cast()) };
-        Ok(())
-    };
-    // SAFETY: as in `call_op`.
-    unsafe { answer(error, || serve(context, request, false, prepare)) }
+    // SAFETY: as in `call_op`, and the plugin passed `prepared` to receive the op.
+    unsafe {
+        answer(error, || {
+            let (mut held, request) = Held::read(context, request, false)?;
+            let inputs = borrow_slice(request.inputs, request.input_count);
+            let state = held.call(request.stream, inputs, |call| {
+                call.prepare().map_err(refused)
+            })?;
+            (held.prepared, held.attrs) = (Some(Arc::new(state)), Vec::new());
+            held.store(prepared)
+        })
+    }
+}
+
+/// `OpdockHost::hold_op`.
+pub(crate) unsafe extern "C" fn hold_op(
+    context: *const OpdockContext,
+    request: *const OpdockOpRequest,
+    held: *mut *mut OpdockPreparedOp,
+    error: OpdockSink,
+) -> OpdockStatus {
+    // SAFETY: as in `prepare_op`.
+    unsafe { answer(error, || Held::read(context, request, true)?.0.store(held)) }
+}
+
+/// `OpdockHost::run_op`.
+#[expect(clippy::too_many_arguments, reason = "as in the ABI")]
+pub(crate) unsafe extern "C" fn run_op(
+    held: *const OpdockPreparedOp,
+    stream: *mut c_void,
+    inputs: *const *const DLTensor,
+    input_count: usize,
+    outputs: *mut *mut DLManagedTensorVersioned,
+    lend: Option<Lend>,
+    data: *mut c_void,
+    error: OpdockSink,
+) -> OpdockStatus {
+    // SAFETY: `held` is null or what `store` boxed, which the plugin has not released. The rest is
+    // as in a request.
+    unsafe {
+        answer(error, || {
+            let held = held.cast::<Held>().as_ref().ok_or_else(not_held)?;
+            let lend = lend.map(|lend| (lend, data));
+            held.run(stream, borrow_slice(inputs, input_count), outputs, lend)
+        })
+    }
 }
 
 /// `OpdockHost::release_op`.
 pub(crate) unsafe extern "C" fn release_op(prepared: *mut OpdockPreparedOp) {
     if !prepared.is_null() {
-        // SAFETY: `prepare_op` boxed it, and the plugin gives it up.
-        let prepared = unsafe { Box::from_raw(prepared.cast::<PreparedOp>()) };
+        // SAFETY: `store` boxed it, and the plugin gives it up.
+        let prepared = unsafe { Box::from_raw(prepared.cast::<Held>()) };
         if let Err(message) = opdock_once::catch_panic(|| drop(prepared)) {
             tracing::warn!("a kernel's state panicked as it was dropped: {message}");
         }
     }
 }
 
-/// Builds a call from `request` and passes it to `finish`. Outputs are asked for only if it `runs`.
+impl Held {
+    /// Copies a request, and finds what it names. Its outputs count only if it `runs`.
+    ///
+    /// # Safety
+    ///
+    /// Both pointers must be null or as the ABI describes them, for the length of this call.
+    unsafe fn read(
+        context: *const OpdockContext,
+        request: *const OpdockOpRequest,
+        runs: bool,
+    ) -> Result<(Self, OpdockOpRequest), Failure> {
+        if request.is_null() {
+            return Err(invalid("the request is null"));
+        }
+        // SAFETY: the caller guarantees both pointers, and `request` is not null.
+        let (registry, request) = unsafe { (registry(context)?, read_sized(request)) };
+        if request.input_count > MAX_TENSORS || request.attr_count > MAX_ATTRS {
+            return Err(too_many());
+        }
+        // SAFETY: the caller guarantees the request's texts and arrays.
+        let (name, kind, attrs) = unsafe {
+            let attrs = borrow_slice(request.attrs, request.attr_count);
+            (utf8(request.op)?, kind(request.device)?, attrs)
+        };
+        // SAFETY: it is null or what `store` boxed, which the plugin has not released.
+        let (op, prepared) = match unsafe { request.prepared.cast::<Self>().as_ref() } {
+            Some(earlier) => (earlier.op.clone(), earlier.prepared.clone()),
+            None => (registry.op(name).map_err(refused)?, None),
+        };
+        let results = op.kernel(kind).map_err(refused)?.signature().results();
+        let outputs = results
+            .split_at_checked(request.output_count)
+            .filter(|(_, rest)| rest.iter().all(TensorParam::is_optional));
+        let outputs = match outputs {
+            _ if !runs => &[],
+            Some((outputs, _)) if outputs.iter().all(|output| output.list_len().is_none()) => {
+                outputs
+            }
+            Some(_) => {
+                return Err(Failure::new(
+                    OpdockStatus::UNSUPPORTED,
+                    format_args!("{name} returns a list, which a request cannot take"),
+                ));
+            }
+            None => return Err(no_room(name, results.len())),
+        };
+        let wanted = outputs.iter().filter(|output| output.is_optional());
+        let attrs = attrs
+            .iter()
+            .filter(|attr| attr.value.tag != OpdockValueType::ABSENT)
+            // SAFETY: the plugin lends each name and value.
+            .map(|attr| unsafe { Ok((utf8(attr.name)?.to_owned(), owned(&attr.value)?)) });
+        let device = DeviceId::new(kind, request.ordinal);
+        let prepared_on = prepared.as_ref().map(|prepared| prepared.device());
+        let this = Self {
+            device,
+            is_on_cpu: [device, prepared_on.unwrap_or(device)] == [DeviceId::CPU; 2],
+            attrs: attrs.collect::<Result<_, Failure>>()?,
+            outputs: runs.then_some(outputs.len()),
+            wanted: wanted.map(|output| output.name().to_owned()).collect(),
+            op,
+            prepared,
+        };
+        Ok((this, request))
+    }
+
+    /// # Safety
+    ///
+    /// `place` must be null or writable.
+    unsafe fn store(self, place: *mut *mut OpdockPreparedOp) -> Result<(), Failure> {
+        if place.is_null() {
+            return Err(invalid("there is nowhere to store the prepared op"));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { place.write(Box::into_raw(Box::new(self)).cast()) };
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must be as `OpdockHost::run_op` describes them.
+    #[inline(always)]
+    unsafe fn run(
+        &self,
+        stream: *mut c_void,
+        inputs: &[*const DLTensor],
+        outputs: *mut *mut DLManagedTensorVersioned,
+        lend: Option<(Lend, *mut c_void)>,
+    ) -> Result<(), Failure> {
+        let count = self.outputs.ok_or_else(not_held)?;
+        if count != 0 && outputs.is_null() {
+            return Err(no_room(self.op.name(), count));
+        }
+        let (mut made, mut lent) = (Vec::new(), 0u64);
+        let run = |call: &mut Call<'_>| {
+            let Some((lend, data)) = lend else {
+                made = call.run().map_err(refused)?;
+                return Ok(());
+            };
+            let lend = |index, dtype: DType, shape: &[usize]| {
+                let mut output = DLTensor {
+                    data: ptr::null_mut(),
+                    device: DeviceId::CPU.to_dlpack(),
+                    ndim: shape.len() as i32,
+                    dtype: dtype.to_dlpack(),
+                    shape: shape.as_ptr().cast_mut().cast(),
+                    strides: ptr::null_mut(),
+                    byte_offset: 0,
+                };
+                // SAFETY: the plugin gave the function with its data, and `output` outlives the call.
+                ask(|error| unsafe { lend(data, index, &mut output, error) })?;
+                lent |= 1 << index;
+                Ok(output.data)
+            };
+            // SAFETY: the ABI asks the same of the plugin's function.
+            unsafe { call.run_lent(lend, &mut made) }.map_err(|error| refused(*error))
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.call(stream, inputs, run) }?;
+        for index in (0..count).rev() {
+            let tensor = match lent >> index & 1 {
+                0 => made.pop().expect("it is wanted").into_dlpack().as_ptr(),
+                _ => ptr::null_mut(),
+            };
+            // SAFETY: `outputs` has room for `count` pointers.
+            unsafe { outputs.add(index).write(tensor) };
+        }
+        Ok(())
+    }
+
+    /// Passes `finish` a call that has all but its outputs.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be null or one of the device, and each input null or a tensor that stays unchanged,
+    /// for the length of this call.
+    #[inline(always)]
+    unsafe fn call<R>(
+        &self,
+        stream: *mut c_void,
+        inputs: &[*const DLTensor],
+        finish: impl FnOnce(&mut Call<'_>) -> Result<R, Failure>,
+    ) -> Result<R, Failure> {
+        let mut views = [const { MaybeUninit::<View<'_>>::uninit() }; MAX_TENSORS];
+        let views = views.get_mut(..inputs.len()).ok_or_else(too_many)?;
+        // A call is too large to move.
+        let call = match &self.prepared {
+            Some(prepared) => &mut prepared.call(),
+            None => &mut self.op.call(),
+        };
+        // One that names no device is quicker, and is on the CPU if all that it has is.
+        let mut is_on_cpu = self.is_on_cpu;
+        for (&input, room) in inputs.iter().zip(views) {
+            // SAFETY: the caller's promise. A request has no tensor that is written.
+            unsafe {
+                match input.as_ref().map(|input| (input, plain_view(input))) {
+                    None => call.optional_input(None),
+                    Some((_, Some(view))) => call.input(room.write(view)),
+                    Some((input, None)) => {
+                        is_on_cpu = false;
+                        call.input(room.write(self.view(input)?))
+                    }
+                };
+            }
+        }
+        if !stream.is_null() {
+            // SAFETY: the caller's promise.
+            let stream = unsafe { StreamRef::from_raw(self.device, stream) };
+            call.device(self.device).stream(stream);
+        } else if !is_on_cpu {
+            call.device(self.device);
+        }
+        for (name, value) in &self.attrs {
+            call.attr(name, value);
+        }
+        for output in &self.wanted {
+            call.want(output);
+        }
+        finish(call)
+    }
+
+    /// # Safety
+    ///
+    /// `tensor` must be valid, and nothing may write to its memory, while it is borrowed.
+    #[inline(never)]
+    unsafe fn view<'a>(&self, tensor: &'a DLTensor) -> Result<View<'a>, Failure> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            RawParts::from_dlpack(tensor, Some(self.device.kind()))
+                .and_then(|parts| View::from_raw(parts))
+        }
+        .map_err(invalid)
+    }
+}
+
+/// [`Held::view`] in a fifth of the instructions, if the tensor is contiguous and on the CPU.
 ///
 /// # Safety
 ///
-/// Both pointers must be null or as the ABI describes them, for the length of this call.
-unsafe fn serve(
-    context: *const OpdockContext,
-    request: *const OpdockOpRequest,
-    runs: bool,
-    finish: impl FnOnce(&mut Call<'_>, &OpdockOpRequest) -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    if request.is_null() {
-        return Err(invalid("the request is null"));
+/// As for [`Held::view`], and no tensor that its call writes may overlap it.
+#[inline(always)]
+unsafe fn plain_view(tensor: &DLTensor) -> Option<View<'_>> {
+    let rank = tensor.ndim as usize;
+    let is_plain = tensor.device.device_type == OPDOCK_DL_CPU
+        && tensor.strides.is_null()
+        && tensor.byte_offset == 0
+        && rank <= MAX_RANK
+        && !tensor.shape.is_null();
+    if !is_plain {
+        return None;
     }
-    // SAFETY: the caller guarantees both pointers, and `request` is not null.
-    let (registry, request) = unsafe { (registry(context)?, read_sized(request)) };
-    if request.input_count > MAX_TENSORS || request.attr_count > MAX_ATTRS {
-        return Err(invalid(
-            "the request has more inputs or attributes than any op",
-        ));
+    let dtype = DType::from_dlpack(tensor.dtype)?;
+    // SAFETY: the caller's promise. A negative size is too large as a `usize`, which `byte_len` refuses.
+    unsafe {
+        let shape = std::slice::from_raw_parts(tensor.shape.cast(), rank);
+        View::plain(tensor.data, dtype.byte_len(shape).ok()?, dtype, shape)
     }
-    // SAFETY: the caller guarantees the request's texts and arrays.
-    let (name, kind, inputs, attrs) = unsafe {
-        let inputs = borrow_slice(request.inputs, request.input_count);
-        (
-            utf8(request.op)?,
-            kind(request.device)?,
-            inputs,
-            borrow_slice(request.attrs, request.attr_count),
-        )
-    };
-    // SAFETY: it is null or what `prepare_op` stored, which the plugin has not released.
-    let prepared = unsafe { request.prepared.cast::<PreparedOp>().as_ref() };
-    let op = match prepared {
-        Some(prepared) => prepared.op().clone(),
-        None => registry.op(name).map_err(refused)?,
-    };
-    let results = op.kernel(kind).map_err(refused)?.signature().results();
-    let has_room = |(wanted, rest): &(&[TensorParam], &[TensorParam])| {
-        rest.iter().all(TensorParam::is_optional)
-            && (wanted.is_empty() || !request.outputs.is_null())
-    };
-    let wanted = match results
-        .split_at_checked(request.output_count)
-        .filter(has_room)
-    {
-        _ if !runs => &[],
-        Some((wanted, _)) if wanted.iter().all(|output| output.list_len().is_none()) => wanted,
-        Some(_) => {
-            return Err(Failure::new(
-                OpdockStatus::UNSUPPORTED,
-                format_args!("{name} returns a list, which a request cannot take"),
-            ));
-        }
-        None => {
-            let outputs = results.len();
-            return Err(invalid(format_args!(
-                "{name} has {outputs} outputs, and the request has no room for exactly those"
-            )));
-        }
-    };
-    // SAFETY: each is null or a tensor that the plugin lends.
-    let inputs = inputs
-        .iter()
-        .map(|&input| unsafe { view(input, kind) })
-        .collect::<Result<Vec<_>, _>>()?;
-    // SAFETY: the plugin lends each name and value.
-    let attrs = attrs
-        .iter()
-        .filter(|attr| attr.value.tag != OpdockValueType::ABSENT)
-        .map(|attr| unsafe { Ok((utf8(attr.name)?, owned(&attr.value)?)) });
-    let attrs = attrs.collect::<Result<Vec<_>, Failure>>()?;
+}
 
-    let device = DeviceId::new(kind, request.ordinal);
-    let mut call = prepared.map_or_else(|| op.call(), PreparedOp::call);
-    call.device(device);
-    if !request.stream.is_null() {
-        // SAFETY: the plugin lends a stream of this device.
-        call.stream(unsafe { StreamRef::from_raw(device, request.stream) });
-    }
-    for input in &inputs {
-        call.optional_input(input.as_deref());
-    }
-    for (name, value) in &attrs {
-        call.attr(name, value);
-    }
-    for output in wanted.iter().filter(|output| output.is_optional()) {
-        call.want(output.name());
-    }
-    finish(&mut call, &request)
+fn not_held() -> Failure {
+    invalid("the op does not come from `hold_op`")
+}
+
+fn too_many() -> Failure {
+    invalid("the request has more inputs or attributes than any op")
+}
+
+fn no_room(op: &str, outputs: usize) -> Failure {
+    invalid(format_args!(
+        "{op} has {outputs} outputs, and the request has no room for exactly those"
+    ))
 }
 
 /// # Safety
@@ -196,19 +386,6 @@ unsafe fn registry<'a>(context: *const OpdockContext) -> Result<&'a Registry, Fa
 unsafe fn kind(name: OpdockStr) -> Result<DeviceKind, Failure> {
     // SAFETY: the caller guarantees that the text is valid.
     unsafe { utf8(name) }?.parse().map_err(invalid)
-}
-
-/// # Safety
-///
-/// `tensor` must be null, or be valid for `'a`. Nothing may write to its memory meanwhile.
-unsafe fn view<'a>(tensor: *const DLTensor, kind: DeviceKind) -> Result<Option<View<'a>>, Failure> {
-    // SAFETY: the caller guarantees that a tensor is valid and unchanged for `'a`.
-    let view = unsafe {
-        tensor
-            .as_ref()
-            .map(|tensor| View::from_raw(RawParts::from_dlpack(tensor, Some(kind))?))
-    };
-    view.transpose().map_err(invalid)
 }
 
 /// # Safety
@@ -246,6 +423,7 @@ unsafe fn owned(value: &OpdockValue) -> Result<Value, Failure> {
     })
 }
 
+#[cold]
 fn refused(error: Error) -> Failure {
     let status = match error {
         Error::UnknownOp { .. } => OpdockStatus::NOT_FOUND,

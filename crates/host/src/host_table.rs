@@ -22,6 +22,8 @@ pub(crate) static HOST: OpdockHost = OpdockHost {
     thread_count: Some(crate::kernel::thread_count),
     prepare_op: Some(crate::host_ops::prepare_op),
     release_op: Some(crate::host_ops::release_op),
+    hold_op: Some(crate::host_ops::hold_op),
+    run_op: Some(crate::host_ops::run_op),
     ..OpdockHost::EMPTY
 };
 

@@ -109,10 +109,12 @@ unsafe fn report(sink: OpdockSink, error: Error) -> Status {
 }
 
 /// Calls a fallible function of the host, with a sink for its message.
+#[inline]
 pub(crate) fn ask_host(call: impl FnOnce(OpdockSink) -> Status) -> Result<()> {
-    match collect(call) {
-        (Status::OK, _) => Ok(()),
-        (status, message) => Err(Error::new(status, message)),
+    let mut bytes = Vec::new();
+    match call(OpdockSink::appending_to(&mut bytes)) {
+        Status::OK => Ok(()),
+        status => Err(Error::new(status, String::from_utf8_lossy(&bytes))),
     }
 }
 

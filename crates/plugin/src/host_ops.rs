@@ -1,18 +1,20 @@
 //! Calling the host's ops from a plugin.
 #![allow(unsafe_code, reason = "calls through the host's table")]
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use opdock_abi::{
-    DLTensor, OpdockAttr, OpdockContext, OpdockHost, OpdockOpRequest, OpdockPreparedOp, OpdockStr,
-    OpdockValue, read_sized,
+    DLManagedTensorVersioned, DLTensor, OpdockAttr, OpdockContext, OpdockHost, OpdockOpRequest,
+    OpdockPreparedOp, OpdockSink, OpdockStr, OpdockValue, borrow_slice, read_sized,
 };
-use opdock_schema::{Signature, Value};
-use opdock_tensor::{DeviceId, DeviceKind, StreamRef, Tensor, TensorRef};
+use opdock_schema::{MAX_TENSORS, Signature, Value};
+use opdock_tensor::{DType, DeviceId, DeviceKind, RawParts, StreamRef, Tensor, TensorRef, View};
 
-use crate::error::{ask_host, collect, offered};
+use crate::error::{ask_host, collect, guard, offered};
 use crate::{Error, Result, Status};
 
 /// The ops that the host has registered, from any plugin.
@@ -79,7 +81,7 @@ pub struct HostOp<'a> {
     prepared: Option<Arc<Prepared>>,
 }
 
-/// What the host's `prepare_op` stored.
+/// What the host's `prepare_op` or `hold_op` stored.
 #[derive(Debug)]
 struct Prepared(
     *mut OpdockPreparedOp,
@@ -98,7 +100,7 @@ impl Drop for Prepared {
     }
 }
 
-impl HostOp<'_> {
+impl<'a> HostOp<'a> {
     /// The signature of its kernel.
     pub fn signature(&self) -> &Signature {
         &self.signature
@@ -137,6 +139,35 @@ impl HostOp<'_> {
         })
     }
 
+    /// Fixes the device and the attributes for many calls, which then look up and convert nothing.
+    pub fn hold(&self, device: DeviceId, attrs: &[(&str, Value)]) -> Result<HeldOp<'a>> {
+        let table = self.ops.table();
+        let (Some(hold), Some(run), Some(release)) =
+            (table.hold_op, table.run_op, table.release_op)
+        else {
+            let attrs = attrs
+                .iter()
+                .map(|(name, value)| ((*name).to_owned(), value.clone()));
+            return Ok(HeldOp(
+                device,
+                Holder::Plugin(self.clone(), attrs.collect()),
+            ));
+        };
+        let (mut held, output_count) = (ptr::null_mut(), self.outputs);
+        self.request(StreamRef::null(device), &[], attrs, |request| {
+            let request = OpdockOpRequest {
+                output_count,
+                ..request
+            };
+            // SAFETY: as in `prepare`.
+            ask_host(|error| unsafe { hold(self.ops.context, &request, &mut held, error) })
+        })?;
+        Ok(HeldOp(
+            device,
+            Holder::Host(Prepared(held, release), run, output_count),
+        ))
+    }
+
     /// Calls it on the stream's device, with the host's checks, and returns its outputs. Inputs go
     /// in order, with `None` for an absent one. An op that changes an input in place is refused,
     /// and so is one that has a list.
@@ -159,18 +190,12 @@ impl HostOp<'_> {
             // SAFETY: as in `prepare`.
             ask_host(|error| unsafe { call(self.ops.context, &request, error) })
         })?;
-        let adopt = |output| {
-            let output = NonNull::new(output).ok_or("the host left an output null")?;
-            // SAFETY: on success the host gave us each output to own.
-            Ok(unsafe { Tensor::from_dlpack(output, Some(stream.device().kind())) }?)
-        };
-        // Every output is adopted before any error returns, so that none leaks.
-        outputs
-            .into_iter()
-            .map(adopt)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect()
+        // SAFETY: on success the host gave us each output to own.
+        let made = unsafe { adopt(&outputs, stream.device()) }?;
+        if made.len() < outputs.len() {
+            return Err("the host left an output null".into());
+        }
+        Ok(made.into_iter().map(|(_, output)| output).collect())
     }
 
     /// Lends `send` a request that has these arguments and no outputs.
@@ -183,20 +208,12 @@ impl HostOp<'_> {
     ) -> Result<()> {
         let device = stream.device();
         let kind = device.kind();
-        // DLPack cannot tell kinds apart that it has no code for, so the host would not notice.
-        if let Some(stray) = inputs
-            .iter()
-            .flatten()
-            .find(|input| ![device, DeviceId::CPU].contains(&input.device()))
-        {
-            let message = format!(
-                "an input is on {}, but the call runs on {device}",
-                stray.device()
-            );
-            return Err(Error::new(Status::INVALID_ARGUMENT, message));
-        }
-        let raw = |input: &Option<&TensorRef>| input.map_or(ptr::null(), |input| input.as_dlpack());
-        let inputs: Vec<*const DLTensor> = inputs.iter().map(raw).collect();
+        let raw = |input: &Option<&TensorRef>| {
+            input.map_or(Ok(ptr::null()), |input| {
+                expect_on(input.device(), device).map(|()| ptr::from_ref(input.as_dlpack()))
+            })
+        };
+        let inputs = inputs.iter().map(raw).collect::<Result<Vec<_>>>()?;
         let mut lists = Vec::new();
         let attrs = attrs.iter().map(|(name, value)| {
             Ok(OpdockAttr {
@@ -223,6 +240,193 @@ impl HostOp<'_> {
     }
 }
 
+/// One of the host's ops with its device and attributes, from [`HostOp::hold`].
+#[derive(Debug)]
+pub struct HeldOp<'a>(DeviceId, Holder<'a>);
+
+#[derive(Debug)]
+enum Holder<'a> {
+    /// With the number of outputs, which the host has checked.
+    Host(Prepared, RunOp, usize),
+    /// For a host that has no `hold_op`.
+    Plugin(HostOp<'a>, Vec<(String, Value)>),
+}
+
+type RunOp = unsafe extern "C" fn(
+    *const OpdockPreparedOp,
+    *mut c_void,
+    *const *const DLTensor,
+    usize,
+    *mut *mut DLManagedTensorVersioned,
+    Option<unsafe extern "C" fn(*mut c_void, usize, *mut DLTensor, OpdockSink) -> Status>,
+    *mut c_void,
+    OpdockSink,
+) -> Status;
+
+impl HeldOp<'_> {
+    /// [`HostOp::call`] on another library's memory, for an engine that runs ops as nodes.
+    ///
+    /// `input` describes each of `count` inputs. `lend` gets an output's index, type and shape, and
+    /// gives the memory for it. The outputs that it is not asked about are returned, each with its
+    /// index: those that have a `?`, hold `str` or are off the CPU, and in a host of ABI 1.0 all.
+    ///
+    /// # Safety
+    ///
+    /// Until this returns, each input must meet the terms of [`View::from_raw`], and the memory for each
+    /// output must be large enough and used by nothing else. That need not be initialised.
+    #[inline(always)]
+    pub unsafe fn run<'i, F>(
+        &self,
+        stream: StreamRef<'_>,
+        count: usize,
+        mut input: impl FnMut(usize) -> Result<Option<RawParts<'i>>>,
+        mut lend: F,
+    ) -> Result<Vec<(usize, Tensor)>>
+    where
+        F: FnMut(usize, DType, &[usize]) -> Result<*mut c_void>,
+    {
+        let device = self.0;
+        if stream.device() != device || count > MAX_TENSORS {
+            return Err(unfit(device));
+        }
+        let (held, run, wanted) = match &self.1 {
+            Holder::Host(held, run, wanted) => (held.0, run, *wanted),
+            // SAFETY: the caller's promise.
+            Holder::Plugin(op, attrs) => {
+                return unsafe { call_unheld(op, stream, (0..count).map(input), attrs) };
+            }
+        };
+        let mut described = [MaybeUninit::<DLTensor>::uninit(); MAX_TENSORS];
+        let mut inputs = [MaybeUninit::<*const DLTensor>::uninit(); MAX_TENSORS];
+        for ((index, room), raw) in (0..count).zip(&mut described).zip(&mut inputs) {
+            raw.write(match input(index)? {
+                Some(parts) => room.write(describe(parts, device)?),
+                None => ptr::null(),
+            });
+        }
+        let mut outputs = [MaybeUninit::<*mut DLManagedTensorVersioned>::uninit(); MAX_TENSORS];
+        // SAFETY: it is the `run_op` of the host that stored `held`, `data` is an `F`, and all outlives
+        // the call. On success the host has written each output, and given it to us to own.
+        unsafe {
+            let (stream, inputs, data) = (
+                stream.as_raw(),
+                inputs.as_ptr().cast(),
+                (&raw mut lend).cast(),
+            );
+            let (room, lend) = (outputs.as_mut_ptr().cast(), lend_with::<F>);
+            ask_host(|error| run(held, stream, inputs, count, room, Some(lend), data, error))?;
+            match outputs[..wanted].assume_init_ref() {
+                outputs if outputs.iter().all(|output| output.is_null()) => Ok(Vec::new()),
+                outputs => adopt(outputs, self.0),
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// Each input must meet the terms of [`View::from_raw`].
+#[cold]
+unsafe fn call_unheld<'i>(
+    op: &HostOp<'_>,
+    stream: StreamRef<'_>,
+    inputs: impl Iterator<Item = Result<Option<RawParts<'i>>>>,
+    attrs: &[(String, Value)],
+) -> Result<Vec<(usize, Tensor)>> {
+    // SAFETY: the caller's promise.
+    let views = inputs.map(|input| {
+        Ok(input?
+            .map(|parts| unsafe { View::from_raw(parts) })
+            .transpose()?)
+    });
+    let views = views.collect::<Result<Vec<_>>>()?;
+    let inputs: Vec<_> = views.iter().map(Option::as_deref).collect();
+    let attrs = attrs.iter().map(|(name, value)| (&**name, value.clone()));
+    let outputs = op.call(stream, &inputs, &attrs.collect::<Vec<_>>())?;
+    Ok(outputs.into_iter().enumerate().collect())
+}
+
+/// An input of a call on `device`, as the ABI passes it. The host checks the rest.
+#[inline(always)]
+fn describe(parts: RawParts<'_>, device: DeviceId) -> Result<DLTensor> {
+    expect_on(parts.device, device)?;
+    let strides = match parts.strides {
+        Some(strides) if strides.len() != parts.shape.len() => {
+            return Err("an input does not have a stride for each axis".into());
+        }
+        strides => strides.map_or(ptr::null(), <[i64]>::as_ptr),
+    };
+    Ok(DLTensor {
+        data: parts.data,
+        device: parts.device.to_dlpack(),
+        ndim: i32::try_from(parts.shape.len()).unwrap_or(i32::MAX),
+        dtype: parts.dtype.to_dlpack(),
+        shape: parts.shape.as_ptr().cast_mut().cast(),
+        strides: strides.cast_mut(),
+        byte_offset: parts.byte_offset as u64,
+    })
+}
+
+/// The `lend` of `OpdockHost::run_op`, whose `data` is an `F`.
+unsafe extern "C" fn lend_with<F>(
+    data: *mut c_void,
+    index: usize,
+    output: *mut DLTensor,
+    error: OpdockSink,
+) -> Status
+where
+    F: FnMut(usize, DType, &[usize]) -> Result<*mut c_void>,
+{
+    // SAFETY: `HeldOp::run` lends the `F`, and the host lends a valid description and its sink. A
+    // `usize` has the layout of an `i64`.
+    unsafe {
+        guard(error, || {
+            let (lend, output) = (&mut *data.cast::<F>(), &mut *output);
+            let dtype = DType::from_dlpack(output.dtype).ok_or("the output's type is unknown")?;
+            output.data = lend(
+                index,
+                dtype,
+                borrow_slice(output.shape.cast(), output.ndim as usize),
+            )?;
+            Ok(())
+        })
+    }
+}
+
+/// DLPack cannot tell kinds apart that it has no code for, so the host would not notice.
+#[inline(always)]
+fn expect_on(input: DeviceId, call: DeviceId) -> Result<()> {
+    if input == DeviceId::CPU || input == call {
+        return Ok(());
+    }
+    let message = format!("an input is on {input}, but the call runs on {call}");
+    Err(Error::new(Status::INVALID_ARGUMENT, message))
+}
+
+#[cold]
+fn unfit(device: DeviceId) -> Error {
+    let message = format!("it takes a stream of {device}, and at most {MAX_TENSORS} inputs");
+    Error::new(Status::INVALID_ARGUMENT, message)
+}
+
+/// Takes over the outputs that are not null, each with its index.
+///
+/// # Safety
+///
+/// Each must be null, or a tensor that the caller owns.
+unsafe fn adopt(
+    outputs: &[*mut DLManagedTensorVersioned],
+    device: DeviceId,
+) -> Result<Vec<(usize, Tensor)>> {
+    let all = outputs.iter().enumerate().filter_map(|(index, &output)| {
+        // SAFETY: the caller's promise.
+        let tensor = unsafe { Tensor::from_dlpack(NonNull::new(output)?, Some(device.kind())) };
+        Some(tensor.map(|tensor| (index, tensor)).map_err(Error::from))
+    });
+    // Every output is adopted before any error returns, so that none leaks.
+    all.collect::<Vec<_>>().into_iter().collect()
+}
+
 /// Points at `value`. The items of a list of strings are kept in `lists`.
 fn lend(value: &Value, lists: &mut Vec<Vec<OpdockStr>>) -> Result<OpdockValue> {
     Ok(match value {
@@ -247,4 +451,55 @@ fn lend(value: &Value, lists: &mut Vec<Vec<OpdockStr>>) -> Result<OpdockValue> {
             ));
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the first input's length and the first attribute.
+    unsafe extern "C" fn call_op(
+        _: *const OpdockContext,
+        request: *const OpdockOpRequest,
+        _: OpdockSink,
+    ) -> Status {
+        // SAFETY: the test sends one input and one integer, with room for one output.
+        unsafe {
+            let request = &*request;
+            let seen = vec![
+                *(**request.inputs).shape,
+                (*request.attrs).value.value.integer,
+            ];
+            *request.outputs = Tensor::new(seen, &[2]).unwrap().into_dlpack().as_ptr();
+        }
+        Status::OK
+    }
+
+    #[test]
+    fn a_host_that_cannot_hold_an_op_gets_its_attributes_each_time_and_allocates() {
+        let host = OpdockHost {
+            size: std::mem::offset_of!(OpdockHost, request_output),
+            call_op: Some(call_op),
+            ..OpdockHost::EMPTY
+        };
+        let op = HostOp {
+            // SAFETY: this host reads no context.
+            ops: unsafe { HostOps::from_raw(&host, ptr::null()) },
+            signature: "a::b(x: u8[n], *, c: int) -> (y: i64[2])".parse().unwrap(),
+            outputs: 1,
+            prepared: None,
+        };
+        let held = op.hold(DeviceId::CPU, &[("c", Value::Int(7))]).unwrap();
+        let (stream, x) = (
+            StreamRef::null(DeviceId::CPU),
+            View::new(&[0u8; 3], &[3]).unwrap(),
+        );
+        let lend = |_, _, _: &[usize]| Err("it is not asked".into());
+        // SAFETY: the input is borrowed, and nothing is lent.
+        let outputs = unsafe { held.run(stream, 1, |_| Ok(Some(x.raw_parts())), lend) }.unwrap();
+        assert_eq!(
+            (outputs[0].0, outputs[0].1.to_vec::<i64>().unwrap()),
+            (0, vec![3, 7])
+        );
+    }
 }

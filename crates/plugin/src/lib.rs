@@ -49,7 +49,7 @@ pub use deferred::Deferred;
 pub use error::{Error, Result, Status};
 #[cfg(feature = "half")]
 pub use half;
-pub use host_ops::{HostOp, HostOps};
+pub use host_ops::{HeldOp, HostOp, HostOps};
 pub use opdock_abi::LinkedPlugin;
 pub use opdock_once as once;
 /// Makes a function the kernel of the op that a signature declares: `#[op("signature")]`.

@@ -12,6 +12,7 @@ mod foreign;
 mod frame;
 mod inline;
 mod kernel;
+mod lent;
 mod lists;
 mod memory;
 mod op;

@@ -176,7 +176,7 @@ pub(crate) unsafe fn allocate(
 }
 
 #[cold]
-fn cannot_allocate(
+pub(crate) fn cannot_allocate(
     signature: &Signature,
     place: usize,
     item: Option<usize>,

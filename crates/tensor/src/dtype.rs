@@ -97,6 +97,7 @@ impl DType {
     }
 
     /// The type that DLPack describes this way, if opdock has it.
+    #[inline]
     pub fn from_dlpack(dtype: DLDataType) -> Option<Self> {
         Self::ALL
             .iter()

@@ -1,6 +1,7 @@
 //! Borrowed tensors.
 #![allow(unsafe_code, reason = "ties raw descriptions to borrows")]
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
@@ -50,6 +51,29 @@ impl<'a> View<'a> {
     pub unsafe fn from_raw(parts: RawParts<'a>) -> Result<Self, Error> {
         // SAFETY: the caller vouches for the elements, and `parts` borrows the rest for `'a`.
         unsafe { TensorRef::new(parts, class::RAW).map(|inner| Self::wrap(inner)) }
+    }
+
+    /// [`Self::from_raw`] for contiguous CPU memory, in a few instructions. It is `None` for `str`, and
+    /// for memory that is empty, null or misaligned.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::from_raw`], and `bytes` must be [`DType::byte_len`] of the shape. No call will
+    /// look for overlap with the result.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn plain(
+        data: *mut c_void,
+        bytes: usize,
+        dtype: DType,
+        shape: &'a [usize],
+    ) -> Option<Self> {
+        let is_aligned = data.addr() & (dtype.alignment() - 1) == 0;
+        // With both below 2^63, the end of the memory does not wrap.
+        let is_plain = data.addr().cast_signed() > 0 && bytes != 0 && dtype != DType::Str;
+        // SAFETY: the caller's promise, and `data` is aligned and not null.
+        (is_aligned && is_plain)
+            .then(|| unsafe { Self::wrap(TensorRef::plain(data, bytes, dtype, shape)) })
     }
 
     /// # Safety

@@ -227,6 +227,12 @@ backend_tests!(
         assert_says(refusal(&runtime, zeros(&[])), "lacks the attribute `sum`");
     }
 
+    fn a_model_cannot_give_a_nodes_output_another_type() {
+        let runtime = with_kernel("test::wide(x: u8[n]) -> (y: i64[n])", |_| Ok(()));
+        let error = refusal(&runtime, unary("test::wide", Type::U8, Type::U8, &[]));
+        assert_says(error, "does not match expected type (tensor(int64))");
+    }
+
     fn each_node_prepares_its_weights_once_at_the_load() {
         let (runtime, prepares) = with_scale();
         let model = ModelBuilder::new()

@@ -38,6 +38,7 @@ fn a_wrong_request_for_an_output_is_an_error_in_check_and_in_run() {
         ("strings", "ys[0] is f32"),
         ("again", "the kernel asked for ys[0]"),
         ("nothing", "did not allocate its output ys[0]"),
+        ("null held", "does not come from `hold_op`"),
         ("null prepared", "nowhere to store the prepared op"),
     ];
     for early in [false, true] {

@@ -162,7 +162,9 @@ fn prepare<'p, 'a>(
     let mut bound = plugin_ops::bind(&mut model, ops, device)?;
     // A GPU does not trap.
     if kind_of(&provider.name) == DeviceKind::CPU {
-        bound.ops.extend(division::guard(&mut model));
+        bound
+            .ops
+            .extend(division::guard(&mut model, provider.name == "cpu"));
     }
     let (inputs, weights) = (model.inputs()?, model.weights());
     let tensors = model.graph().children(graph::OUTPUT).filter(|output| {

@@ -76,8 +76,7 @@ struct Variant<'a> {
     table: CustomOp,
     api: Api,
     name: CString,
-    inputs: Vec<(Code, bool)>,
-    outputs: Vec<Code>,
+    types: Types,
     op: Arc<Op<'a>>,
 }
 
@@ -91,7 +90,7 @@ impl<'a> Domain<'a> {
     pub(crate) fn new(engine: &Engine, ops: Vec<Op<'a>>) -> Result<Self> {
         let mut variants = Vec::new();
         for op in ops.into_iter().map(Arc::new) {
-            let (name, types) = match &*op {
+            let (name, choices) = match &*op {
                 Op::Plugin(bound) => {
                     let name = bound.op.signature().name();
                     let types = types_of(engine, bound).map_err(|error| {
@@ -105,13 +104,12 @@ impl<'a> Domain<'a> {
                     (&divisions.name, BTreeSet::from([types]))
                 }
             };
-            for (inputs, outputs) in types {
+            for types in choices {
                 variants.push(Variant {
                     table: table(&op),
                     api: engine.api,
                     name: CString::new(&**name)?,
-                    inputs,
-                    outputs,
+                    types,
                     op: Arc::clone(&op),
                 });
             }
@@ -138,7 +136,7 @@ impl<'a> Domain<'a> {
 }
 
 /// Each input's type with whether it is optional, and each output's type.
-type Types = (Vec<(Code, bool)>, Vec<Code>);
+pub(crate) type Types = (Vec<(Code, bool)>, Vec<Code>);
 
 /// It is a set because ONNX Runtime refuses two that are alike, as they are if no tensor has some
 /// variable.
@@ -215,18 +213,18 @@ fn table(op: &Op<'_>) -> CustomOp {
         GetName: getter!(|op| -> *const c_char { op.name.as_ptr() }),
         // The CPU's.
         GetExecutionProviderType: getter!(|_| -> *const c_char { ptr::null() }),
-        GetInputTypeCount: getter!(|op| -> usize { op.inputs.len() }),
-        GetInputType: getter!(|op, index| -> Code { op.inputs[index].0 }),
+        GetInputTypeCount: getter!(|op| -> usize { op.types.0.len() }),
+        GetInputType: getter!(|op, index| -> Code { op.types.0[index].0 }),
         GetInputMemoryType: getter!(|_, _| -> c_int { OrtMemTypeDefault }),
         GetInputCharacteristic: getter!(|op, index| -> c_int {
-            if op.inputs[index].1 {
+            if op.types.0[index].1 {
                 code::INPUT_OUTPUT_OPTIONAL
             } else {
                 code::INPUT_OUTPUT_REQUIRED
             }
         }),
-        GetOutputTypeCount: getter!(|op| -> usize { op.outputs.len() }),
-        GetOutputType: getter!(|op, index| -> Code { op.outputs[index] }),
+        GetOutputTypeCount: getter!(|op| -> usize { op.types.1.len() }),
+        GetOutputType: getter!(|op, index| -> Code { op.types.1[index] }),
         GetOutputCharacteristic: getter!(|_, _| -> c_int { code::INPUT_OUTPUT_REQUIRED }),
         GetVariadicInputMinArity: getter!(|_| -> c_int { 1 }),
         GetVariadicInputHomogeneity: getter!(|_| -> c_int { 0 }),
@@ -247,7 +245,12 @@ unsafe extern "system" fn create(
     kernel: *mut *mut c_void,
 ) -> *mut Fault {
     // SAFETY: `op` is the pointer from `Domain::new`.
-    let &Variant { api, ref op, .. } = unsafe { &*op.cast::<Variant<'_>>() };
+    let &Variant {
+        api,
+        ref op,
+        ref types,
+        ..
+    } = unsafe { &*op.cast::<Variant<'_>>() };
     answer(api, || {
         let mut index = 0;
         // SAFETY: `info` is lent for this call.
@@ -261,8 +264,8 @@ unsafe extern "system" fn create(
         let work = match &**op {
             Op::Plugin(bound) => {
                 let node = bound.nodes.get(index).ok_or(stray)?;
-                // SAFETY: `info` is lent for this call.
-                Work::Plugin(unsafe { Kernel::new(api, &bound.op, node, info) }?)
+                // SAFETY: `info` is lent for this call, and these are the variant's types.
+                Work::Plugin(unsafe { Kernel::new(api, &bound.op, node, types, info) }?)
             }
             Op::Division(divisions) => Work::Division(divisions.nodes.get(index).ok_or(stray)?),
         };

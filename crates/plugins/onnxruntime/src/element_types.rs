@@ -37,6 +37,7 @@ pub(crate) fn code(dtype: DType) -> Result<Code> {
     Ok(found.ok_or_else(missing)?.1)
 }
 
+#[inline]
 pub(crate) fn dtype(code: Code) -> Result<DType> {
     let found = TYPES.iter().find(|(_, other)| *other == code);
     let missing = || {

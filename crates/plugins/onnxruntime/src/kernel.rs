@@ -5,75 +5,104 @@ use std::ptr;
 
 use opdock_plugin::once::{self, Once};
 use opdock_plugin::schema::{AttrParam, TensorParam, Value};
-use opdock_plugin::{DeviceId, Error, HostOp, Result, Status, StreamRef};
+use opdock_plugin::{DType, DeviceId, Error, HeldOp, HostOp, Result, Status, StreamRef, TensorRef};
 
+use crate::custom_op::Types;
+use crate::element_types;
 use crate::plugin_ops::BoundNode;
 use crate::sys::{self, Api, KernelContext, KernelInfo};
-use crate::value::{self, lend};
+use crate::value::{self, Contents};
 
 const CPU: StreamRef<'_> = StreamRef::null(DeviceId::CPU);
 
 pub(crate) struct Kernel<'a> {
     api: Api,
     op: &'a HostOp<'a>,
-    node: &'a BoundNode,
-    /// The attributes, of which the first `const_attrs` are `const`.
+    /// The op's `const` arguments, if it has some and they are the same in every run.
+    once: Option<Arguments<'a>>,
+    each_run: Arguments<'a>,
+    /// Whether [`value::parts`] can describe every input.
+    is_direct: bool,
+    outputs: Vec<DType>,
+    held: Once<HeldOp<'a>, Error>,
+}
+
+struct Arguments<'a> {
+    /// The node's index for each input, unless the node leaves it out.
+    inputs: Vec<Option<usize>>,
     attrs: Vec<(&'a str, Value)>,
-    const_attrs: usize,
-    /// Whether the op has `const` arguments, and they are the same in every run.
-    prepares: bool,
-    prepared: Once<HostOp<'a>, Error>,
+}
+
+impl<'a> Arguments<'a> {
+    /// The node's arguments for which `is_wanted` holds, given whether they are `const`.
+    fn of(op: &'a HostOp<'a>, node: &BoundNode, is_wanted: fn(bool) -> bool) -> Self {
+        let inputs = op
+            .signature()
+            .inputs()
+            .iter()
+            .zip(&node.has_input)
+            .enumerate();
+        let attrs = op.signature().attrs().iter().zip(&node.attrs);
+        Self {
+            inputs: inputs
+                .filter(|(_, (param, _))| is_wanted(param.is_const()))
+                .map(|(index, (_, is_there))| is_there.then_some(index))
+                .collect(),
+            attrs: attrs
+                .filter(|(param, _)| is_wanted(param.is_const()))
+                .filter_map(|(param, value)| Some((param.name(), value.clone()?)))
+                .collect(),
+        }
+    }
 }
 
 impl<'a> Kernel<'a> {
     /// # Safety
     ///
-    /// `info` must be what ONNX Runtime lends for the making of this node's kernel.
+    /// `info` must be what ONNX Runtime lends for the making of this node's kernel, and `inputs` and
+    /// `outputs` the types that its custom op declares.
     pub(crate) unsafe fn new(
         api: Api,
         op: &'a HostOp<'a>,
-        node: &'a BoundNode,
+        node: &BoundNode,
+        (inputs, outputs): &Types,
         info: *const KernelInfo,
     ) -> Result<Self> {
-        let signature = op.signature();
-        let given = signature.attrs().iter().zip(&node.attrs);
-        let given = given.filter_map(|(param, value)| Some((param, value.clone()?)));
-        let (consts, others): (Vec<_>, Vec<_>) = given.partition(|(param, _)| param.is_const());
-        let mut this = Self {
-            api,
-            op,
-            node,
-            const_attrs: consts.len(),
-            attrs: consts
-                .into_iter()
-                .chain(others)
-                .map(|(param, value)| (param.name(), value))
-                .collect(),
-            prepares: false,
-            prepared: Once::new(),
-        };
-        if !signature.inputs().iter().any(TensorParam::is_const)
-            && !signature.attrs().iter().any(AttrParam::is_const)
-        {
-            return Ok(this);
-        }
-
-        let mut has_all = true;
-        let constants = this.inputs(TensorParam::is_const, |index| {
+        let constant = |index| {
             let (mut is_constant, mut input) = (0, ptr::null());
             // SAFETY: `info` is live, and the node has this input.
             unsafe {
                 api.KernelInfoGetConstantInput_tensor(info, index, &mut is_constant, &mut input)
             }?;
-            has_all &= is_constant != 0;
-            Ok(input)
-        })?;
+            Ok(if is_constant == 0 { ptr::null() } else { input })
+        };
+        let (signature, consts) = (op.signature(), Arguments::of(op, node, |is_const| is_const));
+        let mut has_all = true;
+        for &index in consts.inputs.iter().flatten() {
+            has_all &= !constant(index)?.is_null();
+        }
+        let has_consts = signature.inputs().iter().any(TensorParam::is_const)
+            || signature.attrs().iter().any(AttrParam::is_const);
+        let prepares = has_consts && (has_all || node.consts_are_weights);
+        let outputs = outputs.iter().map(|&code| element_types::dtype(code));
+        let text = element_types::code(DType::Str)?;
+        let this = Self {
+            api,
+            op,
+            once: prepares.then_some(consts),
+            each_run: match prepares {
+                true => Arguments::of(op, node, |is_const| !is_const),
+                false => Arguments::of(op, node, |_| true),
+            },
+            is_direct: value::has_parts(api) && inputs.iter().all(|&(code, _)| code != text),
+            outputs: outputs.collect::<Result<_>>()?,
+            held: Once::new(),
+        };
         // The library does not count as constant an outer graph's weight, or one that is also listed as
         // an input. Those wait for the first run.
-        this.prepares = has_all || node.consts_are_weights;
-        if has_all {
+        if has_all || !prepares {
             // SAFETY: the session keeps its constants, unchanged, in CPU memory.
-            unsafe { this.prepare(&constants) }?;
+            unsafe { this.hold(constant) }?;
         }
         Ok(this)
     }
@@ -81,86 +110,112 @@ impl<'a> Kernel<'a> {
     /// # Safety
     ///
     /// `context` must be what ONNX Runtime lends for a run of this kernel.
+    #[inline]
     pub(crate) unsafe fn run(&self, context: *mut KernelContext) -> Result<()> {
         let api = self.api;
-        let input = |index| {
-            let mut input = ptr::null();
-            // SAFETY: the context is live, and the node has this input.
-            unsafe { api.KernelContext_GetInput(context, index, &mut input) }?;
-            Ok(input)
+        // SAFETY: the context is live, and the node has this input.
+        let input = move |index| unsafe { value::input(api, context, index) };
+        let op = match self.held.get() {
+            Some(op) => op,
+            // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
+            None => unsafe { self.hold(input) }?,
         };
-        let (op, attrs) = match self.prepared.get() {
-            _ if !self.prepares => (self.op, &self.attrs[..]),
-            Some(prepared) => (prepared, &self.attrs[self.const_attrs..]),
-            None => {
-                let constants = self.inputs(TensorParam::is_const, input)?;
-                // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
-                (
-                    unsafe { self.prepare(&constants) }?,
-                    &self.attrs[self.const_attrs..],
-                )
-            }
+        let output = move |index: usize, dtype, shape: &[usize]| {
+            self.expect(index, dtype)?;
+            // SAFETY: the context is live, and the host has checked the shape.
+            Ok(unsafe { value::data(api, value::output(api, context, index, shape)?) }?.cast())
         };
-        let inputs = self.inputs(|param| !(self.prepares && param.is_const()), input)?;
-        // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
-        let results = unsafe { lend(api, &inputs, |inputs| op.call(CPU, inputs, attrs)) }?;
-
-        for (index, result) in results.iter().enumerate() {
-            let (shape, rank) = (result.as_dlpack().shape, result.shape().len());
-            let mut output = ptr::null_mut();
-            // SAFETY: the shape has that rank. The output then has it, and is this kernel's alone to write.
-            unsafe {
-                api.KernelContext_GetOutput(context, index, shape, rank, &mut output)?;
-                if !output.is_null() {
-                    value::fill(api, output, result)?;
-                }
+        let indices = &self.each_run.inputs[..];
+        // SAFETY: the context's inputs are in CPU memory, and unchanged during the run. Each output
+        // has the type and shape that the host asks for, and is this kernel's alone to write.
+        unsafe {
+            let rest = if self.is_direct {
+                let parts = |place: usize| match indices[place].map(input).transpose()? {
+                    Some(value) if !value.is_null() => value::parts(api, value),
+                    _ => Ok(None),
+                };
+                op.run(CPU, indices.len(), parts, output)
+            } else {
+                lend(api, indices, input, |inputs| {
+                    let parts = |place: usize| Ok(inputs[place].map(TensorRef::raw_parts));
+                    op.run(CPU, inputs.len(), parts, output)
+                })
+            }?;
+            // Only the op knew the shapes, or the texts, of these.
+            for (index, result) in &rest {
+                value::fill(
+                    api,
+                    value::output(api, context, *index, result.shape())?,
+                    result,
+                )?;
             }
         }
         Ok(())
     }
 
-    /// The value of each input that `is_wanted`, or null where the node leaves it out.
-    fn inputs(
-        &self,
-        is_wanted: impl Fn(&TensorParam) -> bool,
-        mut get: impl FnMut(usize) -> Result<*const sys::Value>,
-    ) -> Result<Vec<*const sys::Value>> {
-        let all = self
-            .op
-            .signature()
-            .inputs()
-            .iter()
-            .zip(&self.node.has_input)
-            .enumerate();
-        all.filter(|(_, (param, _))| is_wanted(param))
-            .map(|(index, (_, &is_there))| {
-                if is_there {
-                    get(index)
-                } else {
-                    Ok(ptr::null())
-                }
-            })
-            .collect()
+    /// An op that was overridden while the model loaded may return another type.
+    #[inline]
+    fn expect(&self, index: usize, dtype: DType) -> Result<()> {
+        match self.outputs[index] {
+            declared if declared == dtype => Ok(()),
+            declared => {
+                Err(format!("the op returned {dtype} where the model has {declared}").into())
+            }
+        }
     }
 
-    /// Prepares the op, unless another thread has.
+    /// Prepares the op if it needs that, and has the host hold it, unless another thread has.
     ///
     /// # Safety
     ///
     /// As for [`lend`].
-    unsafe fn prepare(&self, constants: &[*const sys::Value]) -> Result<&HostOp<'a>> {
-        let attrs = &self.attrs[..self.const_attrs];
-        // SAFETY: the caller's promise.
-        let prepare = || unsafe {
-            lend(self.api, constants, |inputs| {
-                self.op.prepare(CPU, inputs, attrs)
-            })
+    #[cold]
+    unsafe fn hold(
+        &self,
+        input: impl FnMut(usize) -> Result<*const sys::Value>,
+    ) -> Result<&HeldOp<'a>> {
+        let hold = || {
+            let op = match &self.once {
+                // SAFETY: the caller's promise.
+                Some(consts) => &unsafe {
+                    lend(self.api, &consts.inputs, input, |inputs| {
+                        self.op.prepare(CPU, inputs, &consts.attrs)
+                    })
+                }?,
+                None => self.op,
+            };
+            op.hold(DeviceId::CPU, &self.each_run.attrs)
         };
-        self.prepared
-            .get_or_try_init(prepare)
+        self.held
+            .get_or_try_init(hold)
             .map_err(|error| match error {
                 once::Error::Failed(error) => error,
                 _ => Error::new(Status::FAILED, error),
             })
     }
+}
+
+/// Lends `call` as a tensor what `get` gives for each index.
+///
+/// # Safety
+///
+/// Each value must be null, or else be live, in CPU memory, and unchanged until this returns.
+#[inline(never)]
+unsafe fn lend<R>(
+    api: Api,
+    indices: &[Option<usize>],
+    mut get: impl FnMut(usize) -> Result<*const sys::Value>,
+    call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
+) -> Result<R> {
+    let read = |index: &Option<usize>| match index.map(&mut get).transpose()? {
+        // SAFETY: the caller's promise.
+        Some(value) if !value.is_null() => unsafe { Contents::of(api, value) }.map(Some),
+        _ => Ok(None),
+    };
+    let contents = indices.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let views = contents
+        .iter()
+        .map(|each| each.as_ref().map(Contents::view).transpose());
+    let views = views.collect::<Result<Vec<_>>>()?;
+    call(&views.iter().map(Option::as_deref).collect::<Vec<_>>())
 }

@@ -1,12 +1,11 @@
 //! Tensors, between opdock's forms and those of ONNX Runtime's C API.
 #![allow(unsafe_code, reason = "calls the C API")]
 
-use std::mem::MaybeUninit;
 use std::ptr;
 
 use opdock_onnx::unsupported;
-use opdock_plugin::{DType, Error, Result, Status, Tensor, TensorRef, View};
-use smallvec::SmallVec;
+use opdock_plugin::tensor::RawParts;
+use opdock_plugin::{DType, DeviceId, Error, Result, Status, Tensor, TensorRef, View};
 
 use crate::element_types;
 use crate::engine::Engine;
@@ -203,107 +202,68 @@ pub(crate) unsafe fn describe(api: Api, value: *const Value) -> Result<(DType, V
     Ok((element_types::dtype(code)?, shape))
 }
 
-/// [`describe`] without an allocation, if the library is new enough for that.
+/// Whether the library is new enough for [`parts`].
+#[inline(always)]
+pub(crate) fn has_parts(api: Api) -> bool {
+    api.minor() >= 24
+}
+
+/// Describes a value where it lies, with no allocation. It is `None` for strings, and unless the library
+/// [has that](has_parts).
 ///
 /// # Safety
 ///
-/// `value` must be live for `'a`.
-#[inline]
-unsafe fn outline<'a>(api: Api, value: *const Value) -> Result<Option<(DType, &'a [usize])>> {
-    if api.minor() < 24 {
+/// `value` must be live for `'a`, and in CPU memory.
+#[inline(always)]
+pub(crate) unsafe fn parts<'a>(api: Api, value: *const Value) -> Result<Option<RawParts<'a>>> {
+    if !has_parts(api) {
         return Ok(None);
     }
     let (mut code, mut sizes, mut rank) = (0, ptr::null(), 0);
     // SAFETY: the value owns the sizes. None is negative, and a `usize` has the layout of an `i64`.
-    let shape = unsafe {
+    unsafe {
         api.GetTensorElementTypeAndShapeDataReference(value, &mut code, &mut sizes, &mut rank)?;
-        sys::items(sizes.cast(), rank)
-    };
-    Ok(Some((element_types::dtype(code)?, shape)))
+        let (dtype, shape) = (element_types::dtype(code)?, sys::items(sizes.cast(), rank));
+        if dtype == DType::Str {
+            return Ok(None);
+        }
+        let data = data(api, value.cast_mut())?.cast();
+        Ok(Some(RawParts::new(data, dtype, DeviceId::CPU, shape)))
+    }
 }
 
-/// Lends `call` a node's inputs as tensors, with `None` for each that is null.
-///
 /// # Safety
 ///
-/// Each value must be null, or else be live, in CPU memory, and unchanged until this returns.
-#[inline]
-pub(crate) unsafe fn lend<R>(
-    api: Api,
-    values: &[*const Value],
-    call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
-) -> Result<R> {
-    let copies: Vec<Option<Contents<'_>>>;
-    let mut views = SmallVec::<[Option<View<'_>>; 8]>::new();
-    for &value in values {
-        if value.is_null() {
-            views.push(None);
-            continue;
-        }
-        // SAFETY: the caller's promise. A tensor's data is contiguous.
-        unsafe {
-            let Some((dtype, shape)) = outline(api, value)?.filter(|it| it.0 != DType::Str) else {
-                break;
-            };
-            let bytes = sys::items(data(api, value.cast_mut())?, dtype.byte_len(shape)?);
-            views.push(Some(View::from_bytes(bytes, dtype, shape)?));
-        }
-    }
-    if let rest @ [_, ..] = &values[views.len()..] {
-        // SAFETY: the caller's promise.
-        let read = |&value: &*const Value| unsafe {
-            (!value.is_null())
-                .then(|| Contents::of(api, value))
-                .transpose()
-        };
-        copies = rest.iter().map(read).collect::<Result<_>>()?;
-        for copy in &copies {
-            views.push(copy.as_ref().map(Contents::view).transpose()?);
-        }
-    }
-    let mut tensors = SmallVec::<[_; 8]>::new();
-    views.iter().for_each(|view| tensors.push(view.as_deref()));
-    call(&tensors)
-}
-
-/// The memory of a node's output, which must have this type.
-///
-/// # Safety
-///
-/// `context` must be that of a run of the node which lasts for `'a`, and must be asked for this
-/// output only once. `dtype` must not be `str`.
-#[inline]
-pub(crate) unsafe fn output<'a>(
+/// `context` must be that of a run of a node that has this input.
+#[inline(always)]
+pub(crate) unsafe fn input(
     api: Api,
     context: *mut KernelContext,
     index: usize,
-    dtype: DType,
+) -> Result<*const Value> {
+    let mut value = ptr::null();
+    // SAFETY: the caller's promise.
+    unsafe { api.KernelContext_GetInput(context, index, &mut value) }?;
+    Ok(value)
+}
+
+/// A node's output, which has this shape and the type that the node's op declares.
+///
+/// # Safety
+///
+/// `context` must be that of a run of the node, and the shape must be one that a tensor can have.
+#[inline(always)]
+pub(crate) unsafe fn output(
+    api: Api,
+    context: *mut KernelContext,
+    index: usize,
     shape: &[usize],
-) -> Result<&'a mut [MaybeUninit<u8>]> {
-    let (length, mut value) = (dtype.byte_len(shape)?, ptr::null_mut());
-    // SAFETY: the caller's promise. The value has the shape that is asked for, so with that type
-    // it has `length` bytes, which are the node's alone to write.
-    unsafe {
-        api.KernelContext_GetOutput(
-            context,
-            index,
-            shape.as_ptr().cast(),
-            shape.len(),
-            &mut value,
-        )?;
-        if value.is_null() {
-            return Err(format!("the node has no output {index}").into());
-        }
-        let declared = match outline(api, value)? {
-            Some((declared, _)) => declared,
-            None => describe(api, value)?.0,
-        };
-        if declared != dtype {
-            return Err(format!("the op returned {dtype} where the model has {declared}").into());
-        }
-        Ok(match length {
-            0 => &mut [],
-            _ => std::slice::from_raw_parts_mut(data(api, value)?.cast(), length),
-        })
+) -> Result<*mut Value> {
+    let (sizes, mut value) = (shape.as_ptr().cast(), ptr::null_mut());
+    // SAFETY: the caller's promise, and a `usize` has the layout of an `i64`.
+    unsafe { api.KernelContext_GetOutput(context, index, sizes, shape.len(), &mut value) }?;
+    match value.is_null() {
+        true => Err("the node has no such output".into()),
+        false => Ok(value),
     }
 }

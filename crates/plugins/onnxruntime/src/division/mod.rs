@@ -21,9 +21,13 @@ use crate::custom_op::{self, Op};
 /// On both sides of a fault's reason, which reaches us inside a message of ONNX Runtime's.
 const MARK: &str = "<opdock guard>";
 
-/// Rewrites the divisions that may trap, and returns the ops that the model then needs.
-pub(crate) fn guard(model: &mut Model<'_>) -> Vec<Op<'static>> {
-    let mut editor = Editor::default();
+/// Rewrites the divisions that may trap, and returns the ops that the model then needs. Unless it
+/// `may_replace` them they all stay, as another provider than the CPU's may want to run them.
+pub(crate) fn guard(model: &mut Model<'_>, may_replace: bool) -> Vec<Op<'static>> {
+    let mut editor = Editor {
+        may_replace,
+        ..Editor::default()
+    };
     // Earlier opsets broadcast only on request.
     if model.opset().is_some_and(|version| version >= 7) {
         editor.graph(model.graph_mut(), &[]);
@@ -52,6 +56,7 @@ fn overflow(node: impl std::fmt::Display, dtype: DType) -> String {
 
 #[derive(Default)]
 struct Editor<'a> {
+    may_replace: bool,
     known: Known,
     guards: guard::Guards<'a>,
     ops: Vec<Divisions>,
@@ -84,15 +89,18 @@ impl<'a> Editor<'a> {
         let (dividend, divisor) = (node.inputs().next()?, node.inputs().nth(1)?);
         let facts = [dividend, divisor].map(|name| self.known.of(name));
         let dtype = facts[1].dtype.or(facts[0].dtype)?;
+        let kernel = op::kernel(dtype)?;
         let is_safe = |values: &[i64]| !values.contains(&0) && !values.contains(&-1);
-        if !op::has(dtype) || self.known.literal(divisor).is_some_and(is_safe) {
+        if self.known.literal(divisor).is_some_and(is_safe) {
             return None;
         }
 
         let may_fold = facts.iter().all(|facts| facts.origin != Origin::Data);
         let agree = facts[0].dtype.is_none_or(|other| other == dtype);
         // A malformed node stays too, so that ONNX Runtime refuses it in its own words.
-        let Some(operation) = Operation::of(node).filter(|_| agree && !may_fold) else {
+        let Some(operation) =
+            Operation::of(node).filter(|_| self.may_replace && agree && !may_fold)
+        else {
             *message = self.guards.around(node, dividend, divisor, dtype);
             return Some(());
         };
@@ -103,7 +111,7 @@ impl<'a> Editor<'a> {
             self.ops.len() - 1
         });
         let op = &mut self.ops[place];
-        op.nodes.push(Division::new(node, operation, dtype));
+        op.nodes.push(Division::new(node, operation, dtype, kernel));
         custom_op::redirect(message, &op.name, op.nodes.len() - 1);
         Some(())
     }

@@ -1,18 +1,19 @@
 //! An integer `Div` or `Mod` that fails where the processor would trap.
 #![allow(unsafe_code, reason = "calls the C API")]
 
+use std::cell::OnceCell;
 use std::iter::{repeat, zip};
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::slice;
 
 use opdock_onnx::Node;
 use opdock_onnx::schema::{attribute, attribute_type};
-use opdock_plugin::{DType, Element, Result, TensorRef};
+use opdock_plugin::{DType, Element, Result, TensorRef, View};
 use smallvec::SmallVec;
 
 use super::{MARK, by_zero, overflow};
 use crate::sys::{Api, KernelContext};
-use crate::value;
+use crate::value::{self, Contents};
 
 /// The divisions that ONNX Runtime knows as one op.
 pub(crate) struct Divisions {
@@ -75,15 +76,22 @@ pub(crate) struct Division {
     node: String,
     operation: Operation,
     dtype: DType,
+    kernel: Kernel,
 }
 
 impl Division {
-    pub(super) fn new(node: Node<'_, '_>, operation: Operation, dtype: DType) -> Self {
+    pub(super) fn new(
+        node: Node<'_, '_>,
+        operation: Operation,
+        dtype: DType,
+        kernel: Kernel,
+    ) -> Self {
         let node = node.to_string();
         Self {
             node,
             operation,
             dtype,
+            kernel,
         }
     }
 
@@ -91,23 +99,27 @@ impl Division {
     ///
     /// `context` must be what ONNX Runtime lends for a run of this node.
     pub(crate) unsafe fn run(&self, api: Api, context: *mut KernelContext) -> Result<()> {
-        let mut values = [ptr::null(); 2];
-        for (index, value) in values.iter_mut().enumerate() {
-            // SAFETY: the context is live, and the node has two inputs.
-            unsafe { api.KernelContext_GetInput(context, index, value) }?;
-        }
-        let divide = |inputs: &[Option<&TensorRef>]| {
-            let (&[Some(dividend), Some(divisor)], Some(kernel)) = (inputs, kernel(self.dtype))
-            else {
-                return Err("the model uses opdock's own domain".into());
-            };
-            let shape = self.broadcast(dividend.shape(), divisor.shape())?;
-            // SAFETY: the context is live, and this is the one request for its one output.
-            let output = unsafe { value::output(api, context, 0, self.dtype, &shape) }?;
-            kernel(self, [dividend, divisor], &shape, output)
+        let copies = [OnceCell::new(), OnceCell::new()];
+        // SAFETY: the node has two inputs, which are in CPU memory and unchanged during the run.
+        let input = |index: usize| unsafe {
+            let value = value::input(api, context, index)?;
+            if let Some(parts) = value::parts(api, value)? {
+                return Ok(View::from_raw(parts)?);
+            }
+            let contents = Contents::of(api, value)?;
+            copies[index].get_or_init(|| contents).view()
         };
-        // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
-        unsafe { value::lend(api, &values, divide) }
+        let (dividend, divisor) = (input(0)?, input(1)?);
+        let shape = self.broadcast(dividend.shape(), divisor.shape())?;
+        let bytes = self.dtype.byte_len(&shape)?;
+        // SAFETY: the output has that shape and our type, so it has that many bytes, for us alone.
+        let output = unsafe {
+            match (value::output(api, context, 0, &shape)?, bytes) {
+                (_, 0) => &mut [],
+                (output, _) => slice::from_raw_parts_mut(value::data(api, output)?.cast(), bytes),
+            }
+        };
+        (self.kernel)(self, [&dividend, &divisor], &shape, output)
     }
 
     fn broadcast(&self, left: &[usize], right: &[usize]) -> Result<SmallVec<[usize; 8]>> {
@@ -205,7 +217,8 @@ trait Integer: Element + PartialEq {
     fn modulus(self, by: Self) -> Option<Self>;
 }
 
-type Kernel = fn(&Division, [&TensorRef; 2], &[usize], &mut [MaybeUninit<u8>]) -> Result<()>;
+pub(super) type Kernel =
+    fn(&Division, [&TensorRef; 2], &[usize], &mut [MaybeUninit<u8>]) -> Result<()>;
 
 macro_rules! integers {
     ($($type:ty as $wide:ty),*) => {
@@ -224,7 +237,8 @@ macro_rules! integers {
             }
         })*
 
-        fn kernel(dtype: DType) -> Option<Kernel> {
+        /// It is `None` unless a division of this type can trap.
+        pub(super) fn kernel(dtype: DType) -> Option<Kernel> {
             match dtype {
                 $(<$type>::DTYPE => Some(Division::divide::<$type>),)*
                 _ => None,
@@ -237,8 +251,3 @@ macro_rules! integers {
 integers!(
     i8 as i32, i16 as i32, i32 as i32, i64 as i64, u8 as u32, u16 as u32, u32 as u32, u64 as u64
 );
-
-/// Whether the op divides this type, which is whether a division of it can trap.
-pub(super) fn has(dtype: DType) -> bool {
-    kernel(dtype).is_some()
-}
