@@ -105,9 +105,9 @@ pub struct OpdockHost {
     /// `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
     ///
     /// Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
-    /// is not of `str`, after the signature's checks. It sets the `data` of `output` to aligned memory
-    /// of that size, which need not be initialised and which nothing else uses until the call returns.
-    /// That output's entry in `outputs` is then null. Since ABI 1.1.
+    /// is not of `str`, after the signature's checks. It sets the `data` of `output`, and nothing else,
+    /// to aligned memory of that size. That need not be initialised, and nothing else may use it until
+    /// the call returns. The output's entry in `outputs` is then null. Since ABI 1.1.
     pub run_op: Option<
         unsafe extern "C" fn(
             held: *const OpdockPreparedOp,

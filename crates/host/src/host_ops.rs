@@ -4,16 +4,17 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_abi::{
     DLManagedTensorVersioned, DLTensor, OPDOCK_DL_CPU, OpdockContext, OpdockOpRequest,
     OpdockPayload, OpdockPreparedOp, OpdockSink, OpdockStatus, OpdockStr, OpdockValue,
     OpdockValueType, borrow_slice, read_sized,
 };
-use opdock_registry::{Call, Error, Op, PreparedOp, Registry};
+use opdock_once::fork;
+use opdock_registry::{Call, Error, Op, PreparedOp, Registry, Repeat};
 use opdock_schema::{MAX_ATTRS, MAX_TENSORS, TensorParam, Value};
-use opdock_tensor::{DType, DeviceId, DeviceKind, MAX_RANK, RawParts, StreamRef, View};
+use opdock_tensor::{BoxError, DType, DeviceId, DeviceKind, MAX_RANK, RawParts, StreamRef, View};
 
 use crate::Failure;
 use crate::failure::{answer, ask, invalid, utf8};
@@ -30,9 +31,30 @@ struct Held {
     outputs: Option<usize>,
     /// The optional ones among those.
     wanted: Vec<String>,
+    /// The first calls that differ in shape, so that any like them need not be checked anew. Nothing
+    /// is replaced, so threads that run the op write no shared memory. They point into `self`, which
+    /// has none until it is boxed.
+    repeats: [OnceLock<Option<Box<Repeat>>>; 4],
 }
 
 type Lend = unsafe extern "C" fn(*mut c_void, usize, *mut DLTensor, OpdockSink) -> OpdockStatus;
+
+/// The `lend` of `OpdockHost::run_op`, with its `data`.
+#[derive(Clone, Copy)]
+struct Lender(Lend, *mut c_void);
+
+impl Lender {
+    /// # Safety
+    ///
+    /// The call that passed it must not have returned.
+    #[inline(always)]
+    unsafe fn ask(self, index: usize, output: &mut DLTensor) -> Result<(), BoxError> {
+        // SAFETY: the plugin gave the function with its data, and `output` outlives the call.
+        Ok(ask(|error| unsafe {
+            self.0(self.1, index, output, error)
+        })?)
+    }
+}
 
 /// `OpdockHost::find_op`.
 pub(crate) unsafe extern "C" fn find_op(
@@ -121,7 +143,7 @@ pub(crate) unsafe extern "C" fn run_op(
     unsafe {
         answer(error, || {
             let held = held.cast::<Held>().as_ref().ok_or_else(not_held)?;
-            let lend = lend.map(|lend| (lend, data));
+            let lend = lend.map(|lend| Lender(lend, data));
             held.run(stream, borrow_slice(inputs, input_count), outputs, lend)
         })
     }
@@ -198,6 +220,7 @@ impl Held {
             attrs: attrs.collect::<Result<_, Failure>>()?,
             outputs: runs.then_some(outputs.len()),
             wanted: wanted.map(|output| output.name().to_owned()).collect(),
+            repeats: Default::default(),
             op,
             prepared,
         };
@@ -218,52 +241,100 @@ impl Held {
 
     /// # Safety
     ///
-    /// The arguments must be as `OpdockHost::run_op` describes them.
+    /// The arguments must be as `OpdockHost::run_op` describes them. If there is a lender, `self` must
+    /// never move again.
     #[inline(always)]
     unsafe fn run(
         &self,
         stream: *mut c_void,
         inputs: &[*const DLTensor],
         outputs: *mut *mut DLManagedTensorVersioned,
-        lend: Option<(Lend, *mut c_void)>,
+        lend: Option<Lender>,
     ) -> Result<(), Failure> {
         let count = self.outputs.ok_or_else(not_held)?;
         if count != 0 && outputs.is_null() {
             return Err(no_room(self.op.name(), count));
         }
+        let outputs: &mut [MaybeUninit<_>] = match count {
+            0 => &mut [],
+            // SAFETY: `outputs` has room for `count` pointers.
+            _ => unsafe { std::slice::from_raw_parts_mut(outputs.cast(), count) },
+        };
+        if let Some(lend) = lend.filter(|_| stream.is_null()) {
+            // SAFETY: the caller's promise. The ABI asks the same of the plugin's function.
+            unsafe {
+                if let Some(repeat) = self.repeat_for(inputs) {
+                    let lend = |index: usize, output: &mut DLTensor| {
+                        outputs[index].write(ptr::null_mut());
+                        lend.ask(index, output)
+                    };
+                    return repeat.run(inputs, lend).map_err(|error| refused(*error));
+                }
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.check_and_run(stream, inputs, outputs, lend) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Repeat::fits`].
+    #[inline(always)]
+    unsafe fn repeat_for(&self, inputs: &[*const DLTensor]) -> Option<&Repeat> {
+        for slot in &self.repeats {
+            // SAFETY: the caller's promise.
+            if let Some(repeat) = slot.get()?
+                && unsafe { repeat.fits(inputs) }
+            {
+                return Some(repeat);
+            }
+        }
+        None
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run`]. If there is a lender, `self` must never move again.
+    #[inline(never)]
+    unsafe fn check_and_run(
+        &self,
+        stream: *mut c_void,
+        inputs: &[*const DLTensor],
+        outputs: &mut [MaybeUninit<*mut DLManagedTensorVersioned>],
+        lend: Option<Lender>,
+    ) -> Result<(), Failure> {
         let (mut made, mut lent) = (Vec::new(), 0u64);
         let run = |call: &mut Call<'_>| {
-            let Some((lend, data)) = lend else {
+            let Some(lend) = lend else {
                 made = call.run().map_err(refused)?;
                 return Ok(());
             };
-            let lend = |index, dtype: DType, shape: &[usize]| {
-                let mut output = DLTensor {
-                    data: ptr::null_mut(),
-                    device: DeviceId::CPU.to_dlpack(),
-                    ndim: shape.len() as i32,
-                    dtype: dtype.to_dlpack(),
-                    shape: shape.as_ptr().cast_mut().cast(),
-                    strides: ptr::null_mut(),
-                    byte_offset: 0,
+            // SAFETY: the ABI asks the same of the plugin's function. The call borrows its op and its
+            // attributes from `self`.
+            unsafe {
+                let lend = |index: usize, output: &mut DLTensor| {
+                    lent |= 1u64 << index;
+                    lend.ask(index, output)
                 };
-                // SAFETY: the plugin gave the function with its data, and `output` outlives the call.
-                ask(|error| unsafe { lend(data, index, &mut output, error) })?;
-                lent |= 1 << index;
-                Ok(output.data)
-            };
-            // SAFETY: the ABI asks the same of the plugin's function.
-            unsafe { call.run_lent(lend, &mut made) }.map_err(|error| refused(*error))
+                call.run_lent(lend, &mut made)
+                    .map_err(|error| refused(*error))?;
+                // Another thread may have stored one like it meanwhile.
+                if let Some(free) = self.repeats.iter().find(|slot| slot.get().is_none())
+                    && self.repeat_for(inputs).is_none()
+                {
+                    let repeat = call.repeat().map(Box::new);
+                    fork::get_or_store(free, || repeat);
+                }
+            }
+            Ok(())
         };
         // SAFETY: the caller's promise.
         unsafe { self.call(stream, inputs, run) }?;
-        for index in (0..count).rev() {
-            let tensor = match lent >> index & 1 {
+        for (index, output) in outputs.iter_mut().enumerate().rev() {
+            output.write(match lent >> index & 1 {
                 0 => made.pop().expect("it is wanted").into_dlpack().as_ptr(),
                 _ => ptr::null_mut(),
-            };
-            // SAFETY: `outputs` has room for `count` pointers.
-            unsafe { outputs.add(index).write(tensor) };
+            });
         }
         Ok(())
     }

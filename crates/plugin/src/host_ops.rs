@@ -140,6 +140,7 @@ impl<'a> HostOp<'a> {
     }
 
     /// Fixes the device and the attributes for many calls, which then look up and convert nothing.
+    /// The result keeps its kernel, even if another overrides it later.
     pub fn hold(&self, device: DeviceId, attrs: &[(&str, Value)]) -> Result<HeldOp<'a>> {
         let table = self.ops.table();
         let (Some(hold), Some(run), Some(release)) =

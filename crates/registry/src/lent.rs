@@ -6,7 +6,9 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr;
 
+use opdock_abi::DLTensor;
 use opdock_schema::MAX_TENSORS;
 use opdock_tensor::{BoxError, DType, DeviceId, RawParts, Tensor, View, class};
 
@@ -20,18 +22,18 @@ use crate::{Call, Error};
 
 impl Call<'_> {
     /// [`Self::run`], which asks `lend` for the memory of each output on the CPU that the signature
-    /// alone describes. `lend` gets the output's index, type and shape. The other outputs are
-    /// allocated and go to `made`. Shared with opdock-host only.
+    /// alone describes. `lend` gets the output's index and its description, and sets the `data`
+    /// of that. The other outputs are allocated and go to `made`. Shared with opdock-host only.
     ///
     /// # Safety
     ///
     /// `lend` must give memory of that size, which nothing else uses until this returns. It need not
-    /// be initialised.
+    /// be initialised. `lend` must change nothing else of the description.
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn run_lent(
         &mut self,
-        mut lend: impl FnMut(usize, DType, &[usize]) -> Result<*mut c_void, BoxError>,
+        mut lend: impl FnMut(usize, &mut DLTensor) -> Result<(), BoxError>,
         made: &mut Vec<Tensor>,
     ) -> Result<(), Box<Error>> {
         let mut room = Room::new();
@@ -57,7 +59,7 @@ impl Call<'_> {
 unsafe fn supply(
     frame: Frame<'_>,
     places: u32,
-    lend: &mut impl FnMut(usize, DType, &[usize]) -> Result<*mut c_void, BoxError>,
+    lend: &mut impl FnMut(usize, &mut DLTensor) -> Result<(), BoxError>,
     made: &mut Vec<Tensor>,
 ) -> Result<(), Box<Error>> {
     let (info, place) = (frame.info, places.trailing_zeros() as usize);
@@ -76,7 +78,9 @@ unsafe fn supply(
     let bytes = dtype
         .byte_len(shape)
         .map_err(|error| failed(error.into()))?;
-    let data = lend(index, dtype, shape).map_err(failed)?;
+    let mut described = outline(dtype, shape);
+    lend(index, &mut described).map_err(failed)?;
+    let data = described.data;
     // SAFETY: the caller lends that many bytes there, for this output alone. They are zeroed, or else
     // go only to a kernel that promises to write them first.
     let output = unsafe {
@@ -115,13 +119,27 @@ unsafe fn supply(
 unsafe fn supply_rest(
     frame: &Frame<'_>,
     places: u32,
-    lend: &mut impl FnMut(usize, DType, &[usize]) -> Result<*mut c_void, BoxError>,
+    lend: &mut impl FnMut(usize, &mut DLTensor) -> Result<(), BoxError>,
     made: &mut Vec<Tensor>,
 ) -> Result<(), Box<Error>> {
     match places {
         0 => frame.launch(Goal::All(made)),
         // SAFETY: the caller's promise.
         _ => unsafe { supply(*frame, places, lend, made) },
+    }
+}
+
+/// A contiguous tensor on the CPU, without its memory.
+#[inline(always)]
+pub(crate) fn outline(dtype: DType, shape: &[usize]) -> DLTensor {
+    DLTensor {
+        data: ptr::null_mut(),
+        device: DeviceId::CPU.to_dlpack(),
+        ndim: shape.len() as i32,
+        dtype: dtype.to_dlpack(),
+        shape: shape.as_ptr().cast_mut().cast(),
+        strides: ptr::null_mut(),
+        byte_offset: 0,
     }
 }
 

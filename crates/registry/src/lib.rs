@@ -23,6 +23,7 @@ mod planned;
 mod pool;
 mod prepared_op;
 mod registry;
+mod repeat;
 mod stages;
 mod table;
 
@@ -45,4 +46,6 @@ pub use planned::Planned;
 pub use pool::Pool;
 pub use prepared_op::PreparedOp;
 pub use registry::Registry;
+#[doc(hidden)]
+pub use repeat::Repeat;
 pub use {opdock_schema as schema, opdock_tensor as tensor};

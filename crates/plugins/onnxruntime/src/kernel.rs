@@ -5,7 +5,10 @@ use std::ptr;
 
 use opdock_plugin::once::{self, Once};
 use opdock_plugin::schema::{AttrParam, TensorParam, Value};
-use opdock_plugin::{DType, DeviceId, Error, HeldOp, HostOp, Result, Status, StreamRef, TensorRef};
+use opdock_plugin::{
+    DType, DeviceId, Error, HeldOp, HostOp, Result, Status, StreamRef, Tensor, TensorRef,
+};
+use smallvec::SmallVec;
 
 use crate::custom_op::Types;
 use crate::element_types;
@@ -23,13 +26,13 @@ pub(crate) struct Kernel<'a> {
     each_run: Arguments<'a>,
     /// Whether [`value::parts`] can describe every input.
     is_direct: bool,
-    outputs: Vec<DType>,
+    outputs: SmallVec<[DType; 16]>,
     held: Once<HeldOp<'a>, Error>,
 }
 
 struct Arguments<'a> {
     /// The node's index for each input, unless the node leaves it out.
-    inputs: Vec<Option<usize>>,
+    inputs: SmallVec<[Option<u8>; 8]>,
     attrs: Vec<(&'a str, Value)>,
 }
 
@@ -46,7 +49,7 @@ impl<'a> Arguments<'a> {
         Self {
             inputs: inputs
                 .filter(|(_, (param, _))| is_wanted(param.is_const()))
-                .map(|(index, (_, is_there))| is_there.then_some(index))
+                .map(|(index, (_, is_there))| is_there.then_some(index as u8))
                 .collect(),
             attrs: attrs
                 .filter(|(param, _)| is_wanted(param.is_const()))
@@ -79,7 +82,7 @@ impl<'a> Kernel<'a> {
         let (signature, consts) = (op.signature(), Arguments::of(op, node, |is_const| is_const));
         let mut has_all = true;
         for &index in consts.inputs.iter().flatten() {
-            has_all &= !constant(index)?.is_null();
+            has_all &= !constant(index.into())?.is_null();
         }
         let has_consts = signature.inputs().iter().any(TensorParam::is_const)
             || signature.attrs().iter().any(AttrParam::is_const);
@@ -114,40 +117,56 @@ impl<'a> Kernel<'a> {
     pub(crate) unsafe fn run(&self, context: *mut KernelContext) -> Result<()> {
         let api = self.api;
         // SAFETY: the context is live, and the node has this input.
-        let input = move |index| unsafe { value::input(api, context, index) };
+        let input = |index| unsafe { value::input(self.api, context, index) };
         let op = match self.held.get() {
             Some(op) => op,
             // SAFETY: the context's inputs are in CPU memory, and unchanged during the run.
             None => unsafe { self.hold(input) }?,
         };
-        let output = move |index: usize, dtype, shape: &[usize]| {
+        let output = |index: usize, dtype, shape: &[usize]| {
             self.expect(index, dtype)?;
             // SAFETY: the context is live, and the host has checked the shape.
-            Ok(unsafe { value::data(api, value::output(api, context, index, shape)?) }?.cast())
+            Ok(
+                unsafe { value::data(self.api, value::output(self.api, context, index, shape)?) }?
+                    .cast(),
+            )
         };
         let indices = &self.each_run.inputs[..];
         // SAFETY: the context's inputs are in CPU memory, and unchanged during the run. Each output
         // has the type and shape that the host asks for, and is this kernel's alone to write.
         unsafe {
-            let rest = if self.is_direct {
-                let parts = |place: usize| match indices[place].map(input).transpose()? {
-                    Some(value) if !value.is_null() => value::parts(api, value),
-                    _ => Ok(None),
-                };
-                op.run(CPU, indices.len(), parts, output)
+            if self.is_direct {
+                let parts =
+                    |place: usize| match indices[place].map(usize::from).map(input).transpose()? {
+                        Some(value) if !value.is_null() => value::parts(api, value),
+                        _ => Ok(None),
+                    };
+                self.copy(context, op.run(CPU, indices.len(), parts, output)?)
             } else {
                 lend(api, indices, input, |inputs| {
                     let parts = |place: usize| Ok(inputs[place].map(TensorRef::raw_parts));
-                    op.run(CPU, inputs.len(), parts, output)
+                    self.copy(context, op.run(CPU, inputs.len(), parts, output)?)
                 })
-            }?;
-            // Only the op knew the shapes, or the texts, of these.
-            for (index, result) in &rest {
-                value::fill(
-                    api,
-                    value::output(api, context, *index, result.shape())?,
-                    result,
-                )?;
+            }
+        }
+    }
+
+    /// Copies the outputs whose shapes, or texts, only the op knew.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    #[inline(always)]
+    unsafe fn copy(
+        &self,
+        context: *mut KernelContext,
+        results: Vec<(usize, Tensor)>,
+    ) -> Result<()> {
+        for (index, result) in &results {
+            // SAFETY: the output has the result's shape, and is this kernel's alone to write.
+            unsafe {
+                let output = value::output(self.api, context, *index, result.shape())?;
+                value::fill(self.api, output, result)?;
             }
         }
         Ok(())
@@ -203,11 +222,11 @@ impl<'a> Kernel<'a> {
 #[inline(never)]
 unsafe fn lend<R>(
     api: Api,
-    indices: &[Option<usize>],
+    indices: &[Option<u8>],
     mut get: impl FnMut(usize) -> Result<*const sys::Value>,
     call: impl FnOnce(&[Option<&TensorRef>]) -> Result<R>,
 ) -> Result<R> {
-    let read = |index: &Option<usize>| match index.map(&mut get).transpose()? {
+    let read = |index: &Option<u8>| match index.map(usize::from).map(&mut get).transpose()? {
         // SAFETY: the caller's promise.
         Some(value) if !value.is_null() => unsafe { Contents::of(api, value) }.map(Some),
         _ => Ok(None),

@@ -219,12 +219,15 @@ impl Plan {
         registers.get(self.rules.get(place).dims().0[0])
     }
 
+    /// The value of each letter after the check.
+    pub(crate) fn letters(&self, registers: Registers<'_>) -> impl Iterator<Item = i64> {
+        (0..self.letters.len()).map(move |index| registers.get(self.template.letter(index)))
+    }
+
     /// The value of each letter for `prepare`, which knows only those of the `const` inputs. A call
     /// that prepares for itself has others too, and a kernel must not come to rely on them.
     pub(crate) fn const_letters(&self, registers: Registers<'_>) -> impl Iterator<Item = i64> {
-        let values =
-            (0..self.letters.len()).map(move |index| registers.get(self.template.letter(index)));
-        (self.letters.iter().zip(values))
+        (self.letters.iter().zip(self.letters(registers)))
             .map(|(letter, value)| if letter.is_const { value } else { UNKNOWN })
     }
 
