@@ -746,6 +746,15 @@ typedef struct OpdockOutput {
 } OpdockOutput;
 
 /**
+ * Sets the `data` of the contiguous `output`, and nothing else, to aligned memory of its size. That
+ * need not be initialised, and nothing else may use it until the op returns. `index` counts outputs only.
+ */
+typedef OpdockStatus (*OpdockLend)(void *data,
+                                   size_t index,
+                                   OpdockDLTensor *output,
+                                   struct OpdockSink error);
+
+/**
  * The host's functions. The table is valid for the life of the process, from any thread.
  */
 typedef struct OpdockHost {
@@ -843,19 +852,15 @@ typedef struct OpdockHost {
    * `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
    *
    * Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
-   * is not of `str`, after the signature's checks. It sets the `data` of `output` to aligned memory
-   * of that size, which need not be initialised and which nothing else uses until the call returns.
-   * That output's entry in `outputs` is then null. Since ABI 1.1.
+   * is not of `str`, after the signature's checks. That output's entry in `outputs` is then null.
+   * Since ABI 1.1.
    */
   OpdockStatus (*run_op)(const struct OpdockPreparedOp *held,
                          void *stream,
                          const OpdockDLTensor *const *inputs,
                          size_t input_count,
                          OpdockDLManagedTensorVersioned **outputs,
-                         OpdockStatus (*lend)(void *data,
-                                              size_t index,
-                                              OpdockDLTensor *output,
-                                              struct OpdockSink error),
+                         OpdockLend lend,
                          void *data,
                          struct OpdockSink error);
 } OpdockHost;

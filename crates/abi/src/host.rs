@@ -105,9 +105,8 @@ pub struct OpdockHost {
     /// `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
     ///
     /// Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
-    /// is not of `str`, after the signature's checks. It sets the `data` of `output`, and nothing else,
-    /// to aligned memory of that size. That need not be initialised, and nothing else may use it until
-    /// the call returns. The output's entry in `outputs` is then null. Since ABI 1.1.
+    /// is not of `str`, after the signature's checks. That output's entry in `outputs` is then null.
+    /// Since ABI 1.1.
     pub run_op: Option<
         unsafe extern "C" fn(
             held: *const OpdockPreparedOp,
@@ -115,19 +114,23 @@ pub struct OpdockHost {
             inputs: *const *const DLTensor,
             input_count: usize,
             outputs: *mut *mut DLManagedTensorVersioned,
-            lend: Option<
-                unsafe extern "C" fn(
-                    data: *mut c_void,
-                    index: usize,
-                    output: *mut DLTensor,
-                    error: OpdockSink,
-                ) -> OpdockStatus,
-            >,
+            lend: OpdockLend,
             data: *mut c_void,
             error: OpdockSink,
         ) -> OpdockStatus,
     >,
 }
+
+/// Sets the `data` of the contiguous `output`, and nothing else, to aligned memory of its size. That
+/// need not be initialised, and nothing else may use it until the op returns. `index` counts outputs only.
+pub type OpdockLend = Option<
+    unsafe extern "C" fn(
+        data: *mut c_void,
+        index: usize,
+        output: *mut DLTensor,
+        error: OpdockSink,
+    ) -> OpdockStatus,
+>;
 
 /// Stands for one registry of ops. It may be passed only to the host table that came with it.
 #[derive(Debug)]

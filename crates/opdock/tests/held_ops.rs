@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use opdock::{DType, DeviceId, DeviceKind, Runtime, Tensor, TensorRef, View};
 use opdock_plugin::schema::Value;
-use opdock_plugin::{Context, Deferred, HeldOp, HostOps, Result, StreamRef, op};
+use opdock_plugin::{Arguments, Context, Deferred, HeldOp, HostOps, Result, StreamRef, Uninit, op};
 
 #[op(
     "k::tile(x: i64[n], add?: i64[n], *, times: int, label: string) -> (y: i64[n * times], untouched: u8[n])"
@@ -39,6 +39,15 @@ fn mixed(
     Ok(())
 }
 
+fn read_factor(args: &Arguments<'_>) -> Result<i64> {
+    Ok(args.input("w")?.as_slice::<i64>()?[0])
+}
+
+#[op("k::scale(const w: i64[m], x: i64[n]) -> (y: i64[n])", prepare = read_factor)]
+fn scale(state: &i64, x: &[i64], m: usize, mut y: Uninit<i64>) {
+    y.append(x.iter().map(|x| x * state + m as i64));
+}
+
 thread_local!(static BODY: RefCell<fn(HostOps<'_>)> = RefCell::new(|_| {}));
 
 #[op("k::enter() -> ()")]
@@ -46,7 +55,7 @@ fn enter(context: &Context) {
     BODY.with_borrow(|body| body(context.ops()));
 }
 
-opdock_plugin::plugin! { name: "held", ops: [tile, mixed, enter] }
+opdock_plugin::plugin! { name: "held", ops: [tile, mixed, scale, enter] }
 
 fn in_a_plugin(body: fn(HostOps<'_>)) {
     let runtime = Runtime::new().unwrap();
@@ -136,6 +145,27 @@ fn an_output_that_the_kernel_shapes_is_returned_among_those_that_are_lent() {
             assert_eq!(some.as_slice::<i64>().unwrap(), [first]);
             assert_eq!(any.as_slice::<bool>().unwrap(), [true]);
             assert_eq!(count.as_slice::<i64>().unwrap(), [2]);
+        }
+    });
+}
+
+#[test]
+fn a_prepared_op_keeps_its_state_and_the_sizes_of_its_const_input() {
+    in_a_plugin(|ops| {
+        let (op, stream) = (
+            ops.find("k::scale", DeviceKind::CPU),
+            StreamRef::null(DeviceId::CPU),
+        );
+        let op = op
+            .unwrap()
+            .prepare(stream, &[Some(&vector([10, 0, 0]))], &[]);
+        let op = op.and_then(|op| op.hold(DeviceId::CPU, &[])).unwrap();
+        for first in 0..3 {
+            let outputs = run(&op, &[Some(&vector([first, 5]))], 0).unwrap();
+            assert_eq!(
+                outputs[0].1.as_slice::<i64>().unwrap(),
+                [first * 10 + 3, 53]
+            );
         }
     });
 }

@@ -76,7 +76,7 @@ pub(crate) fn pairs() -> Result<Vec<Pair>> {
         Side::new("ort with bound outputs", move |count| {
             let session = &mut other.borrow_mut();
             time(count, || {
-                _ = black_box(session.run_binding(&mut binding).unwrap())
+                _ = black_box(session.run_binding(&binding).unwrap())
             })
         }),
     ];

@@ -81,6 +81,7 @@ struct Variant<'a> {
 }
 
 /// What ONNX Runtime keeps for one node.
+#[expect(clippy::large_enum_variant, reason = "the whole is boxed")]
 enum Work<'a> {
     Plugin(Kernel<'a>),
     Division(&'a Division),

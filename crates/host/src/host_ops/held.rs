@@ -1,5 +1,4 @@
-//! Lets a plugin find and call the registry's ops.
-#![allow(unsafe_code, reason = "functions that plugins call")]
+//! A plugin's request for an op, as the host keeps and runs it.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -12,15 +11,16 @@ use opdock_abi::{
     OpdockValueType, borrow_slice, read_sized,
 };
 use opdock_once::fork;
-use opdock_registry::{Call, Error, Op, PreparedOp, Registry, Repeat};
+use opdock_registry::{Call, Op, PreparedOp, Repeat};
 use opdock_schema::{MAX_ATTRS, MAX_TENSORS, TensorParam, Value};
-use opdock_tensor::{BoxError, DType, DeviceId, DeviceKind, MAX_RANK, RawParts, StreamRef, View};
+use opdock_tensor::{BoxError, DType, DeviceId, MAX_RANK, RawParts, StreamRef, View};
 
+use super::{kind, refused, registry};
 use crate::Failure;
-use crate::failure::{answer, ask, invalid, utf8};
+use crate::failure::{ask, invalid, utf8};
 
 /// A request without its tensors, which is what an `OpdockPreparedOp` stands for.
-struct Held {
+pub(super) struct Held {
     op: Op,
     prepared: Option<Arc<PreparedOp>>,
     device: DeviceId,
@@ -41,7 +41,7 @@ type Lend = unsafe extern "C" fn(*mut c_void, usize, *mut DLTensor, OpdockSink) 
 
 /// The `lend` of `OpdockHost::run_op`, with its `data`.
 #[derive(Clone, Copy)]
-struct Lender(Lend, *mut c_void);
+pub(super) struct Lender(pub(super) Lend, pub(super) *mut c_void);
 
 impl Lender {
     /// # Safety
@@ -56,117 +56,13 @@ impl Lender {
     }
 }
 
-/// `OpdockHost::find_op`.
-pub(crate) unsafe extern "C" fn find_op(
-    context: *const OpdockContext,
-    op: OpdockStr,
-    device: OpdockStr,
-    signature: OpdockSink,
-    error: OpdockSink,
-) -> OpdockStatus {
-    let body = || {
-        // SAFETY: the plugin passes a live context, and lends both texts.
-        let (registry, name, kind) = unsafe { (registry(context)?, utf8(op)?, kind(device)?) };
-        let op = registry.op(name).map_err(refused)?;
-        op.load(kind).map_err(refused)?;
-        let text = op.kernel(kind).map_err(refused)?.signature().to_string();
-        // SAFETY: the plugin's sink, during this call.
-        unsafe { signature.append(&text) };
-        Ok(())
-    };
-    // SAFETY: `error` is the plugin's sink.
-    unsafe { answer(error, body) }
-}
-
-/// `OpdockHost::call_op`.
-pub(crate) unsafe extern "C" fn call_op(
-    context: *const OpdockContext,
-    request: *const OpdockOpRequest,
-    error: OpdockSink,
-) -> OpdockStatus {
-    // SAFETY: the plugin passes a live context, a request as the ABI describes it, and its sink.
-    unsafe {
-        answer(error, || {
-            let (held, request) = Held::read(context, request, true)?;
-            let inputs = borrow_slice(request.inputs, request.input_count);
-            held.run(request.stream, inputs, request.outputs, None)
-        })
-    }
-}
-
-/// `OpdockHost::prepare_op`.
-pub(crate) unsafe extern "C" fn prepare_op(
-    context: *const OpdockContext,
-    request: *const OpdockOpRequest,
-    prepared: *mut *mut OpdockPreparedOp,
-    error: OpdockSink,
-) -> OpdockStatus {
-    // SAFETY: as in `call_op`, and the plugin passed `prepared` to receive the op.
-    unsafe {
-        answer(error, || {
-            let (mut held, request) = Held::read(context, request, false)?;
-            let inputs = borrow_slice(request.inputs, request.input_count);
-            let state = held.call(request.stream, inputs, |call| {
-                call.prepare().map_err(refused)
-            })?;
-            (held.prepared, held.attrs) = (Some(Arc::new(state)), Vec::new());
-            held.store(prepared)
-        })
-    }
-}
-
-/// `OpdockHost::hold_op`.
-pub(crate) unsafe extern "C" fn hold_op(
-    context: *const OpdockContext,
-    request: *const OpdockOpRequest,
-    held: *mut *mut OpdockPreparedOp,
-    error: OpdockSink,
-) -> OpdockStatus {
-    // SAFETY: as in `prepare_op`.
-    unsafe { answer(error, || Held::read(context, request, true)?.0.store(held)) }
-}
-
-/// `OpdockHost::run_op`.
-#[expect(clippy::too_many_arguments, reason = "as in the ABI")]
-pub(crate) unsafe extern "C" fn run_op(
-    held: *const OpdockPreparedOp,
-    stream: *mut c_void,
-    inputs: *const *const DLTensor,
-    input_count: usize,
-    outputs: *mut *mut DLManagedTensorVersioned,
-    lend: Option<Lend>,
-    data: *mut c_void,
-    error: OpdockSink,
-) -> OpdockStatus {
-    // SAFETY: `held` is null or what `store` boxed, which the plugin has not released. The rest is
-    // as in a request.
-    unsafe {
-        answer(error, || {
-            let held = held.cast::<Held>().as_ref().ok_or_else(not_held)?;
-            let lend = lend.map(|lend| Lender(lend, data));
-            held.run(stream, borrow_slice(inputs, input_count), outputs, lend)
-        })
-    }
-}
-
-/// `OpdockHost::release_op`.
-pub(crate) unsafe extern "C" fn release_op(prepared: *mut OpdockPreparedOp) {
-    if !prepared.is_null() {
-        // SAFETY: `store` boxed it, and the plugin gives it up.
-        let prepared = unsafe { Box::from_raw(prepared.cast::<Held>()) };
-        if let Err(message) = opdock_once::catch_panic(|| drop(prepared)) {
-            tracing::warn!("a kernel's state panicked as it was dropped: {message}");
-        }
-    }
-}
-
 impl Held {
     /// Copies a request, and finds what it names. Its outputs count only if it `runs`.
     ///
     /// # Safety
     ///
     /// Both pointers must be null or as the ABI describes them, for the length of this call.
-    unsafe fn read(
+    pub(super) unsafe fn read(
         context: *const OpdockContext,
         request: *const OpdockOpRequest,
         runs: bool,
@@ -227,10 +123,29 @@ impl Held {
         Ok((this, request))
     }
 
+    /// The op with the state that its kernel makes from these inputs and its attributes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::call`].
+    pub(super) unsafe fn prepare(
+        self,
+        stream: *mut c_void,
+        inputs: &[*const DLTensor],
+    ) -> Result<Self, Failure> {
+        // SAFETY: the caller's promise.
+        let state = unsafe { self.call(stream, inputs, |call| call.prepare().map_err(refused)) }?;
+        Ok(Self {
+            prepared: Some(Arc::new(state)),
+            attrs: Vec::new(),
+            ..self
+        })
+    }
+
     /// # Safety
     ///
     /// `place` must be null or writable.
-    unsafe fn store(self, place: *mut *mut OpdockPreparedOp) -> Result<(), Failure> {
+    pub(super) unsafe fn store(self, place: *mut *mut OpdockPreparedOp) -> Result<(), Failure> {
         if place.is_null() {
             return Err(invalid("there is nowhere to store the prepared op"));
         }
@@ -244,7 +159,7 @@ impl Held {
     /// The arguments must be as `OpdockHost::run_op` describes them. If there is a lender, `self` must
     /// never move again.
     #[inline(always)]
-    unsafe fn run(
+    pub(super) unsafe fn run(
         &self,
         stream: *mut c_void,
         inputs: &[*const DLTensor],
@@ -282,8 +197,8 @@ impl Held {
     #[inline(always)]
     unsafe fn repeat_for(&self, inputs: &[*const DLTensor]) -> Option<&Repeat> {
         for slot in &self.repeats {
-            // SAFETY: the caller's promise.
             if let Some(repeat) = slot.get()?
+                // SAFETY: the caller's promise.
                 && unsafe { repeat.fits(inputs) }
             {
                 return Some(repeat);
@@ -428,7 +343,7 @@ unsafe fn plain_view(tensor: &DLTensor) -> Option<View<'_>> {
     }
 }
 
-fn not_held() -> Failure {
+pub(super) fn not_held() -> Failure {
     invalid("the op does not come from `hold_op`")
 }
 
@@ -440,23 +355,6 @@ fn no_room(op: &str, outputs: usize) -> Failure {
     invalid(format_args!(
         "{op} has {outputs} outputs, and the request has no room for exactly those"
     ))
-}
-
-/// # Safety
-///
-/// `context` must be null, or come from [`context`](crate::host_table::context) and be valid for
-/// `'a`.
-unsafe fn registry<'a>(context: *const OpdockContext) -> Result<&'a Registry, Failure> {
-    // SAFETY: the caller guarantees that a context points to a registry that lives for `'a`.
-    unsafe { context.cast::<Registry>().as_ref() }.ok_or_else(|| invalid("the context is null"))
-}
-
-/// # Safety
-///
-/// `name` must be valid for the length of this call.
-unsafe fn kind(name: OpdockStr) -> Result<DeviceKind, Failure> {
-    // SAFETY: the caller guarantees that the text is valid.
-    unsafe { utf8(name) }?.parse().map_err(invalid)
 }
 
 /// # Safety
@@ -492,15 +390,4 @@ unsafe fn owned(value: &OpdockValue) -> Result<Value, Failure> {
             }
         }
     })
-}
-
-#[cold]
-fn refused(error: Error) -> Failure {
-    let status = match error {
-        Error::UnknownOp { .. } => OpdockStatus::NOT_FOUND,
-        Error::NoKernel { .. } => OpdockStatus::UNSUPPORTED,
-        Error::Argument { .. } => OpdockStatus::INVALID_ARGUMENT,
-        _ => OpdockStatus::FAILED,
-    };
-    Failure::new(status, error)
 }
