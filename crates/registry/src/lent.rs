@@ -38,9 +38,12 @@ impl Call<'_> {
     ) -> Result<(), Box<Error>> {
         let mut room = Room::new();
         let frame = self.place_and_check(&mut room, false)?;
+        if frame.info.marks & ELSEWHERE != 0 {
+            return Frame { ..frame }.launch_on_device(Goal::All(made));
+        }
         let places = &frame.info.plan.places;
         let fixed = frame.roles.to_make & !(places.dynamic | places.lists | places.scratch);
-        if fixed == 0 || frame.info.marks & ELSEWHERE != 0 {
+        if fixed == 0 {
             // SAFETY: it asks for nothing.
             return unsafe { supply_rest(&Frame { ..frame }, 0, &mut lend, made) };
         }
