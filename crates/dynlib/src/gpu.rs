@@ -14,6 +14,8 @@ use crate::diagnose::{Action, Error};
 use crate::format::{Binary, gpu_architectures};
 
 /// The architectures in a library's CUDA fatbin and its uncompressed HIP bundles. Nothing is run.
+///
+/// A vendor whose code can be read only in part has none listed, so that [`rank`] rules nothing out.
 pub fn architectures(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     let path = path.as_ref();
     let found = Binary::open(path).and_then(|binary| gpu_architectures(&binary));
@@ -101,10 +103,22 @@ fn rank_amd(name: &str, gpu: &str) -> Option<u32> {
         return None;
     }
     match target.strip_suffix("-generic") {
-        Some(family) => processor.starts_with(&family.replace('-', "")).then_some(2),
+        Some(family) => is_of_family(processor, family).then_some(2),
         None if target == "amdgcnspirv" => Some(1),
         None => (target == processor).then_some(3),
     }
+}
+
+/// By the table of generic processors in LLVM's AMDGPUUsage. Some families leave out namesakes.
+fn is_of_family(processor: &str, family: &str) -> bool {
+    let prefixes: &[&str] = match family {
+        "gfx9" => &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"],
+        "gfx9-4" => &["gfx94", "gfx950"],
+        "gfx11" => &["gfx110", "gfx115"],
+        "gfx12" => &["gfx1200", "gfx1201"],
+        _ => &[&family.replace('-', "")],
+    };
+    prefixes.iter().any(|prefix| processor.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -125,6 +139,14 @@ mod tests {
             ("gfx90a", &[MI250, "gfx90a"], &["gfx942"]),
             ("gfx90a:xnack+", &["gfx90a:xnack+"], &[MI250]),
             ("gfx10-3-generic", &["gfx1030"], &["gfx1010"]),
+            (
+                "gfx9-generic",
+                &["gfx906", "gfx90c"],
+                &["gfx908", MI250, "gfx942"],
+            ),
+            ("gfx9-4-generic", &["gfx942", "gfx950"], &[MI250]),
+            ("gfx11-generic", &["gfx1100", "gfx1151"], &["gfx1200"]),
+            ("gfx12-generic", &["gfx1200", "gfx1201"], &["gfx1250"]),
             ("amdgcnspirv", &[MI250], &[]),
             ("npu2", &["npu2"], &["npu3"]),
         ] {

@@ -16,9 +16,10 @@ const FAMILY: u64 = 1 << 21;
 
 const BUNDLE_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
-/// It leaves out what follows a header that it does not know, such as a compressed HIP bundle's.
+/// It leaves out a section with a header that it does not know, such as a compressed HIP bundle's.
+/// A part of the list would rule out GPUs that the rest has code for.
 pub(crate) fn gpu_architectures(binary: &Binary) -> Result<BTreeSet<String>, Defect> {
-    let mut found = BTreeSet::new();
+    let mut all = BTreeSet::new();
     // A PE section's name has at most eight bytes.
     for name in [".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat"] {
         let Some((at, size)) = binary.section_range(name)? else {
@@ -32,14 +33,18 @@ pub(crate) fn gpu_architectures(binary: &Binary) -> Result<BTreeSet<String>, Def
             end: at + size,
             steps: 0,
         };
+        let mut found = BTreeSet::new();
         while section.skip_padding().is_some()
             && section
                 .fatbin(&mut found)
                 .or_else(|| section.bundle(&mut found))
                 .is_some()
         {}
+        if section.at == section.end {
+            all.append(&mut found);
+        }
     }
-    Ok(found)
+    Ok(all)
 }
 
 struct Section<'a> {

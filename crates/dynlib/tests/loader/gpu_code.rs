@@ -52,6 +52,13 @@ fn every_container_of_both_vendors_is_listed_and_damage_only_shortens_the_list()
     assert_eq!(found, ["gfx1100", "gfx90a:xnack-"]);
 
     let whole = std::fs::read(library).unwrap();
+    // A compressed bundle may have any architecture, so the one before it settles nothing.
+    let second = whole.windows(8192).position(|bytes| bytes == bundles[1]);
+    let mut mixed = whole.clone();
+    mixed[second.unwrap()..][..4].copy_from_slice(b"CCOB");
+    let found = architectures(folder.write("mixed.so", mixed)).unwrap();
+    assert_eq!(found, ["sm_75", "sm_80", "sm_100"]);
+
     for header in [&nvidia[..88], &bundles[0][..160]] {
         let start = whole
             .windows(header.len())
