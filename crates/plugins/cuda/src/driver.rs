@@ -89,7 +89,10 @@ unsafe impl Vendor for Cuda {
     fn start(library: &Library, _: &Settings) -> Result<(Self, Vec<DeviceInfo>), NotStarted> {
         let (mut version, path) = (0, library.path().display());
         // SAFETY: that is its signature, and it writes one integer.
-        let asked = unsafe { symbol::<GetVersion>(library, "cuDriverGetVersion")?(&mut version) };
+        let asked = unsafe {
+            symbol::<GetVersion>(library, "cuDriverGetVersion").map(|get| get(&mut version))
+        };
+        let asked = asked.map_err(|error| NotStarted::WrongLibrary(error.into()))?;
         let driver = format!("{} ({path})", release(version));
         // Before binding the rest, which an old driver may lack.
         let stub = || NotStarted::WrongLibrary(Unavailable::stub(library.path()));
