@@ -228,7 +228,7 @@ impl Api {
         // SAFETY: the module is never unloaded, and it writes one handle.
         let status = unsafe { find(&mut handle, module, name.as_ptr()) };
         self.check(function, status).map_err(|error| match status {
-            NOT_FOUND => no_such_kernel(),
+            NOT_FOUND => no_such_kernel("in C++, declare it `extern \"C\"`"),
             _ => error,
         })?;
         let mut sizes = Vec::new();
@@ -262,7 +262,8 @@ impl Api {
         stream: Handle,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        let ([x, y, z], [a, b, c], shared) = (grid.blocks, grid.threads, grid.shared_bytes);
+        let ([x, y, z], [a, b, c], shared) =
+            (grid.blocks, grid.threads, grid.shared_bytes.unwrap_or(0));
         let sizes = [x, y, z, a, b, c, shared];
         if sizes.iter().any(|&size| size > c_int::MAX as usize) {
             return Err(Error::new(

@@ -6,7 +6,7 @@
 pub struct Grid {
     pub(crate) blocks: [usize; 3],
     pub(crate) threads: [usize; 3],
-    pub(crate) shared_bytes: usize,
+    pub(crate) shared_bytes: Option<usize>,
     pub(crate) may_shrink: bool,
 }
 
@@ -27,15 +27,15 @@ impl Grid {
         Self {
             blocks,
             threads,
-            shared_bytes: 0,
+            shared_bytes: None,
             may_shrink: false,
         }
     }
 
     /// Gives each block this much `extern __shared__` memory. An OpenCL kernel takes it as its last
-    /// parameter, which is a `local` pointer.
+    /// parameter, which is a `local` pointer, even if this is 0.
     pub fn shared_bytes(mut self, bytes: usize) -> Self {
-        self.shared_bytes = bytes;
+        self.shared_bytes = Some(bytes);
         self
     }
 

@@ -1,7 +1,7 @@
 //! Reaching the driver that the host is using.
 
-use std::ffi::CStr;
-use std::path::Path;
+use std::ffi::{CStr, c_int};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use opdock_dynlib::{Finder, Library, LoadOptions, Origin};
@@ -31,27 +31,40 @@ pub(crate) fn driver(kind: DeviceKind, finder: Finder, launch: &str) -> Result<D
     if let Some(started) = STARTED[usize::from(kind == DeviceKind::HIP)].get() {
         return Ok(started.clone());
     }
-    let mut search = finder.clone().prefer_loaded(true).find();
-    if search
-        .trace()
-        .iter()
-        .all(|step| step.origin != Origin::Process)
-    {
-        // The user may have named a file that has neither the usual name nor the soname.
-        let is_driver = |path: &Path| {
-            let file = opdock_dynlib::inspect(path);
-            file.is_ok_and(|file| file.exports.iter().any(|symbol| symbol.name == launch))
-        };
-        if let Some(path) = Library::loaded_paths().iter().rfind(|path| is_driver(path)) {
-            search = finder.exact(path).find();
-        }
-    }
     // SAFETY: it is the vendor's driver, which the host has loaded.
-    let library = unsafe { search.open(&LoadOptions::new()) }.map_err(cannot_load)?;
+    let open = |finder: Finder| unsafe { finder.find().open(&LoadOptions::new()) };
+    let usual = finder.clone().prefer_loaded(true);
+    let is_loaded =
+        (usual.clone().find().trace().iter()).any(|step| step.origin == Origin::Process);
+    // The user may have named a file that has neither the usual name nor the soname.
+    let is_driver = |path: &PathBuf| {
+        let file = opdock_dynlib::inspect(path);
+        file.is_ok_and(|file| file.exports.iter().any(|symbol| symbol.name == launch))
+    };
+    let others = Library::loaded_paths().into_iter().rev().filter(is_driver);
+    let others = others.map(|path| finder.clone().exact(path));
+    let candidates = is_loaded.then(|| usual.clone()).into_iter().chain(others);
+    let mut loaded = candidates.filter_map(|finder| open(finder).ok());
+    let is_hosts = |library: &Library| kind == DeviceKind::HIP || has_context(library);
+    let library = match loaded.next() {
+        Some(first) if is_hosts(&first) => first,
+        Some(first) => loaded.find(is_hosts).unwrap_or(first),
+        None => open(usual).map_err(cannot_load)?,
+    };
     Ok(Driver {
         library,
         uses_environment: false,
     })
+}
+
+/// Whether this thread has a context of this CUDA library. A stub or an unused copy has none.
+fn has_context(library: &Library) -> bool {
+    type GetCurrent = unsafe extern "C" fn(*mut usize) -> c_int;
+    let mut context = 0;
+    // SAFETY: that is its signature, and it writes one handle.
+    let status =
+        unsafe { symbol::<GetCurrent>(library, "cuCtxGetCurrent").map(|get| get(&mut context)) };
+    matches!(status, Ok(0)) && context != 0
 }
 
 pub(crate) fn cannot_load(error: opdock_dynlib::Error) -> Error {

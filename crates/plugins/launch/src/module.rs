@@ -109,7 +109,7 @@ impl fmt::Debug for Module {
     }
 }
 
-pub(crate) fn no_such_kernel() -> Error {
-    let message = "its module has no such kernel; in C++, declare it `extern \"C\"`";
+pub(crate) fn no_such_kernel(hint: &str) -> Error {
+    let message = format!("its module has no such kernel; {hint}");
     Error::new(Status::NOT_FOUND, message)
 }

@@ -12,8 +12,10 @@ use crate::library::text;
 /// The address of one of the driver's objects, which any thread may use.
 pub type Object = usize;
 
+pub const DEVICE_LOCAL_MEM_SIZE: u32 = 0x1023;
 pub const QUEUE_CONTEXT: u32 = 0x1090;
 pub const QUEUE_DEVICE: u32 = 0x1091;
+pub const PROGRAM_KERNEL_NAMES: u32 = 0x1168;
 pub const PROGRAM_BUILD_LOG: u32 = 0x1183;
 pub const KERNEL_NUM_ARGS: u32 = 0x1191;
 pub const KERNEL_ARG_ADDRESS_QUALIFIER: u32 = 0x1196;
@@ -21,6 +23,7 @@ pub const KERNEL_ARG_TYPE_NAME: u32 = 0x1198;
 pub const KERNEL_ARG_ADDRESS_LOCAL: u32 = 0x119C;
 pub const KERNEL_ARG_ADDRESS_PRIVATE: u32 = 0x119E;
 pub const KERNEL_WORK_GROUP_SIZE: u32 = 0x11B0;
+pub const KERNEL_LOCAL_MEM_SIZE: u32 = 0x11B2;
 pub const EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
 pub const INVALID_KERNEL_NAME: i32 = -46;
 
@@ -53,9 +56,11 @@ macro_rules! functions {
 }
 
 functions! {
+    clGetDeviceInfo(Object, u32, usize, *mut c_void, *mut usize) -> i32;
     clGetCommandQueueInfo(Object, u32, usize, *mut c_void, *mut usize) -> i32;
     clCreateProgramWithSource(Object, u32, *const *const u8, *const usize, *mut i32) -> Object;
     clBuildProgram(Object, u32, *const Object, *const c_char, *const c_void, *const c_void) -> i32;
+    clGetProgramInfo(Object, u32, usize, *mut c_void, *mut usize) -> i32;
     clGetProgramBuildInfo(Object, Object, u32, usize, *mut c_void, *mut usize) -> i32;
     clReleaseProgram(Object) -> i32;
     clCreateKernel(Object, *const c_char, *mut i32) -> Object;

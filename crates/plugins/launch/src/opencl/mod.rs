@@ -30,6 +30,8 @@ struct Kernel {
     kernel: Object,
     parameters: Vec<Parameter>,
     most_threads: usize,
+    /// The device's `local` memory, and how much of it the kernel declares itself.
+    local_bytes: (usize, usize),
     has_run: bool,
 }
 
@@ -123,7 +125,10 @@ impl Kernel {
         unsafe {
             let kernel = (api.clCreateKernel)(program, name.as_ptr(), &mut status);
             if status == api::INVALID_KERNEL_NAME {
-                return Err(no_such_kernel());
+                let key = api::PROGRAM_KERNEL_NAMES;
+                let names = ask_text(|a, b, c| (api.clGetProgramInfo)(program, key, a, b, c));
+                let names = names.unwrap_or_default().replace(';', ", ");
+                return Err(no_such_kernel(&format!("it has [{names}]")));
             }
             check("clCreateKernel", status)?;
             let mut made = Self {
@@ -131,6 +136,7 @@ impl Kernel {
                 kernel,
                 parameters: Vec::new(),
                 most_threads: 0,
+                local_bytes: (0, 0),
                 has_run: false,
             };
             let limit = api::KERNEL_WORK_GROUP_SIZE;
@@ -138,6 +144,12 @@ impl Kernel {
                 api,
                 clGetKernelWorkGroupInfo(kernel, device, limit) as usize
             )?;
+            // The kernel's share is asked for now, as it would later include a `local` argument.
+            let (all, own) = (api::DEVICE_LOCAL_MEM_SIZE, api::KERNEL_LOCAL_MEM_SIZE);
+            made.local_bytes = (
+                ask!(api, clGetDeviceInfo(device, all) as usize)?,
+                ask!(api, clGetKernelWorkGroupInfo(kernel, device, own) as usize)?,
+            );
             made.parameters = parameters::describe(api, kernel)?;
             Ok(made)
         }
@@ -162,6 +174,14 @@ impl Kernel {
             let most = self.most_threads;
             let message =
                 format!("{grid:?} is impossible; a block may have from 1 to {most} threads");
+            return Err(Error::new(Status::INVALID_ARGUMENT, message));
+        }
+        // PoCL aborts instead of refusing this.
+        let ((all, own), shared) = (self.local_bytes, grid.shared_bytes.unwrap_or(0));
+        if own.saturating_add(shared) > all {
+            let message = format!(
+                "{shared} shared bytes and the kernel's own {own} exceed the device's {all} bytes of local memory"
+            );
             return Err(Error::new(Status::INVALID_ARGUMENT, message));
         }
         let (global, local, mut event) = (global.as_ptr(), local.as_ptr(), 0);

@@ -87,7 +87,7 @@ pub unsafe fn set(
     kernel: Object,
     parameters: &[Parameter],
     arguments: &[&dyn Argument],
-    shared_bytes: usize,
+    shared_bytes: Option<usize>,
 ) -> Result<()> {
     let mut given = SmallVec::<[(Parameter, Bytes<'_>); 16]>::new();
     let mut give = |space, ty: Option<DType>, bytes| {
@@ -112,8 +112,9 @@ pub unsafe fn set(
             Value::Plain(dtype, bytes) => give(Space::Private, dtype, Bytes::Borrowed(bytes)),
         }
     }
-    if shared_bytes > 0 {
-        give(Space::Local, None, Bytes::Local(shared_bytes));
+    if let Some(bytes) = shared_bytes {
+        // OpenCL refuses a size of 0.
+        give(Space::Local, None, Bytes::Local(bytes.max(1)));
     }
 
     let kinds = given.iter().map(|(kind, _)| kind);
