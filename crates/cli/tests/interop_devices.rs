@@ -47,7 +47,7 @@ fn assert_softmax_runs_on(command: &mut Command, device: &str) {
 fn assert_selftest_passes(command: &mut Command) {
     let printed = command.succeeds().stdout;
     println!("{printed}");
-    assert_eq!(printed.matches("13 cases match the CPU").count(), 4);
+    assert_eq!(printed.matches("14 cases match the CPU").count(), 4);
     assert_eq!(printed.matches("\n  passed ").count(), 8);
 }
 
@@ -291,7 +291,15 @@ fn a_wrong_library_ahead_of_the_driver_is_passed_over_and_does_not_keep_its_sona
     let (driver, real_stub) = (posing_as("CUDA_DOUBLE", "libcuda.so.1"), Folder::new());
     real_stub.copy(installed("CUDA_STUB"), "libcuda.so.1");
     let compat = |code| wrong_driver(code, "libcuda.so.1");
+    let no_driver = Cc::new("gpu/doubles/wrong_driver.c").args([
+        "-DCODE=0",
+        "-DcuDriverGetVersion=other",
+        "-Wl,-soname,libcuda.so.1",
+    ]);
+    let impostor = Folder::new();
+    impostor.copy(no_driver.library("impostor"), "libcuda.so.1");
     for (wrong, alone) in [
+        (impostor, "cuDriverGetVersion"),
         (real_stub, "is a stub"),
         (wrong_driver(34, "libcuda.so"), "is a stub"),
         (

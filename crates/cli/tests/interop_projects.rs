@@ -115,7 +115,7 @@ impl Project {
         };
         assert_eq!(run("call").stdout, "y: f32[3]\n[10. 20. 30.]\n");
         let printed = run("test");
-        assert_contains(&printed.stdout, "::scale: 11 cases match the CPU");
+        assert_contains(&printed.stdout, "::scale: 12 cases match the CPU");
         printed
     }
 }
@@ -183,9 +183,15 @@ fn the_opencl_project_passes_on_pocl_and_keeps_the_order_of_its_streams() -> any
     unsafe { runtime.load(library) }?;
     chain_calls_on_two_streams(&runtime, "on_opencl::scale", DeviceKind::OPENCL.into())?;
 
-    project.edit("src/kernels.cl", "x[x_at + i]", "x[i]");
+    for (old, slip) in [("x[x_at + i]", "x[i]"), ("x[i]", "x[y_at + i]")] {
+        project.edit("src/kernels.cl", old, slip);
+        project.build();
+        assert_contains(&project.command("test").fails().stdout, "poison");
+    }
+    project.edit("src/kernels.cl", "x[y_at + i]", "x[x_at + (1ul << 60)]");
     project.build();
-    assert_contains(&project.command("test").fails().stdout, "poison");
+    let crash = "on_opencl::scale crashed on opencl:0 with inputs (f32[])";
+    assert_contains(&project.command("test").exits(1).stderr, crash);
     Ok(())
 }
 
@@ -197,6 +203,8 @@ fn the_cuda_project_is_compiled_by_nvcc_and_passes_on_the_double() -> anyhow::Re
     let stderr = project.passes(&[]).stderr;
     assert_eq!(stderr.matches("a module is loaded on device 1").count(), 1);
     assert_contains(&stderr, "leaks=0");
+    // The stub has the driver's soname and is loaded first, but the host does not use it.
+    project.passes(&[("LD_PRELOAD", &installed("CUDA_STUB"))]);
     let mut on_an_old_gpu = project.command("call");
     let stderr = on_an_old_gpu.env("DOUBLE_CAPABILITY", "61").fails().stderr;
     assert!(

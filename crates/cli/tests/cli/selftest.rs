@@ -16,13 +16,13 @@ fn a_sound_device_passes_every_check() {
     let checks = report["checks"].as_array().unwrap();
     assert_eq!(checks.len(), 5);
     assert!(checks.iter().all(|check| check["status"] == "passed"));
-    assert_eq!(checks[4]["detail"], "13 cases match the CPU");
+    assert_eq!(checks[4]["detail"], "14 cases match the CPU");
 }
 
 #[test]
 fn a_kernel_with_lists_and_host_tensors_gets_cases_that_fit_its_constraint() {
     let printed = selftest(&[]).arg("--plugin").arg(rust_probe()).succeeds();
-    let expected = "passed  probe::measure: 11 cases match the CPU";
+    let expected = "passed  probe::measure: 12 cases match the CPU";
     assert!(printed.stdout.contains(expected), "{}", printed.stdout);
 }
 
@@ -31,8 +31,8 @@ fn every_element_type_gets_made_up_values() {
     let mut command = opdock();
     command.args(["selftest", "--device", "cpu", "--plugin"]);
     let stdout = command.arg(echo()).succeeds().stdout;
-    // That is 11 for each of 22 types, but for the one whose values f4e2m1 cannot hold.
-    assert!(stdout.contains("passed  echo::copy: 241 cases"), "{stdout}");
+    // That is 12 for each of 22 types, but for the one whose values f4e2m1 cannot hold.
+    assert!(stdout.contains("passed  echo::copy: 263 cases"), "{stdout}");
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_wrong_kernel_fails_with_its_inputs_and_the_element() {
 }
 
 /// Each op of `fixtures/cpp/slips.cpp` that needs no samples, and a part of how its failure reads.
-const SLIPS: [(&str, &str); 22] = [
+const SLIPS: [(&str, &str); 24] = [
     (
         "before_the_start",
         "y: the kernel wrote up to 4 bytes before its start",
@@ -55,6 +55,7 @@ const SLIPS: [(&str, &str); 22] = [
     ("default_attribute", ", alpha="),
     ("dirty_scratch", "poison"),
     ("ignored_strides", "poison"),
+    ("last_of_equals", "(f32[100]), y: element"),
     ("narrow_index", "(f32[70001], i64[2]), y: element"),
     ("narrow_integer", "y: element"),
     ("no_broadcast", ", f32[1]), y: element 1"),
@@ -77,6 +78,7 @@ const SLIPS: [(&str, &str); 22] = [
         "but the CPU's is 0.0; that is the poison",
     ),
     ("wrong_count", "y has shape"),
+    ("zero_is_positive", "(f32[100]), y: element"),
 ];
 
 fn with_slips(arguments: &str) -> std::process::Command {
@@ -112,6 +114,18 @@ fn each_slip_fails_and_its_right_twin_passes() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_crash_names_its_op_device_and_case() {
+    for (kind, device) in [("npu", "npu:1"), ("cpu", "cpu")] {
+        let mut command = with_slips("slip::crash");
+        command.envs([("SLIPS_ON", kind), ("SLIPS_CRASH", "1")]);
+        let stderr = command.exits(1).stderr;
+        let expected = format!("error: slip::crash crashed on {device} with inputs (f32[5])\n");
+        assert!(stderr.ends_with(&expected), "{stderr}");
+    }
+}
+
+#[test]
 fn slips_with_memory_show_on_the_cpu_with_no_other_kernel_to_compare() {
     let ops = [
         "past_the_end",
@@ -134,7 +148,7 @@ fn an_op_whose_values_matter_takes_samples_and_attributes() {
     let given = "slip::segments -a mode=sum -i ends=[2,2,40]";
     let stdout = with_slips(given).succeeds().stdout;
     assert!(
-        stdout.contains("passed  slip::segments: 5 cases"),
+        stdout.contains("passed  slip::segments: 6 cases"),
         "{stdout}"
     );
     let stdout = with_slips(given).env("SLIPS_ON", "npu").fails().stdout;
@@ -186,5 +200,5 @@ fn the_device_must_be_named() {
 #[test]
 fn the_cpu_passes() {
     let printed = opdock().args(["selftest", "--device", "cpu"]).succeeds();
-    assert!(printed.stdout.contains("passed  base::softmax: 26 cases"));
+    assert!(printed.stdout.contains("passed  base::softmax: 28 cases"));
 }

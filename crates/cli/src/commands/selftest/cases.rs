@@ -33,6 +33,9 @@ const PROFILES: [Profile; 11] = [
     (&[6], 100, 2, LARGE),
 ];
 
+/// It tells `>` from `>=`, and the first of equal values from the last.
+const TIES: Profile = (&[6], 100, 2, Floats::Tied);
+
 /// Only the `base::` ops promise a result for these.
 const EXTREMES: [Profile; 2] = [
     (&[6], 100, 2, Floats::Between(-1e30, 1e30)),
@@ -90,9 +93,9 @@ impl Case {
         self.profile.2 > 32
     }
 
-    /// Whether its floats are so large that only finite results are worth comparing.
-    pub fn may_overflow(&self) -> bool {
-        self.profile.3 == LARGE
+    /// Whether its floats may overflow or divide by zero, so that only finite results are compared.
+    pub fn needs_finite_results(&self) -> bool {
+        matches!(self.profile.3, LARGE | Floats::Tied)
     }
 
     /// Whether it has the optional tensor or attribute at this position of its list.
@@ -122,6 +125,8 @@ impl<'a> Subject<'a> {
             focuses.push(None);
         }
         let pairs = (focuses.iter()).flat_map(|focus| profiles.clone().map(move |p| (focus, *p)));
+        // These come apart, as 12 profiles would get the same layout and options with every focus.
+        let pairs = pairs.chain(focuses.iter().map(|focus| (focus, TIES)));
         let case = |(number, (focus, profile)): (_, (&Option<_>, _))| Case {
             number,
             profile,

@@ -10,8 +10,10 @@ use opdock::{DType, Tensor, TensorRef, View};
 
 use super::memory::pattern;
 
-/// The bytes on each side. Their number keeps the alignment that the buffer has.
+/// The least number of bytes on each side.
 const GUARD: usize = 4096;
+/// What a GPU's allocator aligns to, and so a kernel may expect.
+const ALIGNMENT: usize = 256;
 
 /// What a kernel may do with a tensor.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +27,8 @@ pub struct Guarded {
     buffer: Arc<Tensor>,
     /// What the buffer held before the call.
     image: Vec<u8>,
+    /// The bytes before the tensor.
+    front: usize,
     /// Where each piece of the tensor starts in the buffer, in row-major order, and its size.
     pieces: (Vec<usize>, usize),
     dtype: DType,
@@ -38,17 +42,21 @@ impl Guarded {
     /// Copies `contents` to the stream's device. It also returns the tensor to give to a kernel.
     ///
     /// A tensor that is only read has `poison` around it, so that a read outside it spoils the result.
+    /// Each `position` in a call gets another offset.
     pub fn new(
         stream: &Stream,
         contents: &TensorRef,
         strides: Option<Vec<i64>>,
         access: Access,
         poison: u8,
+        position: usize,
     ) -> Result<(Self, Tensor)> {
         let (dtype, shape) = (contents.dtype(), contents.shape());
+        // Odd multiples also differ when they are counted in elements of different sizes.
+        let front = GUARD + (2 * position + 1) * ALIGNMENT;
         let (starts, size) = match &strides {
-            Some(strides) => (starts(shape, strides, dtype.size()), dtype.size()),
-            None => (vec![GUARD], contents.byte_len()),
+            Some(strides) => (starts(front, shape, strides, dtype.size()), dtype.size()),
+            None => (vec![front], contents.byte_len()),
         };
         let len = starts.last().map_or(0, |last| last + size) + GUARD;
         // Poison that a kernel carries from an input to beside an output must show there.
@@ -70,13 +78,14 @@ impl Guarded {
         let buffer = Arc::new(buffer);
         let whole = buffer.raw_parts();
         let mut parts = RawParts::new(whole.data, dtype, whole.device, shape);
-        (parts.byte_offset, parts.strides) = (whole.byte_offset + GUARD, strides.as_deref());
+        (parts.byte_offset, parts.strides) = (whole.byte_offset + front, strides.as_deref());
         // SAFETY: `len` covers every element, and the tensor keeps the buffer. Only `read` touches
         // that otherwise, which it does after the call that was given the tensor.
         let tensor = unsafe { Tensor::from_raw(parts, buffer.clone()) }?;
         let guarded = Self {
             buffer,
             image,
+            front,
             pieces: (starts, size),
             dtype,
             shape: shape.to_vec(),
@@ -103,10 +112,10 @@ impl Guarded {
         let end = found.len() - GUARD;
         let changed = (0..found.len()).filter(|&at| found[at] != allowed[at]);
         match changed.clone().next().zip(changed.clone().next_back()) {
-            Some((first @ ..GUARD, _)) => {
+            Some((first, _)) if first < self.front => {
                 bail!(
                     "the kernel wrote up to {} bytes before its start",
-                    GUARD - first
+                    self.front - first
                 )
             }
             Some((_, last)) if last >= end => {
@@ -121,8 +130,8 @@ impl Guarded {
     }
 }
 
-fn starts(shape: &[usize], strides: &[i64], element_size: usize) -> Vec<usize> {
-    let mut starts = vec![GUARD];
+fn starts(front: usize, shape: &[usize], strides: &[i64], element_size: usize) -> Vec<usize> {
+    let mut starts = vec![front];
     for (&size, &stride) in shape.iter().zip(strides) {
         let along = |&outer| (0..size).map(move |at| outer + at * stride as usize * element_size);
         starts = starts.iter().flat_map(along).collect();

@@ -9,7 +9,7 @@ use super::cases::{Arguments, Case, Subject};
 use super::compare::{compare, is_finite};
 use super::layout::Layout;
 use super::watched::{Bench, Results, Watched};
-use super::{Args, rehearsal};
+use super::{Args, crash, rehearsal};
 use crate::checks::Status;
 use crate::commands::call::{attribute, declared_inputs};
 use crate::tensors::describe;
@@ -137,9 +137,11 @@ impl<'a> Comparison<'a> {
             };
             let expected = reference.results();
             let expected = expected.with_context(|| format!("{} on the CPU", about(&arguments)))?;
-            if case.may_overflow() && !expected.iter().all(|(_, tensor)| is_finite(tensor)) {
+            if case.needs_finite_results() && !expected.iter().all(|(_, tensor)| is_finite(tensor))
+            {
                 continue;
             }
+            let _notice = self.announce_crash(self.device.id(), &arguments);
             let call = |layout| {
                 let bench = Bench {
                     stream: &stream,
@@ -167,6 +169,11 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(())
+    }
+
+    fn announce_crash(&self, device: DeviceId, arguments: &Arguments<'_>) -> crash::Notice {
+        let (op, case) = (self.op.name(), about(arguments));
+        crash::Notice::new(format!("error: {op} crashed on {device} {case}\n"))
     }
 
     /// Whether bold values keep the CPU's kernel inside its tensors, or are refused.
@@ -214,6 +221,7 @@ impl<'a> Comparison<'a> {
                     self.is_fragile = true;
                     bail!("the CPU's kernel crashes");
                 }
+                let _notice = self.announce_crash(DeviceId::CPU, &arguments);
                 let watched = call().context("the CPU refuses")?;
                 Ok((arguments, watched))
             });

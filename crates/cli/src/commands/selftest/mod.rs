@@ -3,6 +3,7 @@
 mod bindings;
 mod cases;
 mod compare;
+mod crash;
 mod draw;
 mod guarded;
 mod kernels;

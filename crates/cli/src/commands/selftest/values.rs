@@ -31,6 +31,8 @@ pub enum Floats {
     Between(f64, f64),
     /// With an infinity, a NaN or only zeros in some rows of 100.
     Special,
+    /// Only -2, -1, 0, 1 and 2, so that many are zero or equal.
+    Tied,
 }
 
 /// A tensor whose integers are from 0 up to `bound`, or without one of their type's whole range.
@@ -79,6 +81,7 @@ fn float(random: &mut Random, floats: Floats, index: usize) -> f64 {
     let fraction = (random.bits() >> 11) as f64 / (1u64 << 53) as f64;
     match (floats, index / 100, index % 100) {
         (Floats::Between(low, high), ..) => low + fraction * (high - low),
+        (Floats::Tied, ..) => (5.0 * fraction).floor() - 2.0,
         (Floats::Special, 1, 70) => f64::INFINITY,
         (Floats::Special, 2, 70) => f64::NEG_INFINITY,
         (Floats::Special, 3, 70) => f64::NAN,

@@ -176,7 +176,8 @@ impl Watched<'_> {
             (self.bench.layout).strides(param.name(), contents.shape(), &self.constraints)
         });
         let (stream, poison) = (self.stream(is_on_host), self.bench.poison);
-        let (guarded, tensor) = Guarded::new(stream, contents, strides, access, poison)?;
+        let position = self.tensors.len();
+        let (guarded, tensor) = Guarded::new(stream, contents, strides, access, poison, position)?;
         self.tensors.push(Entry {
             name: name(param, item),
             is_result: access != Access::Read && !param.is_scratch(),
