@@ -57,7 +57,11 @@ impl Buffer {
         let parts = RawParts::new(buffer.memory, dtype, pool.open.id, shape);
         // SAFETY: the tensor becomes the only owner of enough bytes on that device. The CPU's are
         // zeroed, and another device's are not freed before their queued work ends.
-        Ok(unsafe { Tensor::from_raw(parts, buffer) }?)
+        let tensor = unsafe { Tensor::from_raw(parts, buffer) }?;
+        Ok(tensor.on_export(Some(|tensor| {
+            let (pools, memory) = (Pool::all_of(tensor.device()), tensor.as_dlpack().data);
+            pools.iter().for_each(|pool| pool.lose_track(memory));
+        })))
     }
 
     /// # Safety

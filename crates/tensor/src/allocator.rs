@@ -73,7 +73,8 @@ impl StreamRef<'_> {
     /// # Safety
     ///
     /// For the result's lifetime, `raw` is null or a live stream of `device`, in the form that kernels
-    /// for that kind expect, and any thread may use it.
+    /// for that kind expect, and any thread may use it. So it is not `CU_STREAM_PER_THREAD` or
+    /// `hipStreamPerThread`, which stand for another stream on each thread.
     #[inline]
     pub const unsafe fn from_raw(device: DeviceId, raw: *mut c_void) -> Self {
         Self {

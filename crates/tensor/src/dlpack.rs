@@ -114,6 +114,7 @@ impl Tensor {
     /// Gives the tensor away. The receiver frees it by calling its deleter once, from any thread.
     #[must_use = "the tensor leaks unless its deleter is called"]
     pub fn into_dlpack(self) -> NonNull<DLManagedTensorVersioned> {
+        self.notify_export();
         // Newer consumers require strides even for a contiguous tensor.
         let mut strides = self
             .strides()

@@ -24,6 +24,7 @@ struct Kept {
     shape: Vec<usize>,
     strides: Option<Vec<i64>>,
     _owner: Option<Box<dyn Send + Sync>>,
+    on_export: Option<fn(&TensorRef)>,
 }
 
 impl Kept {
@@ -32,6 +33,7 @@ impl Kept {
             shape: parts.shape.to_vec(),
             strides: parts.strides.map(<[i64]>::to_vec),
             _owner: owner,
+            on_export: None,
         })
     }
 }
@@ -176,6 +178,23 @@ impl Tensor {
         self.inner = unsafe { self.inner.with_shape(&shape) }?;
         self.kept.get_or_insert_default().shape = shape;
         Ok(self)
+    }
+
+    /// Sets what is called if the tensor is given away through DLPack, after which its owner cannot
+    /// know where work on it is queued. Shared with opdock-device and opdock-tvm-ffi only.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on_export(mut self, notify: Option<fn(&TensorRef)>) -> Self {
+        if let Some(kept) = &mut self.kept {
+            kept.on_export = notify;
+        }
+        self
+    }
+
+    pub(crate) fn notify_export(&self) {
+        if let Some(notify) = self.kept.as_ref().and_then(|kept| kept.on_export) {
+            notify(self);
+        }
     }
 
     /// An exclusive view of the whole tensor.

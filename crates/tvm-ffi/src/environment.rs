@@ -150,7 +150,9 @@ unsafe fn like(prototype: &DLTensor) -> Result<Tensor, BoxError> {
         .ok_or_else(|| format!("the library was loaded without an allocator for {device}"))?;
     let tensor = if device == running_on {
         // SAFETY: the running call borrows its stream for as long as it is the current one.
-        allocator.allocate_on(unsafe { StreamRef::from_raw(device, stream) }, dtype, shape)?
+        let stream = unsafe { StreamRef::from_raw(device, stream) };
+        // The function uses it on that stream, so its reuse needs no wait for the whole device.
+        allocator.allocate_on(stream, dtype, shape)?.on_export(None)
     } else {
         allocator.allocate(device, dtype, shape)?
     };

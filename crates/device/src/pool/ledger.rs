@@ -132,13 +132,18 @@ impl Ledger {
         self.idle.entry(block.size).or_default().push(block);
     }
 
-    pub(super) fn free(&mut self, memory: usize, time: u64) {
-        if let Some(block) = self.live.remove(&memory) {
-            self.make_idle(Block {
-                freed_at: time,
-                ..block
-            });
+    /// Returns the block instead of keeping it if only the driver can know when its work has ended.
+    pub(super) fn free(&mut self, memory: usize, time: u64, waits_for_all: bool) -> Option<Block> {
+        let block = self.live.remove(&memory)?;
+        if block.is_untracked && !waits_for_all {
+            self.stats.in_use -= block.size as u64;
+            return Some(block);
         }
+        self.make_idle(Block {
+            freed_at: time,
+            ..block
+        });
+        None
     }
 
     pub(super) fn take_idle(&mut self) -> Vec<Block> {
@@ -150,7 +155,8 @@ impl Ledger {
     }
 
     /// Forgets the work on blocks that were freed before `time`, and returns their lanes to drop.
-    pub(super) fn finish(&mut self, time: u64) -> Vec<Arc<Lane>> {
+    /// A framework's streams are forgotten only if the wait for the device `covers_all`.
+    pub(super) fn finish(&mut self, time: u64, covers_all: bool) -> Vec<Arc<Lane>> {
         let mut lanes = Vec::new();
         for block in self
             .idle
@@ -158,7 +164,9 @@ impl Ledger {
             .flatten()
             .filter(|block| block.freed_at < time)
         {
-            lanes.append(&mut block.lanes);
+            let is_done =
+                |lane: &mut Arc<Lane>| covers_all || !matches!(lane.owner, Owner::Foreign);
+            lanes.extend(block.lanes.extract_if(.., is_done));
             block.is_untracked = false;
         }
         lanes
@@ -170,15 +178,14 @@ impl Ledger {
         }
     }
 
-    /// Notes that `stream` uses the block at `address`, and returns its lane if that block tracks it.
-    ///
-    /// A handle that is no address may seem to lie in another's block, which only delays its reuse.
+    /// Notes that `stream` uses the block at `address`. If that block tracks it, this returns its lane
+    /// and how far into the block the address is.
     pub(super) fn note_use(
         &mut self,
         address: usize,
         stream: usize,
         default: usize,
-    ) -> Option<&Arc<Lane>> {
+    ) -> Option<(&Arc<Lane>, usize)> {
         let (_, block) = self.live.range_mut(..=address).next_back()?;
         if address - block.memory >= block.size {
             return None;
@@ -203,7 +210,7 @@ impl Ledger {
             }));
             block.lanes.len() - 1
         });
-        Some(&block.lanes[index])
+        Some((&block.lanes[index], address - block.memory))
     }
 
     pub(super) fn add_lane(&mut self, lane: &Arc<Lane>) {

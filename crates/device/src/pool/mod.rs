@@ -15,7 +15,7 @@ pub(crate) use lane::OwnedStream;
 use lane::{Lane, Owner};
 use ledger::{Block, Ledger};
 use opdock_once::fork::Mutex;
-use opdock_tensor::DeviceId;
+use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::lazy::Open;
 use crate::{Context, DriverError, Error, Event, Handle};
@@ -37,6 +37,9 @@ pub struct PoolStats {
     /// How many allocations idle memory has served.
     pub reuses: u64,
 }
+
+/// How many bytes may be idle beyond twice the most that has been in use.
+const IDLE_SLACK: u64 = 16 << 20;
 
 /// Those that keep memory. A tensor of one `Devices` may be used on a stream of another.
 static POOLS: Mutex<Vec<(DeviceId, Weak<Pool>)>> = Mutex::new(Vec::new());
@@ -202,9 +205,25 @@ impl Pool {
                 }
             )
         };
+        // Sizes that keep changing, or streams that never come back, leave memory that nothing reuses.
+        let PoolStats {
+            idle, peak_in_use, ..
+        } = self.stats();
+        if idle > peak_in_use.saturating_mul(2).saturating_add(IDLE_SLACK) {
+            self.release()?;
+        }
         let mut outcome = attempt(size);
         if self.keeps_memory && outcome.as_ref().map_or_else(is_full, Option::is_none) {
             self.release()?;
+            // The device is full, and not just this pool, so other runtimes' idle memory goes too.
+            for pool in Self::all_of(self.open.id)
+                .iter()
+                .filter(|_| outcome.is_err())
+            {
+                if let Err(error) = pool.release() {
+                    tracing::debug!("{error}");
+                }
+            }
             outcome = attempt(len);
         }
         let (device, requested) = (self.open.id, len);
@@ -244,7 +263,17 @@ impl Pool {
     pub(crate) unsafe fn free(&self, memory: Handle, len: usize) {
         if self.keeps_memory {
             let time = self.clock.fetch_add(1, SeqCst);
-            return self.ledger.lock().free(memory.addr(), time);
+            let unkept = self
+                .ledger
+                .lock()
+                .free(memory.addr(), time, self.waits_for_all());
+            if let Some(block) = unkept {
+                // SAFETY: the context allocated it with this size, and the caller gives it up.
+                self.open.release("free memory", |context| unsafe {
+                    context.free(memory, block.size)
+                });
+            }
+            return;
         }
         // SAFETY: the caller's promise, and without rounding `len` is the driver's size.
         self.open.release("free memory", |context| unsafe {
@@ -269,7 +298,7 @@ impl Pool {
     pub(crate) fn synchronize(&self) -> Result<(), Error> {
         let time = self.clock.load(SeqCst);
         self.open.synchronize()?;
-        let _dropped_unlocked = self.ledger.lock().finish(time);
+        let _dropped_unlocked = self.ledger.lock().finish(time, self.waits_for_all());
         Ok(())
     }
 
@@ -284,11 +313,11 @@ impl Pool {
             let (stream, default) = (address(stream), address(handle(0)));
             let (mut ledger, mut has_all, mut awaited) = (pool.ledger.lock(), true, None);
             for memory in memory.iter().filter(|memory| !memory.is_null()) {
-                match ledger.note_use(memory.addr(), stream, default) {
-                    Some(lane) if lane.is_awaited.load(SeqCst) => {
-                        _ = awaited.get_or_insert_with(|| lane.clone())
-                    }
-                    lane => has_all &= lane.is_some(),
+                let noted = ledger.note_use(memory.addr(), stream, default);
+                // Another pool's handle, which is no address, may seem to lie inside a block of ours.
+                has_all &= noted.is_some_and(|(_, offset)| offset == 0);
+                if let Some((lane, _)) = noted.filter(|(lane, _)| lane.is_awaited.load(SeqCst)) {
+                    awaited.get_or_insert_with(|| lane.clone());
                 }
             }
             drop(ledger);
@@ -301,15 +330,23 @@ impl Pool {
         if self.keeps_memory && note(self) {
             return;
         }
-        let pools = POOLS.lock();
-        let others = pools
-            .iter()
-            .filter(|(id, pool)| *id == self.open.id && !std::ptr::eq(pool.as_ptr(), self));
-        let others: Vec<_> = others.filter_map(|(_, pool)| pool.upgrade()).collect();
-        drop(pools);
-        for pool in others {
-            note(&pool);
+        for pool in Self::all_of(self.open.id) {
+            if !std::ptr::eq(&*pool, self) {
+                note(&pool);
+            }
         }
+    }
+
+    /// Every pool of the process that keeps memory of this device.
+    pub(crate) fn all_of(device: DeviceId) -> Vec<Arc<Self>> {
+        let pools = POOLS.lock();
+        let ours = pools.iter().filter(|(id, _)| *id == device);
+        ours.filter_map(|(_, pool)| pool.upgrade()).collect()
+    }
+
+    /// Whether a wait for the device covers a framework's streams. OpenCL cannot list its queues.
+    fn waits_for_all(&self) -> bool {
+        self.open.id.kind() != DeviceKind::OPENCL
     }
 
     /// Notes that work on `memory` may be queued anywhere.

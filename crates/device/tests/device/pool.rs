@@ -1,14 +1,29 @@
 #![allow(unsafe_code, reason = "lends streams as a framework would")]
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use opdock_device::tensor::{Allocator, DType, Tensor};
 use opdock_device::{Device, Error, Event, Stream};
 
 use crate::queued_device::{CAPACITY, KIND, Shared, devices_of, queued_devices};
 
+/// Pools of one device know of each other, so each test has a kind of its own.
 fn pooled() -> (Device, Shared) {
-    let (devices, shared) = queued_devices();
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    pooled_as(&format!("pooled{}", COUNT.fetch_add(1, Relaxed)))
+}
+
+fn pooled_as(kind: &str) -> (Device, Shared) {
+    let (kind, shared) = (kind.parse().unwrap(), Shared::default());
     shared.state().is_pooled = true;
-    (devices.device(KIND).unwrap(), shared)
+    (devices_of(kind, &shared).device(kind).unwrap(), shared)
+}
+
+/// The same device in another registry, which has a pool of its own.
+fn twin(device: &Device, shared: &Shared) -> Device {
+    devices_of(device.id().kind(), shared)
+        .device(device.id())
+        .unwrap()
 }
 
 fn foreign(device: &Device, number: usize) -> Stream {
@@ -131,7 +146,7 @@ fn streams_that_share_no_memory_never_wait_for_each_other() {
 #[test]
 fn memory_that_another_registrys_stream_is_reading_is_not_reused_under_it() {
     let (device, shared) = pooled();
-    let other = devices_of(&shared).device(KIND).unwrap();
+    let other = twin(&device, &shared);
     let (x, stream) = (
         device.upload(&host(1)).unwrap(),
         other.create_stream().unwrap(),
@@ -162,7 +177,7 @@ fn memory_that_may_be_in_use_anywhere_is_reused_only_after_a_wait_for_the_device
 
 #[test]
 fn idle_memory_gives_way_to_the_limit_to_a_full_device_and_to_a_release() {
-    let (device, shared) = pooled();
+    let (device, shared) = pooled_as("capped");
     let sizes = || {
         let stats = device.pool_stats().unwrap();
         (stats.in_use, stats.idle)
@@ -176,7 +191,7 @@ fn idle_memory_gives_way_to_the_limit_to_a_full_device_and_to_a_release() {
     assert_eq!(sizes(), (4100, 0));
     assert_eq!(
         device.allocate(1).unwrap_err().to_string(),
-        "queued:0 is at its pool's limit of 4.0 KiB: cannot allocate 1 bytes, with 4.0 KiB in use; \
+        "capped:0 is at its pool's limit of 4.0 KiB: cannot allocate 1 bytes, with 4.0 KiB in use; \
          free some tensors, or raise the limit"
     );
     drop((held, exact));
@@ -233,4 +248,64 @@ fn without_pinned_memory_its_copies_still_work() {
         stream.queue_download(&mut short, &x),
         Err(Error::Mismatch { .. })
     ));
+}
+
+#[test]
+fn a_tensor_that_was_given_away_is_reused_only_after_a_wait_for_the_device() {
+    let (device, shared) = pooled();
+    let exported = device.upload(&host(1)).unwrap().into_dlpack();
+    let before = shared.state().device_waits;
+    // SAFETY: it is ours, and is not used again.
+    drop(unsafe { Tensor::from_dlpack(exported, Some(device.id().kind())) }.unwrap());
+    drop(device.upload(&host(2)).unwrap());
+    assert_eq!(shared.state().device_waits, before + 1);
+}
+
+#[test]
+fn another_registrys_idle_memory_is_given_back_when_the_device_is_full() {
+    let (device, shared) = pooled();
+    let other = twin(&device, &shared);
+    drop(other.allocate(CAPACITY * 3 / 4).unwrap());
+    device.allocate(CAPACITY * 3 / 4).unwrap();
+    assert_eq!(other.pool_stats().unwrap().idle, 0);
+}
+
+#[test]
+fn idle_memory_stays_in_proportion_while_sizes_keep_growing() {
+    let (device, _shared) = pooled();
+    for step in 1..=64 {
+        drop(device.allocate(step << 17).unwrap());
+        let stats = device.pool_stats().unwrap();
+        assert!(
+            stats.idle <= 3 * stats.peak_in_use + (16 << 20),
+            "{stats:?}"
+        );
+    }
+}
+
+#[test]
+fn on_opencl_a_wait_for_the_device_frees_nothing_that_a_frameworks_queue_may_use() {
+    let (device, shared) = pooled_as("opencl");
+    drop(foreign(&device, 0).upload(&host(1)).unwrap());
+    device.synchronize().unwrap();
+    let (buffer, before) = (device.allocate(12).unwrap(), shared.state().memory.len());
+    assert_eq!(device.pool_stats().unwrap().reuses, 0);
+    buffer.as_raw();
+    drop(buffer);
+    assert_eq!(shared.state().memory.len(), before - 1);
+}
+
+#[test]
+fn a_handle_that_seems_to_lie_in_our_block_is_still_noted_by_its_own_pool() {
+    // Two drivers that share no state give out overlapping numbers, as OpenCL's handles may be.
+    let ((device, _), (other, _)) = (pooled_as("handles"), pooled_as("handles"));
+    let _large = other.allocate(1 << 20).unwrap();
+    let (_first, x) = (
+        device.allocate(8).unwrap(),
+        device.upload(&host(1)).unwrap(),
+    );
+    foreign(&other, 0).track(&x).unwrap();
+    drop(x);
+    drop(device.upload(&host(2)).unwrap());
+    assert_eq!(device.pool_stats().unwrap().reuses, 0);
 }

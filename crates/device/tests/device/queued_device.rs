@@ -15,13 +15,15 @@ pub const CAPACITY: usize = 64 << 20;
 /// Two devices, and a view of their state.
 pub fn queued_devices() -> (Devices, Shared) {
     let shared = Shared::default();
-    (devices_of(&shared), shared)
+    (devices_of(KIND, &shared), shared)
 }
 
-/// Another way to the same two devices.
-pub fn devices_of(shared: &Shared) -> Devices {
+/// Another way to the same two devices, which are of this kind.
+pub fn devices_of(kind: DeviceKind, shared: &Shared) -> Devices {
     let devices = Devices::new();
-    devices.register(KIND, Queued(shared.clone())).unwrap();
+    devices
+        .register(kind, Queued(shared.clone(), kind))
+        .unwrap();
     devices
 }
 
@@ -114,7 +116,7 @@ fn position(place: Place) -> Position {
     (place.memory.addr(), place.offset)
 }
 
-struct Queued(Shared);
+struct Queued(Shared, DeviceKind);
 
 impl Driver for Queued {
     fn start(&self) -> Result<Vec<DeviceInfo>, Unavailable> {
@@ -122,7 +124,7 @@ impl Driver for Queued {
     }
 
     fn open(&self, ordinal: u32) -> Result<Option<Box<dyn Context>>, Unavailable> {
-        let id = DeviceId::new(KIND, ordinal);
+        let id = DeviceId::new(self.1, ordinal);
         Ok(Some(Box::new(QueuedContext(id, self.0.clone()))))
     }
 }

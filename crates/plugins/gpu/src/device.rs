@@ -125,7 +125,8 @@ unsafe impl<V: Vendor> Device for GpuDevice<V> {
 
     unsafe fn free(&self, memory: Handle, _: usize) -> Result<()> {
         // SAFETY: the caller gives the memory up, and no work is left to use it: a wait fails only
-        // when a fault has ended the device's work, or during a stream capture, which is ruled out.
+        // when a fault has ended the device's work, or during a stream capture. The driver's free then
+        // fails too, or else waits for the memory's own work.
         self.enter(|| unsafe { call!(self, synchronize()).and(call!(self, free(memory))) })
     }
 
