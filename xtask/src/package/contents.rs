@@ -76,7 +76,8 @@ pub fn dependencies(tree: &mut Command) -> Result<BTreeSet<(String, String)>> {
 }
 
 fn is_heavy(name: &str) -> bool {
-    HEAVY.contains(&name.split('-').next().unwrap_or(name))
+    // That plugin binds its engine itself, so no other crate gives it away.
+    name == "opdock-plugin-onnxruntime" || HEAVY.contains(&name.split('-').next().unwrap_or(name))
 }
 
 fn metadata(package: &Package) -> Result<Vec<String>> {
