@@ -2,6 +2,7 @@
 
 use std::env::consts::EXE_SUFFIX;
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -43,7 +44,12 @@ pub fn make() -> Result<()> {
     fs::write(bundle.join("README.txt"), README)?;
     let mut size = README.len() as u64;
     for program in ["opdock", "gpu-checks"].map(|name| format!("{name}{EXE_SUFFIX}")) {
-        size += fs::copy(target.join("release").join(&program), bundle.join(&program))?;
+        let copy = bundle.join(&program);
+        fs::copy(target.join("release").join(&program), &copy)?;
+        if cfg!(target_os = "linux") {
+            run(Command::new("strip").arg(&copy))?;
+        }
+        size += copy.metadata()?.len();
     }
     let summary = format!("{} has {:.1} MB", bundle.display(), size as f64 / 1e6);
     ensure!(size < LIMIT, "{summary}, which is over the limit of 50 MB");
