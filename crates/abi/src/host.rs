@@ -104,8 +104,9 @@ pub struct OpdockHost {
     >,
     /// `call_op` for what `hold_op` stored, with the other fields of a request. It looks up no op.
     ///
-    /// Unless `lend` is null, it is asked for the memory of each output on the CPU that has no `?` and
-    /// is not of `str`, after the signature's checks. That output's entry in `outputs` is then null.
+    /// Unless `lend` is null, it may be asked for the memory of each output on the CPU that has no `?`
+    /// and is not of `str`, after the signature's checks. That output's entry in `outputs` is then
+    /// null. It is not asked if the kernel has a `check` or the call a stream, so test each entry.
     /// Since ABI 1.1.
     pub run_op: Option<
         unsafe extern "C" fn(

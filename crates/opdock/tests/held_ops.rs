@@ -48,6 +48,18 @@ fn scale(state: &i64, x: &[i64], m: usize, mut y: Uninit<i64>) {
     y.append(x.iter().map(|x| x * state + m as i64));
 }
 
+fn is_small(args: &Arguments<'_>) -> Result<()> {
+    match args.input("x")?.len() {
+        ..=2 => Ok(()),
+        _ => Err("x is too long".into()),
+    }
+}
+
+#[op("k::fussy(x: i64[n]) -> (y: i64[n])", check = is_small)]
+fn fussy(x: &[i64], y: &mut [i64]) {
+    y.copy_from_slice(x);
+}
+
 thread_local!(static BODY: RefCell<fn(HostOps<'_>)> = RefCell::new(|_| {}));
 
 #[op("k::enter() -> ()")]
@@ -55,7 +67,7 @@ fn enter(context: &Context) {
     BODY.with_borrow(|body| body(context.ops()));
 }
 
-opdock_plugin::plugin! { name: "held", ops: [tile, mixed, scale, enter] }
+opdock_plugin::plugin! { name: "held", ops: [fussy, tile, mixed, scale, enter] }
 
 fn in_a_plugin(body: fn(HostOps<'_>)) {
     let runtime = Runtime::new().unwrap();
@@ -204,5 +216,26 @@ fn a_mistake_is_refused_also_after_calls_that_fitted() {
             assert!(error.unwrap_err().message().contains("the arena is full"));
             run(&op, &[Some(&x), Some(&x)], 0).unwrap();
         }
+    });
+}
+
+#[test]
+fn nothing_is_lent_ahead_of_a_kernels_own_check_but_an_empty_input_is_no_obstacle() {
+    in_a_plugin(|ops| {
+        let fussy = ops.find("k::fussy", DeviceKind::CPU).unwrap();
+        let fussy = fussy.hold(DeviceId::CPU, &[]).unwrap();
+        let outputs = run(&fussy, &[Some(&vector([4, 5]))], 0).unwrap();
+        assert_eq!(
+            (outputs[0].0, outputs[0].1.to_vec::<i64>().unwrap()),
+            (false, vec![4, 5])
+        );
+        assert!(run(&fussy, &[Some(&vector([4, 5, 6]))], 0).is_err());
+
+        let outputs = run(&hold_tile(ops), &[Some(&vector([])), None], 0).unwrap();
+        assert!(
+            outputs
+                .iter()
+                .all(|(is_lent, output)| *is_lent && output.is_empty())
+        );
     });
 }

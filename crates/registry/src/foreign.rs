@@ -118,6 +118,10 @@ impl Foreign {
     }
 
     #[inline]
+    pub(crate) fn has_check(&self) -> bool {
+        self.table.check.is_some()
+    }
+
     pub(crate) fn check(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
         self.table.check.map_or(Ok(()), |check| {
             // SAFETY: as in `prepare`.

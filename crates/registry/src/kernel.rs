@@ -224,6 +224,15 @@ enum Code<'a> {
 }
 
 impl Body<'_> {
+    /// Whether the kernel may have a check of its own. That of a Rust kernel cannot be told.
+    #[inline]
+    pub(crate) fn may_check(self) -> bool {
+        match self.code {
+            Code::Rust(_) => true,
+            Code::Foreign(foreign) => foreign.has_check(),
+        }
+    }
+
     /// Puts in `attrs` what [`Args`] lends to a Rust kernel. A foreign one reads the frame.
     #[inline]
     pub(crate) fn lift_attrs<'a>(self, frame: &Frame<'a>, attrs: &mut Inline<Attr<'a>, MAX_ATTRS>) {

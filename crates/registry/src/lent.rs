@@ -22,7 +22,7 @@ use crate::{Call, Error};
 
 impl Call<'_> {
     /// [`Self::run`], which asks `lend` for the memory of each output on the CPU that the signature
-    /// alone describes. `lend` gets the output's index and its description, and sets the `data`
+    /// alone describes, unless the kernel has a check of its own. `lend` gets the output's index and its description, and sets the `data`
     /// of that. The other outputs are allocated and go to `made`. Shared with opdock-host only.
     ///
     /// # Safety
@@ -43,7 +43,8 @@ impl Call<'_> {
         }
         let places = &frame.info.plan.places;
         let fixed = frame.roles.to_make & !(places.dynamic | places.lists | places.scratch);
-        if fixed == 0 {
+        // A kernel's own check comes before any output is allocated, as it may refuse a huge one.
+        if fixed == 0 || frame.info.body()?.may_check() {
             // SAFETY: it asks for nothing.
             return unsafe { supply_rest(&Frame { ..frame }, 0, &mut lend, made) };
         }

@@ -236,6 +236,8 @@ impl Held {
                 // Another thread may have stored one like it meanwhile.
                 if let Some(free) = self.repeats.iter().find(|slot| slot.get().is_none())
                     && self.repeat_for(inputs).is_none()
+                    // No later call could match one with such an input, so it would waste the slot.
+                    && (inputs.iter().filter_map(|it| it.as_ref())).all(|it| plain_view(it).is_some())
                 {
                     let repeat = call.repeat().map(Box::new);
                     fork::get_or_store(free, || repeat);
@@ -283,7 +285,7 @@ impl Held {
                     None => call.optional_input(None),
                     Some((_, Some(view))) => call.input(room.write(view)),
                     Some((input, None)) => {
-                        is_on_cpu = false;
+                        is_on_cpu &= input.device.device_type == OPDOCK_DL_CPU;
                         call.input(room.write(self.view(input)?))
                     }
                 };
