@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::{Origin, Search};
-use crate::format::{Format, Platform};
+use crate::format::{Elf, Format, Platform};
 use crate::resolve::system::{self, Cache};
 use crate::resolve::{Place, Stop, places, program_route};
 
@@ -60,7 +60,8 @@ impl Finder {
 
     /// Accepts only these versions, best first, and the unversioned name.
     ///
-    /// `"12"` matches `libx.so.12` and `libx.so.12.4.1`.
+    /// `"12"` matches `libx.so.12` and `libx.so.12.4.1`. An ELF file whose soname gives another
+    /// version is passed over whatever it is called, as when `libx.so` is a link to `libx.so.11`.
     pub fn versions(mut self, versions: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.versions = versions.into_iter().map(Into::into).collect();
         self
@@ -159,20 +160,16 @@ impl Finder {
         if let Some(path) = system::loaded_as(self.usual_name().as_ref()) {
             return Vec::from_iter(std::path::absolute(path));
         }
-        let is_wanted = |path: &Path| {
+        let preference = |path: &Path| {
             let (name, suffix) = path.file_name()?.to_str()?.split_once('.')?;
             let is_hash = |hash: &str| hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok();
             let hashed = name.rsplit_once('-').filter(|(_, hash)| is_hash(hash));
             let name = format!("{}.{suffix}", hashed.map_or(name, |(name, _)| name));
             let version = self.version_of(name.as_ref())?;
-            let mut wanted = self
-                .versions
-                .iter()
-                .map(|wanted| has_version(version, wanted));
-            Some(version.is_empty() || self.versions.is_empty() || wanted.any(|has| has))
+            self.preference(path, version)
         };
         let mut paths = system::loaded_paths();
-        paths.retain(|path| is_wanted(path) == Some(true));
+        paths.retain(|path| preference(path).is_some());
         paths
     }
 
@@ -199,15 +196,9 @@ impl Finder {
             let Some(version) = path.file_name().and_then(|name| self.version_of(name)) else {
                 continue;
             };
-            let is_wanted = |wanted: &String| has_version(version, wanted);
-            let preference = match self.versions.iter().position(is_wanted) {
-                Some(index) => index,
-                None if version.is_empty() => usize::MAX,
-                None if self.versions.is_empty() => 0,
-                None => {
-                    unwanted.push(path);
-                    continue;
-                }
+            let Some(preference) = self.preference(&path, version) else {
+                unwanted.push(path);
+                continue;
             };
             let numbers: Vec<u64> = version
                 .split(['.', '_'])
@@ -228,6 +219,26 @@ impl Finder {
         wanted.sort_by(|a, b| a.0.cmp(&b.0));
         unwanted.sort();
         (wanted.into_iter().map(|entry| entry.1).collect(), unwanted)
+    }
+
+    /// The rank of a file whose name has `version`, lowest first, or `None` if it is not wanted.
+    fn preference(&self, path: &Path, version: &str) -> Option<usize> {
+        let unversioned = version.is_empty().then_some(usize::MAX);
+        if self.versions.is_empty() {
+            return unversioned.or(Some(0));
+        }
+        let is_named = |wanted: &String| has_version(version, wanted);
+        let rank = self.versions.iter().position(is_named).or(unversioned)?;
+        let soname = Elf::open(path).and_then(|elf| elf.dynamic().ok()?.soname);
+        let built = soname.as_deref().and_then(|name| self.version_of(name));
+        let built = match built {
+            None | Some("") => return Some(rank),
+            Some(built) if version.is_empty() => built,
+            // A soname may keep an older minor version than the file's name has.
+            Some(built) => built.split('.').next()?,
+        };
+        let agrees = |wanted: &String| has_version(built, wanted) || has_version(wanted, built);
+        self.versions.iter().any(agrees).then_some(rank)
     }
 
     /// The version in a file name of this stem, which is empty if there is none.

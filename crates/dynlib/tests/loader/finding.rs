@@ -52,6 +52,34 @@ fn the_newest_version_comes_first_unless_versions_are_asked_for() {
 }
 
 #[test]
+fn a_file_whose_soname_gives_another_version_is_passed_over() {
+    let shop = Shop::new();
+    shop.library("libvend.so.8", "");
+    shop.symlink("libvend.so", "libvend.so.8");
+    shop.symlink("libvend.so.9", "libvend.so.8");
+    let mut search = Finder::new("vend").versions(["9"]).dir(shop.dir()).find();
+    assert!(open(&mut search).unwrap_err().is_not_installed());
+    assert_eq!(
+        search.trace()[0].other_versions,
+        ["libvend.so", "libvend.so.8", "libvend.so.9"].map(|name| shop.path(name))
+    );
+
+    shop.link("libbare.so", "ballast.c -Wl,-soname,libbare.so.1.18");
+    shop.link("libkept.so.11.8", "ballast.c -Wl,-soname,libkept.so.11.2");
+    for (stem, version, is_found) in [
+        ("vend", "8", true),
+        ("bare", "1", true),
+        ("bare", "1.18.2", true),
+        ("bare", "1.20", false),
+        ("bare", "11", false),
+        ("kept", "11.8", true),
+    ] {
+        let search = Finder::new(stem).versions([version]).dir(shop.dir()).find();
+        assert_eq!(!names(&search).is_empty(), is_found, "{stem} {version}");
+    }
+}
+
+#[test]
 fn a_loaded_copy_is_preferred_when_asked_even_if_a_wheel_has_renamed_it() {
     let (wheel, system) = (Folder::new(), Folder::new());
     let library = opdock_fixtures::c_sample();
