@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use opdock::dynlib::{self, Library, Symbol, Task, Warning};
+use opdock::dynlib::{self, Library, Symbol, Task};
 use opdock::host::{self, Build, Settings};
 use opdock::{LoadFlags, Manifest, Runtime, Trial};
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ pub struct Args {
 
 struct Passed {
     plugin: Option<Manifest>,
-    warnings: Vec<Warning>,
+    warnings: Vec<Problem>,
 }
 
 pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
@@ -86,7 +86,21 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed> {
             library.warnings().to_vec()
         }
     };
+    let warnings = warnings.iter().map(Problem::from);
+    let warnings = warnings
+        .chain(plugin.iter().flat_map(ignored_keys))
+        .collect();
     Ok(Passed { plugin, warnings })
+}
+
+/// A host ignores unknown keys, so a misspelt `cpu` would turn its check off without a word.
+fn ignored_keys(manifest: &Manifest) -> impl Iterator<Item = Problem> {
+    manifest.unknown_entries().map(|(key, _)| {
+        let message = format!(
+            "the manifest's `{key}` line is ignored: it is misspelt (keys are in lower case), or is for a later version"
+        );
+        Problem::new("unknown_manifest_key", message)
+    })
 }
 
 /// The manifest of a plugin that suits this host and CPU, or `None` for any other library.
@@ -140,7 +154,7 @@ fn to_json(path: &Path, result: &Result<Passed>) -> Value {
         "path": path.to_string_lossy(),
         "ok": passed.is_some(),
         "plugin": passed.and_then(|passed| passed.plugin.as_ref()).map(manifest_json),
-        "warnings": warnings.map(Problem::from).collect::<Vec<_>>(),
+        "warnings": warnings.collect::<Vec<_>>(),
         "error": result.as_ref().err().map(|failure| failure_json(path, failure)),
     })
 }

@@ -142,3 +142,26 @@ fn a_lost_tail_fails_a_plugin_and_is_a_warning_for_any_other_library() {
     let printed = opdock().args(["check", "--json"]).arg(plain).succeeds();
     assert_eq!(printed.json()["warnings"][0]["code"], "truncated_tail");
 }
+
+#[test]
+fn a_manifest_key_that_would_be_ignored_is_a_warning() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    let plugin = shop.plugin("");
+    let check = || opdock().args(["check", "--json"]).arg(&plugin).succeeds();
+    assert_eq!(check().json()["warnings"], serde_json::json!([]));
+
+    shop.edit("plugin.so", |bytes| {
+        let at = bytes.windows(4).position(|it| it == b"doc[").unwrap();
+        bytes[at] = b'D';
+    });
+    assert_eq!(
+        check().json()["warnings"][0]["code"],
+        "unknown_manifest_key"
+    );
+    let stderr = opdock().arg("check").arg(&plugin).succeeds().stderr;
+    assert!(
+        stderr.contains("warning: the manifest's `Doc[cdemo::clamp]` line is ignored"),
+        "{stderr}"
+    );
+}
