@@ -122,6 +122,7 @@ impl Foreign {
         self.table.check.is_some()
     }
 
+    #[inline]
     pub(crate) fn check(&self, args: &mut Args<'_>) -> Result<(), BoxError> {
         self.table.check.map_or(Ok(()), |check| {
             // SAFETY: as in `prepare`.

@@ -22,8 +22,9 @@ use crate::{Call, Error};
 
 impl Call<'_> {
     /// [`Self::run`], which asks `lend` for the memory of each output on the CPU that the signature
-    /// alone describes, unless the kernel has a check of its own. `lend` gets the output's index and its description, and sets the `data`
-    /// of that. The other outputs are allocated and go to `made`. Shared with opdock-host only.
+    /// alone describes, unless the kernel has a check of its own. `lend` gets the output's index and
+    /// its description, and sets the `data` of that. The other outputs are allocated and go to
+    /// `made`. Shared with opdock-host only.
     ///
     /// # Safety
     ///
