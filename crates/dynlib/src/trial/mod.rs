@@ -49,7 +49,7 @@ pub fn trial_main_with(
 ) {
     HOOKED.store(true, Ordering::Relaxed);
     if std::env::var_os(wire::MARKER).is_some() && !os::is_privileged() {
-        match std::env::args_os().nth(1) {
+        match first_argument() {
             #[cfg(unix)]
             Some(role) if role == wire::SUPERVISOR => os::supervisor::main(),
             Some(role) if role == wire::WORKER => {
@@ -59,6 +59,17 @@ pub fn trial_main_with(
             _ => {}
         }
     }
+}
+
+fn first_argument() -> Option<std::ffi::OsString> {
+    // With musl, `std` knows the arguments only inside a `main` that is written in Rust.
+    #[cfg(target_env = "musl")]
+    if std::env::args_os().len() == 0 {
+        let line = std::fs::read("/proc/self/cmdline").ok()?;
+        let argument = line.split(|&byte| byte == 0).nth(1)?;
+        return Some(os::path_from_bytes(argument).into());
+    }
+    std::env::args_os().nth(1)
 }
 
 /// Work for the handler of [`trial_main_with`].
