@@ -1,23 +1,20 @@
 //! Type-checks every shipped crate for the systems on which no test runs.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::interop::tools;
-use crate::process::{cargo, run};
+use crate::process::{cargo, run, write_script};
 use crate::workspace::Workspace;
 
-const TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
+pub const TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
 
 /// Stands in for the targets' C compiler, assembler and archiver, which ring, blake3 and psm call
 /// from their build scripts. A type-check links nothing, but the cc crate looks for MSVC's archive.
-const NO_TOOL: &str = r#"#!/bin/sh
-for argument; do
+const NO_TOOL: &str = r#"for argument; do
     case "$argument" in -out:*) : > "${argument#-out:}" ;; esac
-done
-"#;
+done"#;
 
 pub fn check() -> Result<()> {
     let workspace = Workspace::read()?;
@@ -33,7 +30,9 @@ pub fn check() -> Result<()> {
     for package in workspace.shipped() {
         command.args(["--package", &package.name]);
     }
-    let no_tool = write_no_tool(&dir)?;
+    let no_tool = dir.join("no-tool");
+    fs::create_dir_all(&dir)?;
+    write_script(&no_tool, NO_TOOL)?;
     for target in TARGETS {
         command.args(["--target", target]);
         for tool in ["CC", "AR", "CC_MASM_ASM"] {
@@ -41,13 +40,4 @@ pub fn check() -> Result<()> {
         }
     }
     run(&mut command)
-}
-
-fn write_no_tool(dir: &Path) -> Result<PathBuf> {
-    let path = dir.join("no-tool");
-    fs::create_dir_all(dir)?;
-    fs::write(&path, NO_TOOL)?;
-    #[cfg(unix)]
-    fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-    Ok(path)
 }

@@ -14,6 +14,7 @@ mod lint;
 mod onnx_cases;
 mod package;
 mod pins;
+mod platforms;
 mod process;
 mod sanitize;
 mod semver;
@@ -36,6 +37,8 @@ pub enum Task {
     TestFixtures,
     /// Install pinned third-party binaries and models under target/interop, and test against them.
     TestInterop(interop::Options),
+    /// Install Wine, QEMU, musl and two versions of glibc under target/, and run tests on each.
+    TestPlatforms(platforms::Options),
     /// Check formatting, clippy, the documentation, the layers and generated files.
     Lint,
     /// Type-check every shipped crate for Windows and macOS, with a toolchain from conda-forge.
@@ -80,6 +83,7 @@ impl Task {
             Self::BuildFixtures => build_fixtures::build(),
             Self::TestFixtures => run(cargo().args(["test", "--workspace", "--no-fail-fast"])),
             Self::TestInterop(options) => interop::test(&options),
+            Self::TestPlatforms(options) => platforms::test(&options),
             Self::Lint => lint::lint(),
             Self::OnnxCases(options) => onnx_cases::check(&options),
             Self::CrossCheck => cross_check::check(),

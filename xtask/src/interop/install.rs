@@ -111,24 +111,64 @@ impl Setup {
                 let (name, versions) = line.strip_prefix("Inst ")?.split_once(' ')?;
                 versions.starts_with('(').then_some(name)
             });
-            let archives = dir.join("archives");
-            fs::create_dir(&archives)?;
+            unpack(dir, &[], packages.iter().copied().chain(lacking))
+        })
+    }
+
+    /// As [`debian`](Self::debian), but from another release, such as `trixie`, and with no
+    /// dependencies. They come from the mirror that the system uses.
+    pub fn debian_release(&self, name: &str, release: &str, packages: &[&str]) -> Result<PathBuf> {
+        self.cached(name, &[&[release], packages].concat(), |dir| {
+            let query = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
+            let mirrors = output(Command::new("apt-get").args(query))?;
+            let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+            let apt = tempfile::tempdir_in(dir)?;
+            let list = apt.path().join("sources.list");
+            let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
+            fs::write(
+                &list,
+                format!("deb [signed-by={keys}] {mirror} {release} main\n"),
+            )?;
+            fs::create_dir_all(apt.path().join("lists/partial"))?;
+            let options = [
+                format!("-oDir::Etc::SourceList={}", list.display()),
+                "-oDir::Etc::SourceParts=-".to_owned(),
+                format!("-oDir::State::Lists={}/lists", apt.path().display()),
+                format!("-oDir::Cache={}", apt.path().display()),
+            ];
             install(
                 Command::new("apt-get")
-                    .args(["--quiet", "download"])
-                    .args(packages)
-                    .args(lacking)
-                    .current_dir(&archives),
+                    .args(&options)
+                    .args(["--quiet", "update"]),
             )?;
-            for archive in fs::read_dir(&archives)? {
-                install(
-                    Command::new("dpkg-deb")
-                        .arg("--extract")
-                        .arg(archive?.path())
-                        .arg(dir),
-                )?;
-            }
-            Ok(fs::remove_dir_all(archives)?)
+            unpack(dir, &options, packages.iter().copied())
+        })
+    }
+
+    /// A folder with the files of one wheel for another platform, such as `win_amd64`.
+    pub fn foreign_wheel(&self, name: &str, platform: &str, requirement: &str) -> Result<PathBuf> {
+        self.cached(name, &[platform, requirement], |dir| {
+            let pip = self.pypi("pip", &["pip==25.2"])?;
+            install(
+                Command::new(pip.interpreter)
+                    .args([
+                        "-m",
+                        "pip",
+                        "install",
+                        "--quiet",
+                        "--no-compile",
+                        "--no-deps",
+                    ])
+                    .args([
+                        "--python-version",
+                        "3.12",
+                        "--platform",
+                        platform,
+                        "--target",
+                    ])
+                    .arg(dir)
+                    .arg(requirement),
+            )
         })
     }
 
@@ -188,6 +228,31 @@ impl Setup {
         }
         Ok(dir)
     }
+}
+
+/// Downloads Debian packages with these options for apt, and unpacks them in `dir`.
+fn unpack<'a>(
+    dir: &Path,
+    options: &[String],
+    packages: impl Iterator<Item = &'a str>,
+) -> Result<()> {
+    let archives = tempfile::tempdir_in(dir)?;
+    install(
+        Command::new("apt-get")
+            .args(options)
+            .args(["--quiet", "download"])
+            .args(packages)
+            .current_dir(&archives),
+    )?;
+    for archive in fs::read_dir(&archives)? {
+        install(
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(archive?.path())
+                .arg(dir),
+        )?;
+    }
+    Ok(())
 }
 
 /// Runs an installer with its chatter on stderr, as `--env` needs stdout for itself.

@@ -23,7 +23,7 @@ use clap::builder::PossibleValuesParser;
 
 pub use install::{HubFile, Python};
 
-use crate::process::{cargo, run};
+use crate::process::{cargo, quoted, run};
 use crate::workspace::Workspace;
 
 #[rustfmt::skip]
@@ -60,6 +60,11 @@ impl Setup {
     pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.variables
             .push((name.to_owned(), value.as_ref().to_owned()));
+    }
+
+    /// The variables that have been set.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&String, &OsString)> {
+        self.variables.iter().map(|(name, value)| (name, value))
     }
 }
 
@@ -102,12 +107,7 @@ fn test_group(group: &Group, mut setup: Setup, options: &Options) -> Result<()> 
     (group.install)(&mut setup)
         .with_context(|| format!("cannot install what `{}` needs", group.name))?;
     if options.env {
-        for (name, value) in &setup.variables {
-            println!(
-                "export {name}='{}'",
-                value.to_string_lossy().replace('\'', r"'\''")
-            );
-        }
+        print_variables(&setup);
         return Ok(());
     }
     // With `--workspace`, features unify as they do for `test-fixtures`, so its build is reused.
@@ -116,6 +116,13 @@ fn test_group(group: &Group, mut setup: Setup, options: &Options) -> Result<()> 
         .args(group.tests.iter().flat_map(|test| ["--test", test]))
         .args(["--", "--include-ignored", "--show-output"])
         .envs(setup.variables))
+}
+
+/// Prints the tests' variables as shell commands.
+pub(crate) fn print_variables(setup: &Setup) {
+    for (name, value) in setup.variables() {
+        println!("export {name}={}", quoted(value));
+    }
 }
 
 /// Checks that each `interop*` test target is in one group, as nothing else would run it.

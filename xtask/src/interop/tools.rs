@@ -12,7 +12,8 @@ use crate::workspace::Workspace;
 /// The first release at or above `rust-version` for which conda-forge has every target.
 const RUST: &str = "1.96.0";
 
-fn setup() -> Result<Setup> {
+/// Installs under `target/interop`.
+pub(crate) fn setup() -> Result<Setup> {
     Ok(Setup {
         root: Workspace::read()?.target_dir.join("interop"),
         variables: Vec::new(),

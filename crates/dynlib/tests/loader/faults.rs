@@ -46,7 +46,9 @@ fn portable(error: &Error, dir: &Path) -> String {
             .collect::<Vec<_>>()
             .join(" "),
     };
-    text.lines().map(line).collect::<Vec<_>>().join("\n")
+    let lines = text.lines().filter(|line| !line.starts_with("  | qemu: "));
+    let text = lines.map(line).collect::<Vec<_>>().join("\n");
+    text.replace("  its output ended with:\nhelp", "help")
 }
 
 fn trial_for(fault: &Fault) -> Trial {
@@ -254,8 +256,7 @@ fn a_dependency_that_has_lost_its_versions_never_trips_the_loader() {
             assert!(plain.is_err());
             let is_explained =
                 matches!(error.cause(), Cause::MissingVersion { needed, .. } if needed == "LOST_1");
-            // Newer versions of glibc than the checks know are left to the trial.
-            assert!(is_explained || glibc_is_newer_than(36), "{error}");
+            assert!(is_explained, "{error}");
         }
     }
     // With any version of its own, here from libc, the loader lets it pass.
@@ -264,20 +265,6 @@ fn a_dependency_that_has_lost_its_versions_never_trips_the_loader() {
         "function.c -DNAME=lost constructor.c -DBEHAVIOUR=getpid",
     );
     open(&path).unwrap();
-}
-
-fn glibc_is_newer_than(minor: u32) -> bool {
-    // SAFETY: glibc returns a static C string.
-    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
-    version
-        .to_str()
-        .unwrap()
-        .split('.')
-        .nth(1)
-        .unwrap()
-        .parse::<u32>()
-        .unwrap()
-        > minor
 }
 
 #[test]

@@ -102,6 +102,23 @@ pub fn call(library: &Library, name: &str) -> i32 {
     unsafe { library.get::<extern "C" fn() -> i32>(name) }.unwrap()()
 }
 
+/// Whether QEMU emulates this process. It adds a line to the output of each one that crashes.
+pub fn is_under_qemu() -> bool {
+    env::var_os("OPDOCK_TEST_QEMU").is_some()
+}
+
+/// The minor version of glibc, if that is the C library.
+pub fn glibc_minor() -> Option<u32> {
+    #[cfg(target_env = "gnu")]
+    {
+        // SAFETY: glibc returns a static C string.
+        let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+        version.to_str().ok()?.split('.').nth(1)?.parse().ok()
+    }
+    #[cfg(not(target_env = "gnu"))]
+    None
+}
+
 const CHILD_DIR: &str = "OPDOCK_TEST_CHILD_DIR";
 
 /// The command that runs the current test again, in `dir`.
@@ -140,6 +157,8 @@ pub fn in_own_process(
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
+    // The child's result must not look like one of this process.
+    let text = text.replace("\ntest result", "\nits result");
     assert!(text.contains("ok. 1 passed"), "{}\n{text}", output.status);
     print!("{text}");
 }

@@ -1,5 +1,5 @@
 //! The loader, through its public API, on real libraries.
-#![cfg(all(target_os = "linux", target_env = "gnu"))]
+#![cfg(target_os = "linux")]
 #![allow(
     unsafe_code,
     reason = "the tests load libraries that they have built themselves"

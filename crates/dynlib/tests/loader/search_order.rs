@@ -8,7 +8,7 @@ use std::path::Path;
 use opdock_dynlib::Cause;
 use opdock_fixtures::broken::Workshop;
 
-use crate::harness::{Shop, call, in_own_process, open};
+use crate::harness::{Shop, call, glibc_minor, in_own_process, open};
 
 const RPATH: &str = "-Wl,--disable-new-dtags,-rpath,";
 const RUNPATH: &str = "-Wl,--enable-new-dtags,-rpath,";
@@ -233,10 +233,15 @@ fn a_build_for_a_better_processor_is_preferred() {
         shop.path("bad/glibc-hwcaps/x86-64-v2/libcaps.so"),
     )
     .unwrap();
-    assert_takes_good(&user(
+    let path = user(
         &shop,
         "a.so",
         "libcaps.so",
         &format!("{RUNPATH}$ORIGIN/bad"),
-    ));
+    );
+    // Other loaders know nothing of that folder.
+    match glibc_minor() >= Some(33) {
+        true => assert_takes_good(&path),
+        false => assert_takes_bad(&path),
+    }
 }

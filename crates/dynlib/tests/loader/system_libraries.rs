@@ -44,7 +44,10 @@ fn ldd(path: &Path) -> BTreeSet<String> {
         .expect("glibc's ldd is needed");
     let entry = |line: &str| match line.trim().split_once(" => ") {
         Some((name, "not found")) => Some(name.to_owned()),
-        Some((_, rest)) => Some(rest.rsplit_once(" (0x")?.0.to_owned()),
+        // The kernel's own library has no path.
+        Some((_, rest)) => {
+            Some(rest.rsplit_once(" (0x")?.0.to_owned()).filter(|path| !path.is_empty())
+        }
         None => {
             Some(line.trim().rsplit_once(" (0x")?.0.to_owned()).filter(|path| path.starts_with('/'))
         }
@@ -58,13 +61,16 @@ fn ldd(path: &Path) -> BTreeSet<String> {
 
 /// `ldd` lists the loader by the path that it was started as.
 fn is_the_loader(path: &str) -> bool {
-    path.contains("/ld-linux") || path.contains("/ld64.so")
+    ["/ld-linux", "/ld64.so", "/ld-lsb", "/ld-musl"]
+        .iter()
+        .any(|name| path.contains(name))
 }
 
 fn sweep(libraries: &[PathBuf]) {
     let (mut refused, mut compared, mut paths, mut wrong) = (0, 0, 0, Vec::new());
     for path in libraries {
-        if let Err(error) = check(path) {
+        let refusal = check(path).err();
+        if let Some(error) = &refusal {
             refused += 1;
             if Trial::this_program()
                 .run("plain dlopen", path.as_os_str().as_encoded_bytes())
@@ -72,6 +78,11 @@ fn sweep(libraries: &[PathBuf]) {
             {
                 wrong.push(format!("dlopen accepts what was refused: {error}"));
             }
+        }
+        if refusal.is_some_and(|error| {
+            error.cause().code() == "wrong_platform" && error.chain().is_empty()
+        }) {
+            continue;
         }
         let Ok(inspection) = inspect(path) else {
             continue;

@@ -9,7 +9,8 @@ use opdock_dynlib::{Error, LoadFlags, LoadOptions, Stage, Trial, TrialError, War
 use opdock_fixtures::broken::Workshop;
 
 use crate::harness::{
-    Shop, call, child_dir, in_own_process, open, open_flags, open_with, this_test_again,
+    Shop, call, child_dir, in_own_process, is_under_qemu, open, open_flags, open_with,
+    this_test_again,
 };
 
 fn try_load(trial: Trial, path: &Path) -> Result<Vec<Warning>, Error> {
@@ -170,7 +171,8 @@ fn only_the_end_of_the_output_is_kept() {
     )
     .unwrap_err();
     let output = error.trial().unwrap().output();
-    assert!(output.len() == 4096 && output.ends_with("kernel 299999\n"));
+    let (own, _) = output.split_once("qemu: ").unwrap_or((output, ""));
+    assert!(output.len() == 4096 && own.ends_with("kernel 299999\n"));
     assert!(error.to_string().lines().count() < 20);
 }
 
@@ -293,10 +295,12 @@ fn a_missing_or_hookless_trial_program_is_an_error() {
     let path = shop.plugin("");
     let with =
         |program| open_with(&path, &LoadOptions::new().trial(Trial::program(program))).unwrap_err();
-    assert!(matches!(
-        with(shop.path("absent")).trial(),
-        Some(TrialError::NoProgram { .. })
-    ));
+    match with(shop.path("absent")).trial() {
+        Some(TrialError::NoProgram { .. }) => {}
+        // Its `vfork` shares no memory, so `posix_spawn` never learns that `exec` failed.
+        Some(TrialError::NoHook { .. }) if is_under_qemu() => {}
+        other => panic!("{other:?}"),
+    }
     let hookless = shop.compile("hookless", "function.c -DNAME=main -DVALUE=0");
     assert!(matches!(
         with(hookless).trial(),
