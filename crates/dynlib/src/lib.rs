@@ -10,11 +10,14 @@ mod resolve;
 mod trial;
 
 pub use diagnose::{
-    Cause, Dependency, Difference, Error, FailedSearch, Inspection, NearSymbol, Resolution, Stage,
-    Symbol, TrialError, Warning, check, inspect, read_section, scan_dir,
+    Bundle, BundleFile, Cause, Dependency, Difference, Error, FailedSearch, Inspection, NearSymbol,
+    Outside, Resolution, Stage, Symbol, TrialError, Warning, check, check_bundle, explain, inspect,
+    read_section, scan_dir,
 };
 pub use escape::escape;
 pub use format::{Content, FileId, Format, Platform, demangle, is_shared_library_name};
-pub use load::{Finder, Library, LoadFlags, LoadOptions, Origin, Search, Step};
+#[doc(hidden)]
+pub use load::support as __support;
+pub use load::{Finder, Library, LoadFlags, LoadOptions, Origin, Search, Step, add_search_dir};
 pub use resolve::Place;
 pub use trial::{Task, Trial, trial_main, trial_main_with};

@@ -83,7 +83,7 @@ pub enum Cause {
     WrongPlatform {
         /// What it is built for.
         found: Platform,
-        /// What this process is.
+        /// What this process is, or in a [`Bundle`](crate::Bundle) what would load it.
         host: Platform,
     },
     /// It is linked against another C library, such as musl.
@@ -135,6 +135,8 @@ pub enum Cause {
         others: Vec<String>,
         /// The likeliest thing that was meant.
         near: Option<NearSymbol>,
+        /// The dependency that should define it, if the file says which.
+        provider: Option<PathBuf>,
     },
     /// It and a dependency were built with different `_GLIBCXX_USE_CXX11_ABI` settings.
     #[non_exhaustive]
@@ -151,6 +153,8 @@ pub enum Cause {
     NeedsPython {
         /// One of those symbols.
         symbol: String,
+        /// The undefined symbols that are not Python's, demangled.
+        others: Vec<String>,
     },
     /// It was built with a sanitizer, and this process was not.
     #[non_exhaustive]
@@ -188,14 +192,26 @@ pub enum Cause {
         symbol: String,
         /// The likeliest thing that was meant.
         near: Option<NearSymbol>,
+        /// The further symbols of a [table](crate::symbols) that it does not export.
+        others: Vec<String>,
     },
     /// It is one of ONNX Runtime's own providers, which only that engine can load.
     NeedsOnnxRuntime,
+    /// This program is linked statically against musl, and so has no loader.
+    StaticProgram,
+    /// Windows ran its `DllMain`, or that of a dependency, which reported a failure.
+    DllMainFailed,
+    /// It was [passed over](FailedSearch::passed_over) in a folder that only opdock searches,
+    /// because the loader would not know it by the name that is needed.
+    #[non_exhaustive]
+    OtherSoname {
+        /// Its soname, if it has one.
+        soname: Option<String>,
+    },
 }
 
 impl Cause {
     pub(crate) fn of(defect: Defect) -> Self {
-        let host = Platform::host();
         match defect {
             Defect::NotFound => Self::NotFound,
             Defect::BrokenLink { link, target } => Self::BrokenLink { link, target },
@@ -206,7 +222,8 @@ impl Cause {
             Defect::Truncated { size, needed } => Self::Truncated { size, needed },
             Defect::Malformed(detail) => Self::Malformed { detail },
             Defect::TooLarge { what, size, limit } => Self::TooLarge { what, size, limit },
-            Defect::WrongPlatform(found) => Self::WrongPlatform { found, host },
+            Defect::WrongPlatform { found, host } => Self::WrongPlatform { found, host },
+            Defect::OtherSoname(soname) => Self::OtherSoname { soname },
             Defect::NotOpenable => Self::NotOpenable,
         }
     }

@@ -28,6 +28,9 @@ impl Cause {
             Self::CxxAbiMismatch { .. } => "cxx_abi_mismatch",
             Self::NeedsPython { .. } => "needs_python",
             Self::NeedsOnnxRuntime => "needs_onnxruntime",
+            Self::OtherSoname { .. } => "other_soname",
+            Self::StaticProgram => "static_program",
+            Self::DllMainFailed => "dllmain_failed",
             Self::NeedsSanitizer { .. } => "needs_sanitizer",
             Self::StaticTls { .. } => "static_tls",
             Self::ExecutableStack => "executable_stack",
@@ -65,6 +68,10 @@ impl Warning {
             Self::TruncatedTail { .. } => "truncated_tail",
             Self::ExecutableStack { .. } => "wants_executable_stack",
             Self::NotTried { .. } => "not_tried",
+            Self::MissingLater { .. } => "missing_later",
+            Self::HiddenCopy { .. } => "hidden_copy",
+            Self::TwoOpenMpRuntimes { .. } => "two_openmp_runtimes",
+            Self::BuiltForGlibc { .. } => "built_for_glibc",
         }
     }
 }

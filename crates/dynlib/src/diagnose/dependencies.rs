@@ -1,18 +1,18 @@
 //! Dependencies that are broken, missing or too old.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{Action, Cause, Error, FailedSearch};
-use crate::format::{Binary, Dynamic, Elf, libraries_in, split_version};
-use crate::resolve::system::Cache;
-use crate::resolve::{Edge, Misses, Place, Target, Tree, lineage, places};
+use super::{Action, Cause, Error, FailedSearch, hidden, leads};
+use crate::format::{Dynamic, Elf, split_version};
+use crate::resolve::{Edge, Loader, Misses, Target, Tree, lineage};
 
 impl Tree {
     /// An error about one node.
     pub(crate) fn blame(&self, node: usize, cause: Cause) -> Error {
-        Error::new(Action::Load, &self.asked, cause).in_dependency(self.chain(node))
+        Error::new(Action::Load, &self.asked, cause)
+            .in_dependency(self.chain(node), self.scene.loader)
     }
 }
 
@@ -25,7 +25,8 @@ pub(super) fn broken(tree: &Tree) -> Option<Error> {
         let mut chain = tree.chain(edge.from);
         chain.push(path.clone());
         let error = Error::of_file(Action::Load, &tree.asked, defect.clone());
-        other_libc(tree).or(Some(error.in_dependency(chain)))
+        let error = error.in_dependency(chain, tree.scene.loader);
+        other_libc(tree).or_else(|| Some(error.with_hidden(hidden::find(tree, [edge], |_| true))))
     })
 }
 
@@ -34,7 +35,9 @@ pub(super) fn unmet(tree: &Tree) -> Option<Error> {
     let is_missing = |edge: &&Edge| matches!(edge.target, Target::Missing(_));
     match tree.edges.iter().find(is_missing) {
         Some(edge) => Some(not_found(tree, edge)),
-        None => missing_version(tree),
+        // Only glibc's loader looks at versions.
+        None if tree.scene.loader == Loader::Glibc => missing_version(tree),
+        None => None,
     }
 }
 
@@ -46,22 +49,41 @@ pub(super) fn not_found(tree: &Tree, edge: &Edge) -> Error {
         Target::Missing(misses) => misses.clone(),
         _ => Misses::default(),
     };
-    let mut nearby = Vec::new();
-    for dir in lineage(&tree.nodes, edge.from).filter_map(|node| node.path.parent()) {
-        nearby.extend([dir.to_owned(), dir.join("lib")]);
-        nearby.extend(dir.parent().map(|up| up.join("lib")));
-    }
-    nearby.extend(places::usual_homes());
-    let file_name = Path::new(&edge.name).file_name().unwrap_or(&edge.name);
-    let mut search = Box::new(FailedSearch::with_leads(file_name, misses, nearby));
+    let mut search = Box::new(with_leads(tree, edge.from, &edge.name, misses));
     let Dynamic { runpath, rpath, .. } = &tree.nodes[edge.from].dynamic;
     search.damaged_origin = (runpath.iter().chain(rpath)).find_map(|list| damaged_origin(list));
     let name = edge.name.to_string_lossy().into_owned();
     tree.blame(edge.from, Cause::MissingDependency { name, search })
 }
 
-/// Recognises a build for another C library by the name of a dependency that failed.
-fn other_libc(tree: &Tree) -> Option<Error> {
+/// A failed search for a name that node `from` needs, with its leads.
+pub(super) fn with_leads(tree: &Tree, from: usize, name: &OsStr, misses: Misses) -> FailedSearch {
+    let files: Vec<_> = lineage(&tree.nodes, from).map(|it| &*it.path).collect();
+    let name = Path::new(name).file_name().unwrap_or(name);
+    FailedSearch::with_leads(
+        &tree.scene,
+        name,
+        misses,
+        &leads::anywhere(&tree.scene, &files),
+    )
+}
+
+/// The first node that is built for glibc, if musl would load it, with the name that shows it.
+pub(super) fn built_for_glibc(tree: &Tree) -> Option<(usize, String)> {
+    let nodes = (tree.nodes.iter()).filter(|_| tree.scene.loader == Loader::Musl);
+    nodes.enumerate().find_map(|(index, node)| {
+        let mut names = node.dynamic.needed.iter().filter_map(|name| name.to_str());
+        let name = names.find(|name| Loader::of_libc(name) == Some(Loader::Glibc))?;
+        Some((index, name.to_owned()))
+    })
+}
+
+/// Recognises a build for another C library, once something has failed.
+pub(super) fn other_libc(tree: &Tree) -> Option<Error> {
+    if let Some((node, needs)) = built_for_glibc(tree) {
+        let found = "glibc";
+        return Some(tree.blame(node, Cause::WrongLibc { found, needs }));
+    }
     let has_failed = |edge: &&Edge| matches!(edge.target, Target::Missing(_) | Target::Broken(..));
     tree.edges.iter().filter(has_failed).find_map(|edge| {
         let siblings = &tree.nodes[edge.from].dynamic.needed;
@@ -123,76 +145,40 @@ fn missing_version(tree: &Tree) -> Option<Error> {
             .filter(|name| in_family(name))
             .max_by_key(|name| split_version(name).1)
             .cloned();
-        return Some(tree.blame(
-            index,
-            Cause::MissingVersion {
-                needed,
-                provider: provider.to_owned(),
-                newest,
-            },
-        ));
+        return Some(lacks_version(tree, index, needed, provider, newest));
     }
     None
 }
 
-impl FailedSearch {
-    /// Adds leads to a failed search for `name`: its other versions, and copies in `nearby` folders.
-    pub(super) fn with_leads(name: &OsStr, misses: Misses, nearby: Vec<PathBuf>) -> Self {
-        let passed_over = misses.passed_over.into_iter();
-        let mut search = Self {
-            searched: misses.searched,
-            passed_over: passed_over
-                .map(|(path, defect)| (path, Cause::of(defect)))
-                .collect(),
-            ..Self::default()
-        };
-        let searched = search.searched.iter().filter_map(|place| match place {
-            Place::Folder(dir) => Some(dir),
-            Place::Cache => None,
-        });
-        let listed = searched
-            .chain(&nearby)
-            .flat_map(|dir| libraries_in(dir).unwrap_or_default());
-        let mut kin: Vec<PathBuf> = listed.collect();
-        kin.extend(Cache::read().entries().map(|(_, path)| path.to_owned()));
-        kin.retain(|path| path.file_name().map(family) == Some(family(name)));
-        // Of the names for one file, the shortest with a version is usually its soname.
-        kin.sort_by_key(|path| {
-            (
-                path.file_name() != Some(name),
-                path.extension() == Some("so".as_ref()),
-                path.file_name().map(OsStr::len),
-            )
-        });
-        let mut seen = HashSet::new();
-        kin.retain(|path| {
-            Binary::open_native(path)
-                .is_ok_and(|binary| seen.insert(binary.source().stamp.id.clone()))
-        });
-        (search.out_of_reach, search.other_versions) =
-            (kin.into_iter()).partition(|path| path.file_name() == Some(name));
-        search
-    }
-}
-
-/// The name without its version: `libfoo` for both `libfoo.so.1` and `libfoo-2.1.so`.
-fn family(name: &OsStr) -> &[u8] {
-    let name = name.as_encoded_bytes();
-    let stem = &name[..name
-        .windows(3)
-        .position(|window| window == b".so")
-        .unwrap_or(name.len())];
-    let version = stem
-        .iter()
-        .rev()
-        .take_while(|byte| byte.is_ascii_digit() || b".-".contains(byte))
-        .count();
-    let (base, version) = stem.split_at(stem.len() - version);
-    if version.contains(&b'.') || version.contains(&b'-') {
-        base
-    } else {
-        stem
-    }
+/// The error for a provider that lacks a version, with any hidden copy that has it.
+pub(super) fn lacks_version(
+    tree: &Tree,
+    node: usize,
+    needed: String,
+    provider: &Path,
+    newest: Option<String>,
+) -> Error {
+    let has_it = |path: &Path| {
+        let versions = Elf::open(path).and_then(|elf| elf.versions().ok());
+        (versions.iter().flatten()).any(|version| version.from.is_none() && version.name == needed)
+    };
+    // The C library goes with its loader, so another copy of it is no remedy.
+    let edges = (tree.edges.iter()).filter(|_| !needed.starts_with("GLIBC_"));
+    let hidden = hidden::find(
+        tree,
+        edges.filter(|it| tree.file(it) == Some(provider)),
+        has_it,
+    );
+    let provider = provider.to_owned();
+    tree.blame(
+        node,
+        Cause::MissingVersion {
+            needed,
+            provider,
+            newest,
+        },
+    )
+    .with_hidden(hidden)
 }
 
 /// The first entry of a run path that was meant as `$ORIGIN`, but was quoted wrongly.

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use super::{Cause, TrialError, wording};
+use super::hidden::Hidden;
+use super::{Cause, TrialError, advice, wording};
 use crate::escape::escape;
 use crate::format::Defect;
+use crate::resolve::Loader;
 
 /// A failure to find, read or load a library.
 ///
@@ -23,6 +25,9 @@ struct Failure {
     chain: Vec<PathBuf>,
     cause: Cause,
     loader_message: Option<String>,
+    /// The loader that the advice must suit.
+    loader: Loader,
+    hidden: Option<Hidden>,
 }
 
 /// What was being done.
@@ -42,6 +47,8 @@ impl Error {
             chain: Vec::new(),
             cause,
             loader_message: None,
+            loader: Loader::HOST,
+            hidden: None,
         }))
     }
 
@@ -49,9 +56,23 @@ impl Error {
         Self::new(action, path, Cause::of(defect))
     }
 
-    pub(super) fn in_dependency(mut self, chain: Vec<PathBuf>) -> Self {
-        Arc::make_mut(&mut self.0).chain = chain;
+    pub(super) fn in_dependency(mut self, chain: Vec<PathBuf>, loader: Loader) -> Self {
+        let failure = Arc::make_mut(&mut self.0);
+        (failure.chain, failure.loader) = (chain, loader);
         self
+    }
+
+    pub(super) fn with_hidden(mut self, hidden: Option<Hidden>) -> Self {
+        Arc::make_mut(&mut self.0).hidden = hidden;
+        self
+    }
+
+    pub(super) fn hidden(&self) -> Option<&Hidden> {
+        self.0.hidden.as_ref()
+    }
+
+    pub(super) fn loader(&self) -> Loader {
+        self.0.loader
     }
 
     pub(crate) fn with_loader_message(mut self, message: &str) -> Self {
@@ -79,6 +100,11 @@ impl Error {
     /// the fault is in the library itself.
     pub fn chain(&self) -> &[PathBuf] {
         &self.0.chain
+    }
+
+    /// A copy of a dependency that would serve, if the loader took another one in its place.
+    pub fn hidden_copy(&self) -> Option<&Path> {
+        Some(&self.hidden()?.ignored)
     }
 
     /// The system loader's own text, if it was asked and refused.
@@ -133,7 +159,7 @@ impl Error {
 
     /// What to do about it, on one line.
     pub fn help(&self) -> String {
-        escape(&wording::help(self)).into_owned()
+        escape(&advice::help(self)).into_owned()
     }
 
     fn headline(&self) -> String {

@@ -1,26 +1,28 @@
 //! Finds libraries that are sound alone, but make the loader end the process when loaded together.
 
 use super::sanitizer::Sanitizer;
-use super::{Cause, Error};
+use super::{Cause, Error, dependencies, imports};
 use crate::format::Elf;
-use crate::resolve::{Target, Tree, system};
-
-/// The last glibc that is known to fail an assertion in [`unversioned_provider`]'s case.
-const LAST_GLIBC_TO_ASSERT: u32 = 36;
+use crate::resolve::{Loader, Reach, Target, Tree, system};
 
 pub(super) fn find(tree: &Tree) -> Option<Error> {
     // If a dependency is unresolved, the loader either fails cleanly on it or loads a file that the
     // walk has not seen. In both cases the tests below could be wrong.
-    let is_complete = tree
-        .edges
-        .iter()
-        .all(|edge| matches!(edge.target, Target::Node(_) | Target::Loaded(_)));
-    if !system::SEARCH_IS_KNOWN || !is_complete {
-        return None;
+    let is_complete = tree.edges.iter().all(|edge| {
+        matches!(
+            edge.target,
+            Target::Node(_) | Target::Loaded(_) | Target::System(_)
+        )
+    });
+    match tree.scene.loader {
+        _ if !is_complete => None,
+        Loader::Glibc if tree.scene.reach != Reach::Files => removed_dependency(tree)
+            .or_else(|| unversioned_provider(tree).filter(|_| loader_asserts_on_lost_versions()))
+            .or_else(|| address_sanitizer(tree)),
+        // Windows refuses this cleanly. Wine loads the DLL, and ends the process at the first call.
+        Loader::Windows => imports::missing(tree, false),
+        _ => None,
     }
-    removed_dependency(tree)
-        .or_else(|| unversioned_provider(tree))
-        .or_else(|| address_sanitizer(tree))
 }
 
 /// A library needs symbol versions from one that is not loaded and is no longer a dependency.
@@ -51,7 +53,7 @@ fn unversioned_provider(tree: &Tree) -> Option<Error> {
         .skip(1)
         .filter(|node| !node.dynamic.has_versions)
         .collect();
-    if unversioned.is_empty() || system::glibc_minor() > LAST_GLIBC_TO_ASSERT {
+    if unversioned.is_empty() {
         return None;
     }
     for (index, node) in tree.nodes.iter().enumerate() {
@@ -94,18 +96,29 @@ fn unversioned_provider(tree: &Tree) -> Option<Error> {
                     .find(|version| version.index == import.version)?
                     .name
                     .clone();
-                return Some(tree.blame(
+                return Some(dependencies::lacks_version(
+                    tree,
                     index,
-                    Cause::MissingVersion {
-                        needed,
-                        provider: provider.path.clone(),
-                        newest: None,
-                    },
+                    needed,
+                    &provider.path,
+                    None,
                 ));
             }
         }
     }
     None
+}
+
+/// Whether this loader ends the process in [`unversioned_provider`]'s case. Its version does not
+/// tell, since some systems build it without assertions, so look for the assertion's text.
+fn loader_asserts_on_lost_versions() -> bool {
+    const TEXT: &[u8] = b"version->filename == NULL";
+    let is_loader = |name: &[u8]| name.starts_with(b"ld-") || name.starts_with(b"ld64.");
+    let mut loaded = system::loaded_paths().into_iter();
+    let loader =
+        loaded.find(|path| is_loader(path.file_name().unwrap_or_default().as_encoded_bytes()));
+    let bytes = loader.and_then(|path| std::fs::read(path).ok());
+    bytes.is_none_or(|bytes| bytes.windows(TEXT.len()).any(|window| window == TEXT))
 }
 
 /// The runtime of AddressSanitizer exits unless it was the first library in the process.

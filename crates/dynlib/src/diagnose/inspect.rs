@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{Action, Cause, Error};
-use crate::format::{Binary, Defect, Elf, Linkage, NAMES_LIMIT, Platform, split_version};
-use crate::resolve::{Loaded, Target, Tree};
+use crate::format::{
+    Binary, Defect, Dynamic, Elf, Format, Linkage, NAMES_LIMIT, Platform, split_version,
+};
+use crate::resolve::{Loader, Node, Reach, Scene, Target, Tree};
 
 /// What a library's file says about it. Its text is unescaped; see [`escape`](crate::escape).
 #[derive(Debug, Clone)]
@@ -18,14 +20,16 @@ pub struct Inspection {
     pub size: u64,
     /// What it is built for.
     pub platform: Platform,
-    /// The name by which others depend on it (ELF only).
+    /// The processor of each slice of a universal binary, or else its own.
+    pub architectures: Vec<&'static str>,
+    /// The name by which others depend on it: its soname, or its install name.
     pub soname: Option<String>,
-    /// The `RUNPATH` as it is written (ELF only).
+    /// The `RUNPATH` as it is written, or a Mach-O file's run paths with colons between them.
     pub runpath: Option<String>,
     /// The `RPATH` as it is written, unless a `RUNPATH` overrides it (ELF only).
     pub rpath: Option<String>,
-    /// Its dependencies in load order. For a library of this platform on glibc, these include
-    /// the indirect ones, found as in a process that has loaded none of them.
+    /// Its dependencies in load order. They include the indirect ones, found as in a process that
+    /// has loaded none of them. For another platform, only the library's own folders are searched.
     pub dependencies: Vec<Dependency>,
     /// The newest symbol version that it needs of each family, such as `GLIBC_2.34` (ELF only).
     pub needed_versions: Vec<String>,
@@ -87,14 +91,23 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection, Error> {
 fn describe(path: &Path) -> Result<Inspection, Defect> {
     let binary = Binary::open(path)?;
     binary.validate()?;
+    let dynamic = binary.dynamic()?;
+    let text = |name: &OsString| name.to_string_lossy().into_owned();
+    let dyld_paths: Vec<_> = dynamic.dyld_paths.iter().map(text).collect();
     let mut inspection = Inspection {
         path: path.to_owned(),
         size: binary.source().size(),
         platform: binary.platform(),
-        soname: None,
-        runpath: None,
-        rpath: None,
-        dependencies: Vec::new(),
+        architectures: binary
+            .platforms()
+            .iter()
+            .map(|it| it.architecture)
+            .collect(),
+        soname: dynamic.soname.as_ref().map(text),
+        runpath: (dynamic.runpath.as_ref().map(text))
+            .or((!dyld_paths.is_empty()).then(|| dyld_paths.join(":"))),
+        rpath: dynamic.rpath.as_ref().map(text),
+        dependencies: dependencies(path, &binary, &dynamic),
         needed_versions: Vec::new(),
         exports: Vec::new(),
         imports: Vec::new(),
@@ -121,36 +134,18 @@ impl Inspection {
     }
 
     fn add_linkage(&mut self, linkage: Linkage) {
-        let symbols = |names: Vec<String>| {
-            names
-                .into_iter()
-                .map(|name| Symbol {
-                    name,
-                    version: None,
-                })
-                .collect()
+        let symbol = |name| Symbol {
+            name,
+            version: None,
         };
-        self.exports = symbols(linkage.exports);
-        self.imports = symbols(linkage.imports);
-        self.dependencies = linkage.libraries.into_iter().map(unresolved).collect();
+        let exports = linkage.exports.into_iter().filter(|(_, it)| !it.is_alias);
+        self.exports = exports.map(|(name, _)| symbol(name)).collect();
+        self.imports = (linkage.imports.into_iter().map(|it| symbol(it.name))).collect();
     }
 
     fn add_elf(&mut self, elf: &Elf) -> Result<(), Defect> {
-        let dynamic = elf.dynamic()?;
-        let text = |name: OsString| name.to_string_lossy().into_owned();
-        self.soname = dynamic.soname.map(text);
-        self.runpath = dynamic.runpath.map(text);
-        self.rpath = dynamic.rpath.map(text);
         self.tls_size = elf.tls_size();
         self.executable_stack = elf.wants_executable_stack();
-        self.dependencies = resolved(&self.path).unwrap_or_else(|| {
-            dynamic
-                .needed
-                .into_iter()
-                .map(text)
-                .map(unresolved)
-                .collect()
-        });
 
         let versions = elf.versions()?;
         let mut newest = BTreeMap::new();
@@ -191,28 +186,48 @@ impl Inspection {
     }
 }
 
-fn unresolved(name: String) -> Dependency {
-    Dependency {
-        name,
+fn dependencies(path: &Path, binary: &Binary, dynamic: &Dynamic) -> Vec<Dependency> {
+    let unresolved = |name: &OsString| Dependency {
+        name: name.to_string_lossy().into_owned(),
         needed_by: None,
         resolution: Resolution::Unknown,
-    }
-}
-
-fn resolved(path: &Path) -> Option<Vec<Dependency>> {
-    let tree = Tree::walk(path, std::path::absolute(path).ok()?, Loaded::Ignore)
-        .ok()
-        .filter(|tree| !tree.edges.is_empty())?;
-    let dependencies = tree.edges.into_iter().map(|edge| Dependency {
-        name: edge.name.to_string_lossy().into_owned(),
+    };
+    let scene = match binary.platform().suits(Platform::host()) {
+        true => Scene::machine(),
+        false => Scene::bare(Loader::of(binary), binary.platform()),
+    };
+    let absolute = std::path::absolute(path).ok();
+    let tree = absolute
+        .and_then(|it| Node::new(it, binary, &scene).ok())
+        .map(|root| Tree::below(path, root, scene));
+    let Some(tree) = tree.filter(|tree| !tree.edges.is_empty()) else {
+        return dynamic
+            .needed
+            .iter()
+            .chain(&dynamic.delayed)
+            .map(unresolved)
+            .collect();
+    };
+    // Another machine may have what its files do not lead to.
+    let is_foreign = tree.scene.reach == Reach::Files;
+    let mut all: Vec<_> = (tree.edges.iter().map(|edge| Dependency {
         needed_by: (edge.from != 0).then(|| tree.nodes[edge.from].path.clone()),
-        resolution: match edge.target {
-            Target::Node(index) => Resolution::Found(tree.nodes[index].path.clone()),
-            Target::Loaded(path) => Resolution::Found(path),
-            Target::Broken(path, defect) => Resolution::Broken(path, Cause::of(defect)),
-            Target::Missing(_) => Resolution::Missing,
-            Target::Unsure => Resolution::Unknown,
+        resolution: match &edge.target {
+            Target::Broken(path, defect) => {
+                Resolution::Broken(path.clone(), Cause::of(defect.clone()))
+            }
+            Target::Missing(_) if !is_foreign => Resolution::Missing,
+            _ => (tree.file(edge)).map_or(Resolution::Unknown, |it| Resolution::Found(it.into())),
         },
-    });
-    Some(dependencies.collect())
+        ..unresolved(&edge.name)
+    }))
+    .collect();
+    let weak = (dynamic.optional.iter()).filter(|_| binary.platform().format == Format::MachO);
+    let later = weak.chain(&dynamic.delayed);
+    all.extend(
+        later
+            .filter(|name| tree.edge(0, name).is_none())
+            .map(unresolved),
+    );
+    all
 }

@@ -6,18 +6,46 @@
 use std::path::Path;
 
 use super::sanitizer::Sanitizer;
-use super::{Cause, Error, dependencies, symbols};
+use super::{Cause, Error, dependencies, imports, symbols};
 use crate::format::Elf;
-use crate::resolve::{Target, Tree, system};
+use crate::resolve::{Loader, Target, Tree, system};
 
 /// The error for a library that the loader refused with this message.
-pub(crate) fn explain(tree: &Tree, message: &str) -> Error {
+pub(crate) fn refused(tree: &Tree, message: &str) -> Error {
     let named = named_node(tree, message);
+    let error = match tree.scene.loader {
+        Loader::Windows => by_windows(tree, message),
+        Loader::Dyld => dependencies::unmet(tree).or_else(|| imports::missing(tree, true)),
+        Loader::Musl => {
+            dependencies::other_libc(tree).or_else(|| by_elf_loader(tree, named, message))
+        }
+        Loader::Glibc | Loader::Other => by_elf_loader(tree, named, message),
+    };
+    error
+        .unwrap_or_else(|| tree.blame(named, Cause::Refused))
+        .with_loader_message(message)
+}
+
+/// Windows gives only a number, with no word of which DLL or function is at fault.
+fn by_windows(tree: &Tree, message: &str) -> Option<Error> {
+    // Rust ends its text with "(os error N)", and Python starts its own with "[WinError N]".
+    let is = |code: u32| {
+        [')', ']']
+            .iter()
+            .any(|end| message.contains(&format!("rror {code}{end}")))
+    };
+    if is(1114) {
+        return Some(tree.blame(0, Cause::DllMainFailed));
+    }
+    dependencies::unmet(tree).or_else(|| imports::missing(tree, is(127) || is(182)))
+}
+
+fn by_elf_loader(tree: &Tree, named: usize, message: &str) -> Option<Error> {
     let blame_named = |cause| Some(tree.blame(named, cause));
     let elf = || Elf::open(&tree.nodes[named].path);
     let on_noexec_mount =
         || (tree.nodes.iter()).position(|node| system::is_on_noexec_mount(&node.path));
-    let error = if message.contains("static TLS") {
+    if message.contains("static TLS") || message.contains("initial-exec TLS") {
         sanitizer_runtime(tree, named).or_else(|| {
             let size = elf()?.tls_size();
             blame_named(Cause::StaticTls { size })
@@ -37,14 +65,12 @@ pub(crate) fn explain(tree: &Tree, message: &str) -> Error {
         size.and_then(|size| blame_named(Cause::CannotMap { size }))
     } else {
         unsure_dependency(tree, message).or_else(|| dependencies::unmet(tree))
-    };
-    error
-        .unwrap_or_else(|| tree.blame(named, Cause::Refused))
-        .with_loader_message(message)
+    }
 }
 
 /// The library that the loader's message is about. The message begins with its path or its name.
 fn named_node(tree: &Tree, message: &str) -> usize {
+    let message = message.strip_prefix("Error relocating ").unwrap_or(message);
     let subject = message
         .match_indices(": ")
         .map(|(end, _)| Path::new(&message[..end]));
@@ -81,7 +107,10 @@ fn sanitizer_runtime(tree: &Tree, named: usize) -> Option<Error> {
 
 /// A dependency that the loader did not find, though the walk could not rule it out.
 fn unsure_dependency(tree: &Tree, message: &str) -> Option<Error> {
-    let (name, _) = message.split_once(": cannot open shared object file")?;
+    let (name, _) = match message.strip_prefix("Error loading shared library ") {
+        Some(rest) => rest.split_once(": No such file")?,
+        None => message.split_once(": cannot open shared object file")?,
+    };
     tree.edges
         .iter()
         .find(|edge| edge.name == name)

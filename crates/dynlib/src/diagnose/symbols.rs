@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::sanitizer::Sanitizer;
-use super::{Action, Cause, Difference, Error, NearSymbol};
-use crate::format::{Elf, bare_name, demangle, libraries_in};
-use crate::resolve::{Loaded, Target, Tree, system};
+use super::{Action, Cause, Difference, Error, NearSymbol, hidden, imports};
+use crate::format::{Binary, Elf, Platform, bare_name, demangle, libraries_in};
+use crate::resolve::{Scene, Target, Tree, system};
 
 /// The most libraries, beyond the dependencies, that are read in search of a symbol.
 const BYSTANDER_LIMIT: usize = 256;
 /// The most further undefined symbols that are reported.
-const OTHERS_LIMIT: usize = 100;
+pub(super) const OTHERS_LIMIT: usize = 100;
 
-fn exports(path: &Path) -> Vec<String> {
+pub(super) fn exports(path: &Path) -> Vec<String> {
     let symbols = Elf::open(path)
         .and_then(|elf| elf.symbols().ok())
         .unwrap_or_default();
@@ -24,77 +24,112 @@ fn exports(path: &Path) -> Vec<String> {
         .collect()
 }
 
+/// The symbol that glibc's or musl's message names.
+fn named_in(message: &str) -> Option<&str> {
+    match message.split_once("undefined symbol: ") {
+        Some((_, rest)) => rest.split(", version ").next(),
+        None => message
+            .strip_suffix(": symbol not found")?
+            .rsplit(' ')
+            .next(),
+    }
+}
+
 pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error> {
-    let (_, rest) = message.split_once("undefined symbol: ")?;
-    let symbol = rest
-        .split_once(", version ")
-        .map_or(rest, |(symbol, _)| symbol);
+    let named = named_in(message)?;
     let culprit = &tree.nodes[node].path;
-    let imports = Elf::open(culprit)
+    let elf = Elf::open(culprit);
+    let mut imports = elf
+        .as_ref()
         .and_then(|elf| elf.symbols().ok())
         .unwrap_or_default();
-    let mut others: Vec<String> = imports
-        .into_iter()
-        .filter(|import| !import.defined && !import.weak && import.name != symbol)
-        .map(|import| import.name)
-        .collect();
-
+    imports.retain(|import| !import.defined && !import.weak);
     let scope = scope(tree);
-    let mut near = None;
-    let mut twin = None;
-    for library in &scope {
-        let defined = exports(library);
-        let names: HashSet<&str> = defined.iter().map(String::as_str).collect();
-        others.retain(|name| !names.contains(name.as_str()));
-        if near.is_none() && names.contains(symbol) {
-            near = Some(NearSymbol {
-                symbol: demangle(symbol),
-                library: library.clone(),
-                difference: Difference::Version,
-            });
-        }
-        for other in namesakes(symbol, &defined) {
-            if twin.is_none() && is_other_string_abi(symbol, other) {
-                twin = Some(library.clone());
-            }
-            near.get_or_insert_with(|| near_symbol(symbol, other, library));
-        }
-    }
-    others.retain(|name| !system::is_global_symbol(name));
+    let defined: Vec<_> = scope.iter().map(|library| exports(library)).collect();
+    let names: HashSet<&str> = defined.iter().flatten().map(String::as_str).collect();
+    let mut others: Vec<&str> = (imports.iter().map(|import| &*import.name))
+        .filter(|name| *name != named && !names.contains(name) && !system::is_global_symbol(name))
+        .collect();
+    others.sort_unstable();
 
-    let python = std::iter::once(symbol)
-        .chain(others.iter().map(String::as_str))
-        .find(|name| is_python(name));
-    let cause = if let Some(symbol) = python {
-        Cause::NeedsPython {
-            symbol: symbol.to_owned(),
+    let all = || std::iter::once(named).chain(others.iter().copied());
+    let libraries = || scope.iter().zip(&defined);
+    let hidden_copy = |symbol: &str| {
+        let has_it = |path: &Path| exports(path).iter().any(|name| name == symbol);
+        hidden::find(tree, &tree.edges, has_it)
+    };
+    let near = |symbol| {
+        libraries().find_map(
+            |(library, defined)| match defined.iter().any(|name| name == symbol) {
+                true => Some(NearSymbol {
+                    symbol: demangle(symbol),
+                    library: library.clone(),
+                    difference: Difference::Version,
+                }),
+                false => Some(near_symbol(
+                    symbol,
+                    namesakes(symbol, defined).next()?,
+                    library,
+                )),
+            },
+        )
+    };
+    let listed = |skip: &str| {
+        let rest = all().filter(|name| *name != skip && !is_python(name));
+        rest.take(OTHERS_LIMIT).map(demangle).collect()
+    };
+    // Python defines its own symbols, but would stumble on one that a dependency has changed.
+    let symbol = match all().find(|name| is_python(name)) {
+        None => named,
+        Some(python) => {
+            let rest = || all().filter(|name| !is_python(name));
+            let changed = rest().take(OTHERS_LIMIT).find(|name| near(name).is_some());
+            let Some(changed) =
+                changed.or_else(|| rest().next().filter(|it| hidden_copy(it).is_some()))
+            else {
+                let (symbol, others) = (python.to_owned(), listed(python));
+                return Some(tree.blame(node, Cause::NeedsPython { symbol, others }));
+            };
+            changed
         }
-    } else if symbol == "Provider_GetHost" || others.iter().any(|name| name == "Provider_GetHost") {
-        Cause::NeedsOnnxRuntime
-    } else if let Some(sanitizer) = Sanitizer::of_symbol(symbol).filter(|_| near.is_none()) {
+    };
+    if all().any(|name| name == "Provider_GetHost") {
+        return Some(tree.blame(node, Cause::NeedsOnnxRuntime));
+    }
+    let near = near(symbol);
+    let has_twin = |(_, defined): &(_, &Vec<_>)| {
+        namesakes(symbol, defined).any(|other| is_other_string_abi(symbol, other))
+    };
+    let cause = if let Some(sanitizer) = Sanitizer::of_symbol(symbol).filter(|_| near.is_none()) {
         Cause::NeedsSanitizer {
             sanitizer: sanitizer.option,
             runtime: None,
         }
-    } else if let Some(provider) = twin {
+    } else if let Some((provider, _)) = libraries().find(has_twin) {
         Cause::CxxAbiMismatch {
             symbol: demangle(symbol),
-            provider,
+            provider: provider.clone(),
             needs_cxx11: is_cxx11(symbol),
         }
     } else {
-        others.sort_unstable();
+        // Only a versioned symbol says which dependency it is expected from.
+        let versions = elf.and_then(|elf| elf.versions().ok()).unwrap_or_default();
+        let index = imports
+            .iter()
+            .find(|it| it.name == symbol)
+            .map(|it| it.version);
+        let from = versions
+            .into_iter()
+            .find(|it| Some(it.index) == index)
+            .and_then(|it| it.from);
         Cause::UndefinedSymbol {
             symbol: demangle(symbol),
-            others: others
-                .iter()
-                .take(OTHERS_LIMIT)
-                .map(|name| demangle(name))
-                .collect(),
+            others: listed(symbol),
             near: near.or_else(|| not_linked(symbol, culprit, &scope)),
+            provider: from.and_then(|name| Some(tree.provider(name.as_ref())?.to_owned())),
         }
     };
-    Some(tree.blame(node, cause))
+    Some(tree.blame(node, cause).with_hidden(hidden_copy(symbol)))
 }
 
 /// The libraries in which the loader looked for the symbol: those of the tree, the dependencies
@@ -105,7 +140,7 @@ fn scope(tree: &Tree) -> Vec<PathBuf> {
         let Target::Loaded(path) = &edge.target else {
             continue;
         };
-        for node in Tree::walk(path, path.clone(), Loaded::Ignore)
+        for node in Tree::walk(path, path.clone(), Scene::machine())
             .map(|below| below.nodes)
             .unwrap_or_default()
         {
@@ -152,13 +187,33 @@ fn not_linked(symbol: &str, culprit: &Path, scope: &[PathBuf]) -> Option<NearSym
     })
 }
 
-/// The error for a symbol that a loaded library lacks, with the export that was probably meant.
-pub(crate) fn missing_export(symbol: &str, library: &Path) -> Error {
+/// The error for symbols that a loaded library lacks, with the export that the first probably meant.
+pub(crate) fn missing_exports(mut others: Vec<String>, library: &Path) -> Error {
+    let symbol = others.remove(0);
+    let (name, version) = symbol.split_once('@').unzip();
     let exports = exports(library);
-    let meant = namesakes(symbol, &exports).next();
-    let near = meant.map(|other| near_symbol(symbol, other, library));
-    let symbol = symbol.to_owned();
-    Error::new(Action::Use, library, Cause::MissingSymbol { symbol, near })
+    let near =
+        match Binary::linkage(library, Platform::host()) {
+            Some(linkage) => imports::near(&symbol, &linkage, library),
+            None if version.is_some() => name
+                .filter(|name| exports.iter().any(|it| it == name))
+                .map(|name| NearSymbol {
+                    symbol: demangle(name),
+                    library: library.to_owned(),
+                    difference: Difference::Version,
+                }),
+            None => (namesakes(&symbol, &exports).next())
+                .map(|other| near_symbol(&symbol, other, library)),
+        };
+    Error::new(
+        Action::Use,
+        library,
+        Cause::MissingSymbol {
+            symbol,
+            near,
+            others,
+        },
+    )
 }
 
 fn near_symbol(wanted: &str, other: &str, library: &Path) -> NearSymbol {

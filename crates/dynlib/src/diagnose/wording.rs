@@ -1,4 +1,4 @@
-//! The words for each cause: a statement, details and a remedy.
+//! The words for each cause: a statement and its details.
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::sanitizer::Sanitizer;
 use super::{Cause, Difference, Error, FailedSearch, NearSymbol};
 use crate::escape::escape;
-use crate::format::Content;
-use crate::resolve::token;
+use crate::format::Platform;
+use crate::resolve::Via;
 
 /// How many items of a list are printed.
 const SHOWN: usize = 16;
@@ -37,7 +37,7 @@ fn through(chain: &[PathBuf]) -> String {
     format!(" (through {})", names.join(", then "))
 }
 
-fn file_name(path: &Path) -> String {
+pub(super) fn file_name(path: &Path) -> String {
     path.file_name()
         .unwrap_or(path.as_os_str())
         .to_string_lossy()
@@ -59,7 +59,7 @@ fn list(items: impl ExactSizeIterator<Item = impl Display>, shown: usize) -> Str
 }
 
 /// The cause without its subject.
-fn predicate(cause: &Cause) -> String {
+pub(super) fn predicate(cause: &Cause) -> String {
     match cause {
         Cause::NotFound => "was not found: no such file or directory".into(),
         Cause::NotInstalled { .. } => "was not found".into(),
@@ -86,10 +86,13 @@ fn predicate(cause: &Cause) -> String {
             format!("has {size} bytes in {what}, above the limit of {limit}")
         }
         Cause::WrongPlatform { found, host } => {
-            format!("is built for {found}, but this process is {host}")
+            let user = if *host == Platform::host() { "this process is" } else { "what loads it is for" };
+            format!("is built for {found}, but {user} {host}")
         }
         Cause::WrongLibc { found, needs } => {
-            format!("is built for {found} (it needs {needs}), but this process uses glibc")
+            let is_musl = *found == "glibc" || cfg!(target_env = "musl");
+            let libc = if is_musl { "musl" } else { "glibc" };
+            format!("is built for {found} (it needs {needs}), but this process uses {libc}")
         }
         Cause::CpuTooOld { host } => {
             format!("is built for a newer CPU than this one, which is {host}")
@@ -111,6 +114,10 @@ fn predicate(cause: &Cause) -> String {
                 provider.display()
             )
         }
+        Cause::UndefinedSymbol { symbol, provider: Some(provider), .. } => format!(
+            "uses the undefined symbol {symbol}, which {} does not export",
+            provider.display()
+        ),
         Cause::UndefinedSymbol { symbol, .. } => format!("uses the undefined symbol {symbol}"),
         Cause::CxxAbiMismatch {
             provider,
@@ -122,7 +129,7 @@ fn predicate(cause: &Cause) -> String {
             provider.display(),
             u8::from(!needs_cxx11)
         ),
-        Cause::NeedsPython { symbol } => {
+        Cause::NeedsPython { symbol, .. } => {
             format!("expects to be inside a Python process: it uses {symbol}")
         }
         Cause::NeedsOnnxRuntime => {
@@ -148,7 +155,22 @@ fn predicate(cause: &Cause) -> String {
         ),
         Cause::Trial(error) => error.predicate(),
         Cause::Refused => "was refused by the system loader".into(),
-        Cause::MissingSymbol { symbol, .. } => format!("does not export the symbol {symbol}"),
+        Cause::MissingSymbol { symbol, others, .. } if others.is_empty() => {
+            format!("does not export the symbol {symbol}")
+        }
+        Cause::MissingSymbol { symbol, others, .. } => {
+            format!("does not export the symbols {symbol}, {}", others.join(", "))
+        }
+        Cause::OtherSoname { soname } => format!(
+            "cannot be taken from there, as its soname is {}",
+            soname.as_deref().unwrap_or("missing")
+        ),
+        Cause::StaticProgram => {
+            "cannot be loaded by this program, which is linked statically and so has no dynamic loader".into()
+        }
+        Cause::DllMainFailed => {
+            "failed in its start-up code: its DllMain, or that of a dependency, returned FALSE or threw".into()
+        }
     }
 }
 
@@ -162,7 +184,9 @@ impl Display for Cause {
 pub(super) fn details(error: &Error) -> Vec<String> {
     let mut lines = Vec::new();
     match error.cause() {
-        Cause::MissingDependency { name, search } if name.contains('/') => {
+        Cause::MissingDependency { name, search }
+            if name.contains('/') && !name.starts_with('@') =>
+        {
             lines.push(if name.starts_with(['/', '$']) {
                 "that name is a path, so no folder is searched".into()
             } else {
@@ -181,9 +205,23 @@ pub(super) fn details(error: &Error) -> Vec<String> {
         }
         Cause::MissingSymbol { near, .. } => lines.extend(near.as_ref().map(near_detail)),
         Cause::CxxAbiMismatch { symbol, .. } => lines.push(format!("undefined symbol: {symbol}")),
+        Cause::NeedsPython { others, .. } if !others.is_empty() => lines.push(format!(
+            "also undefined, and not Python's: {}",
+            list(others.iter(), 4)
+        )),
         Cause::Trial(error) => lines.extend(error.details()),
         _ => {}
     }
+    lines.extend(error.hidden().map(|hidden| {
+        let why = match hidden.via {
+            None => "this process has loaded it already".into(),
+            Some(Via::Variable) => format!("{} leads to it", error.loader().variable()),
+            Some(Via::Own) => "its folder is searched first".into(),
+            Some(Via::System) => "it is in the system's folders".into(),
+        };
+        let (used, ignored) = (hidden.used.display(), hidden.ignored.display());
+        format!("{ignored} would serve, but {used} hides it, as {why}")
+    }));
     lines.extend(
         error
             .loader_message()
@@ -226,204 +264,4 @@ fn near_detail(near: &NearSymbol) -> String {
         Difference::NotLinked => "but is not among its dependencies",
     };
     format!("{} defines {}, {how}", near.library.display(), near.symbol)
-}
-
-/// The remedy.
-pub(super) fn help(error: &Error) -> String {
-    let culprit = file_name(error.culprit());
-    match error.cause() {
-        Cause::NotFound if let Some(token) = token::first_in(error.culprit()) => {
-            format!("write the path out in full, as {token} is not replaced")
-        }
-        Cause::TokenInPath { token } => {
-            format!("rename it, or load it through a symbolic link whose path has no {token}")
-        }
-        Cause::NotFound | Cause::Unreadable { .. } => "check the path".into(),
-        Cause::NotInstalled { search } => match search.out_of_reach.first() {
-            Some(path) => format!("load it by its path, {}", path.display()),
-            None => search_help(&culprit, search),
-        },
-        Cause::BrokenLink { target, .. } => format!(
-            "restore {}, or point the link at the library; `cp -L` copies what a link points to",
-            target.display()
-        ),
-        Cause::LinkLoop => "point the link at the library itself".into(),
-        Cause::PermissionDenied { at } => format!(
-            "give this user access, as with `chmod a+rX {}`",
-            at.display()
-        ),
-        Cause::NotALibrary(content) => content_help(content),
-        Cause::Truncated { .. } => {
-            format!("download, copy or build {culprit} again, and check that the disk is not full")
-        }
-        Cause::Malformed { .. } => {
-            format!("download or build {culprit} again, and copy it as binary data")
-        }
-        Cause::TooLarge { .. } => {
-            format!("check that {culprit} is the right file, and build it again")
-        }
-        Cause::WrongPlatform { host, .. } => format!(
-            "use a build of {culprit} for {} on {}",
-            host.os, host.architecture
-        ),
-        Cause::WrongLibc { .. } => {
-            format!("use a build of {culprit} for glibc, such as one marked gnu or manylinux")
-        }
-        Cause::CpuTooOld { host } => {
-            format!("use a build of {culprit} made with -march={host} or lower")
-        }
-        Cause::NotOpenable => {
-            format!("link {culprit} without -z nodlopen, or link the program against it")
-        }
-        Cause::MissingDependency { name, .. } if name.contains('/') => {
-            let bare = file_name(name.as_ref());
-            format!(
-                "link {bare} with -Wl,-soname,{bare} and then {culprit} again, or run `patchelf --replace-needed {name} {bare}` on {culprit}; a run path can then lead to it"
-            )
-        }
-        Cause::MissingDependency { search, .. } if let Some(entry) = &search.damaged_origin => {
-            format!(
-                "its run path has {entry}, which looks like a damaged $ORIGIN; link {culprit} with -Wl,-rpath,'$ORIGIN/...' in single quotes, and in a Makefile write '$$ORIGIN/...'"
-            )
-        }
-        Cause::MissingDependency { name, search } => {
-            match search.out_of_reach.first().and_then(|path| path.parent()) {
-                Some(dir) if Some(dir) == error.culprit().parent() => {
-                    format!(
-                        "link {culprit} with -Wl,-rpath,'$ORIGIN', or add {} to LD_LIBRARY_PATH",
-                        dir.display()
-                    )
-                }
-                Some(dir) => format!(
-                    "add {} to LD_LIBRARY_PATH, or to the run path of {culprit}",
-                    dir.display()
-                ),
-                None => search_help(name, search),
-            }
-        }
-        Cause::MissingVersion { needed, .. } if needed.starts_with("GLIBC_") => {
-            format!("build {culprit} on a system as old as this one, or run on a newer system")
-        }
-        Cause::MissingVersion {
-            needed, provider, ..
-        } => {
-            format!(
-                "install a {} that has {needed}, or build {culprit} against the installed one",
-                file_name(provider)
-            )
-        }
-        Cause::UndefinedSymbol { near, .. } => match near {
-            Some(NearSymbol {
-                difference: Difference::Linkage,
-                ..
-            }) => "declare it extern \"C\" on both sides".into(),
-            Some(NearSymbol {
-                difference: Difference::NotLinked,
-                library,
-                ..
-            }) => {
-                format!(
-                    "link {culprit} against {}, or load that first with global visibility",
-                    file_name(library)
-                )
-            }
-            Some(near) => format!(
-                "build {culprit} against the installed version of {}",
-                file_name(&near.library)
-            ),
-            None => format!(
-                "link {culprit} against the library that defines it, in the version that is installed; -Wl,--no-undefined finds this when building"
-            ),
-        },
-        Cause::CxxAbiMismatch { needs_cxx11, .. } => format!(
-            "build {culprit} with -D_GLIBCXX_USE_CXX11_ABI={}",
-            u8::from(!needs_cxx11)
-        ),
-        Cause::NeedsOnnxRuntime => {
-            "leave it beside its engine; `opdock doctor` shows whether the engine loads it".into()
-        }
-        Cause::NeedsPython { .. } => {
-            format!("import {culprit} from Python, or use a build without the Python bindings")
-        }
-        Cause::StaticTls { .. } => format!(
-            "build {culprit} with -ftls-model=global-dynamic, put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"
-        ),
-        Cause::ExecutableStack => format!(
-            "link {culprit} with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it"
-        ),
-        Cause::NoExecMount => {
-            format!("move {culprit} to another filesystem, or mount this one with exec")
-        }
-        Cause::CannotMap { .. } => {
-            "check the memory limit (`ulimit -v`), and the SELinux or AppArmor log".into()
-        }
-        Cause::RemovedDependency { name } => format!(
-            "link {culprit} again, or put the dependency back with `patchelf --add-needed {name}`"
-        ),
-        Cause::NeedsSanitizer { sanitizer, runtime } => format!(
-            "build {culprit} without -fsanitize={sanitizer}, or {}",
-            match runtime {
-                Some(runtime) => format!("run with LD_PRELOAD={}", runtime.display()),
-                None => "build the program with it too".into(),
-            }
-        ),
-        Cause::Trial(error) => error.help(),
-        Cause::Refused => "on Linux, run with LD_DEBUG=libs to watch the loader".into(),
-        Cause::MissingSymbol { near: Some(_), .. } => {
-            "declare it extern \"C\", and in Rust also #[unsafe(no_mangle)]".into()
-        }
-        Cause::MissingSymbol { .. } => {
-            "check the library's version, and that it gives the symbol default visibility".into()
-        }
-    }
-}
-
-fn search_help(name: &str, search: &FailedSearch) -> String {
-    if name.starts_with("libcuda.so") {
-        "install the NVIDIA driver; in a container, also give it access to the GPU".into()
-    } else if name.starts_with("libpython") {
-        format!(
-            "it expects to be inside a Python process; import it from Python, or install {name}"
-        )
-    } else if let Some(other) = search.other_versions.first() {
-        format!(
-            "install {name}, or use a build made for {}",
-            file_name(other)
-        )
-    } else if search.passed_over.is_empty() {
-        format!("install {name}, or add its folder to the loader's path (LD_LIBRARY_PATH on Linux)")
-    } else {
-        format!("install a whole, readable build of {name} for this machine")
-    }
-}
-
-fn content_help(content: &Content) -> String {
-    match content {
-        Content::Empty | Content::Zeros => "download or build it again, and check that the disk is not full",
-        Content::Directory => "name the library file inside it; a container mount of a missing file also leaves a directory",
-        Content::GitLfsPointer => "install Git LFS and run `git lfs pull` in the repository",
-        Content::GitAnnexPointer => "run `git annex get` on it",
-        Content::LinkAsText { target } => {
-            return format!("load {target}, or check out or unpack again with symbolic links enabled");
-        }
-        Content::WebPage | Content::ServerReply { .. } => {
-            "a download probably saved the server's reply; check the address and any login, and fetch it again with `curl --fail --location`"
-        }
-        Content::LinkerScript { libraries } if !libraries.is_empty() => {
-            return format!("only the linker reads it; load the library that it names: {}", libraries.join(", "));
-        }
-        Content::LinkerScript { .. } => "only the linker reads it; load the versioned library beside it",
-        Content::LinkerInput { .. } => "only the linker reads it; load the shared library that is built from it",
-        Content::StaticLibrary | Content::Object | Content::Executable => {
-            "build it as a shared library: `cc -shared -fPIC`, or `crate-type = [\"cdylib\"]` in Cargo.toml"
-        }
-        Content::DebugInfo => "load the library that it was split from",
-        Content::Packed { .. } => "unpack it, and load the library inside",
-        Content::GpuCode { .. } => "GPU code is loaded by the GPU's driver; load the host library that uses it",
-        Content::Pipe | Content::Socket | Content::Device => "put the library in a regular file, and load that",
-        Content::Script { .. } | Content::Text { .. } | Content::CoreDump | Content::Other { .. } | Content::Unknown { .. } => {
-            "check the path, and download or build the library again"
-        }
-    }
-    .to_owned()
 }

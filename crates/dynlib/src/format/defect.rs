@@ -28,8 +28,12 @@ pub(crate) enum Defect {
         size: u64,
         limit: u64,
     },
-    WrongPlatform(Platform),
+    WrongPlatform {
+        found: Platform,
+        host: Platform,
+    },
     NotOpenable,
+    OtherSoname(Option<String>),
 }
 
 impl Defect {

@@ -14,14 +14,17 @@ const SECTION_LIMIT: u64 = 1 << 20;
 /// The most bytes of dependency names and search paths, all together.
 const NAMES_LIMIT: u64 = 1 << 20;
 
-/// What a library tells the loader about its dependencies.
+/// What a library of any format tells the loader about its dependencies.
 #[derive(Debug, Default)]
 pub(crate) struct Dynamic {
+    /// In a Mach-O file, this is the install name.
     pub soname: Option<OsString>,
     /// Dependencies, and the libraries that it is a filter for.
     pub needed: Vec<OsString>,
-    /// Auxiliary libraries, which are loaded as dependencies are but may be absent.
+    /// Auxiliary or weak libraries, which are loaded as dependencies are but may be absent.
     pub optional: Vec<OsString>,
+    /// The DLLs that are loaded at the first call to them.
+    pub delayed: Vec<OsString>,
     /// `None` if there is a run path too, as the loader then ignores it.
     pub rpath: Option<OsString>,
     pub runpath: Option<OsString>,
@@ -32,6 +35,11 @@ pub(crate) struct Dynamic {
     pub has_versions: bool,
     pub skips_system_folders: bool,
     pub forbids_dlopen: bool,
+    /// The run path of a Mach-O file.
+    pub dyld_paths: Vec<OsString>,
+    /// Whether a Mach-O file offers all the symbols of one of its dependencies as its own.
+    pub reexports: bool,
+    pub oldest_macos: Option<(u32, u32)>,
 }
 
 pub(super) struct Tags(Vec<(elf::DynamicTag, u64)>);
@@ -212,11 +220,11 @@ pub(super) fn until_nul(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 #[cfg(unix)]
-fn os_string(bytes: &[u8]) -> OsString {
+pub(crate) fn os_string(bytes: &[u8]) -> OsString {
     <OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).to_owned()
 }
 
 #[cfg(not(unix))]
-fn os_string(bytes: &[u8]) -> OsString {
+pub(crate) fn os_string(bytes: &[u8]) -> OsString {
     OsStr::new(&*String::from_utf8_lossy(bytes)).to_owned()
 }

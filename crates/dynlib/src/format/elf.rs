@@ -131,7 +131,17 @@ impl Elf {
             Some(dynamic) if dynamic.file_size == 0 => return not_a_library(Content::DebugInfo),
             Some(_) => {}
         }
-        // The loader maps the segments without checking the file's size, and then dies of SIGBUS.
+        self.require_segments()?;
+        // Only a file with an entry point can be a program, so the tags of others are not read
+        // here.
+        if self.has_entry && self.tags()?.has_flag(elf::DF_1_PIE) {
+            return not_a_library(Content::Executable);
+        }
+        Ok(())
+    }
+
+    /// The loader maps the segments without checking the file's size, and then dies of SIGBUS.
+    pub(super) fn require_segments(&self) -> Result<(), Defect> {
         let end = self
             .loads()
             .filter(|load| load.file_size > 0)
@@ -140,13 +150,7 @@ impl Elf {
         self.source.require(
             0,
             end.ok_or_else(|| malformed("it has no loadable segment"))?,
-        )?;
-        // Only a file with an entry point can be a program, so the tags of others are not read
-        // here.
-        if self.has_entry && self.tags()?.has_flag(elf::DF_1_PIE) {
-            return not_a_library(Content::Executable);
-        }
-        Ok(())
+        )
     }
 
     pub(super) fn segment(&self, kind: elf::ProgramType) -> Option<&Segment> {

@@ -5,25 +5,18 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
 
-use object::read::{NameOrOrdinal, ReadCache, ReadCacheRange};
+use object::read::{ReadCache, ReadCacheRange};
 use object::{Object, ObjectSection, ObjectSegment, ReadRef};
 
 use super::defect::malformed;
+use super::pe::Pe;
 use super::platform::UNKNOWN;
 use super::source::TABLE_LIMIT;
-use super::{Content, Defect, Format, NAMES_LIMIT, Platform, Source};
+use super::{Content, Defect, Dynamic, Format, Linkage, Platform, Source, mach_o};
 
 pub(crate) struct Foreign {
     pub(super) source: Source,
     pub(super) header: Header,
-}
-
-/// The names by which a file links to others.
-#[derive(Default)]
-pub(crate) struct Linkage {
-    pub libraries: Vec<String>,
-    pub imports: Vec<String>,
-    pub exports: Vec<String>,
 }
 
 /// What the first bytes say. They are enough to name the platform of a damaged file.
@@ -33,9 +26,12 @@ pub(super) struct Header {
     content: Option<Content>,
     /// The offset and size of the image: the whole file, or a slice of a universal binary.
     image: (u64, u64),
+    /// The platform of every slice of a universal binary.
+    pub slices: Vec<Platform>,
 }
 
-pub(super) fn identify(source: &Source) -> Result<Option<Header>, Defect> {
+/// Of a universal binary, this gives the slice for the `wanted` processor, or else the first.
+pub(super) fn identify(source: &Source, wanted: Platform) -> Result<Option<Header>, Defect> {
     let head = &*source.head;
     match head {
         [b'M', b'Z', ..] => pe(source),
@@ -50,13 +46,13 @@ pub(super) fn identify(source: &Source) -> Result<Option<Header>, Defect> {
             0,
             count @ 1..45,
             ..,
-        ] => universal(source, *wide == 0xbf, *count),
+        ] => universal(source, *wide == 0xbf, *count, wanted),
         _ => mach_o(source, (0, source.size())),
     }
 }
 
 /// An unsigned integer as wide as `bytes`.
-fn integer(bytes: &[u8], big_endian: bool) -> u64 {
+pub(super) fn integer(bytes: &[u8], big_endian: bool) -> u64 {
     let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
     if big_endian {
         bytes.iter().fold(0, push)
@@ -92,6 +88,7 @@ fn pe(source: &Source) -> Result<Option<Header>, Defect> {
         },
         content: (!is_dll).then_some(Content::Executable),
         image: (0, source.size()),
+        slices: Vec::new(),
     }))
 }
 
@@ -128,11 +125,16 @@ fn mach_o(source: &Source, image: (u64, u64)) -> Result<Option<Header>, Defect> 
         },
         content,
         image,
+        slices: Vec::new(),
     }))
 }
 
-/// The slice for this processor, or else the first.
-fn universal(source: &Source, wide: bool, count: u8) -> Result<Option<Header>, Defect> {
+fn universal(
+    source: &Source,
+    wide: bool,
+    count: u8,
+    wanted: Platform,
+) -> Result<Option<Header>, Defect> {
     let (entry_size, word) = if wide { (32, 8) } else { (20, 4) };
     let table = source.read(8, u64::from(count) * entry_size)?;
     let mut slices = Vec::new();
@@ -144,16 +146,23 @@ fn universal(source: &Source, wide: bool, count: u8) -> Result<Option<Header>, D
         source.require(image.0, image.1)?;
         slices.extend(mach_o(source, image)?);
     }
-    Ok(slices
-        .into_iter()
-        .min_by_key(|slice| !slice.platform.has_host_processor()))
+    let all = slices.iter().map(|slice| slice.platform).collect();
+    let best = (slices.into_iter()).min_by_key(|slice| !slice.platform.has_processor_of(wanted));
+    Ok(best.map(|slice| Header {
+        slices: all,
+        ..slice
+    }))
 }
 
 impl Foreign {
     pub(super) fn validate(&self) -> Result<(), Defect> {
-        if let Some(content) = &self.header.content {
-            return Err(Defect::NotALibrary(content.clone()));
+        match &self.header.content {
+            Some(content) => Err(Defect::NotALibrary(content.clone())),
+            None => self.require_segments(),
         }
+    }
+
+    pub(super) fn require_segments(&self) -> Result<(), Defect> {
         self.with_file(|file| {
             let end = file
                 .segments()
@@ -174,45 +183,40 @@ impl Foreign {
         Ok(range.map(|(offset, size)| (offset.saturating_add(self.header.image.0), size)))
     }
 
+    fn pe(&self) -> Result<Option<Pe<'_>>, Defect> {
+        let is_pe = self.header.platform.format == Format::Pe;
+        is_pe.then(|| Pe::read(&self.source)).transpose()
+    }
+
+    /// Whether it is a .NET assembly.
+    pub fn is_managed(&self) -> bool {
+        matches!(self.pe(), Ok(Some(pe)) if pe.is_managed())
+    }
+
+    pub(super) fn dynamic(&self) -> Result<Dynamic, Defect> {
+        if let Some(mut pe) = self.pe()? {
+            return pe.dynamic();
+        }
+        self.with_file(|file| match file {
+            object::File::MachO32(file) => mach_o::dynamic(file),
+            object::File::MachO64(file) => mach_o::dynamic(file),
+            _ => Err(malformed("its format is unknown")),
+        })
+    }
+
     pub fn linkage(&self) -> Result<Linkage, Defect> {
-        let mut total = 0;
-        let linkage = self.with_file(|file| {
-            let mut linkage = Linkage::default();
-            // A small Mach-O export trie can expand to a huge list of names, so their total is
-            // limited.
-            let mut keep = |list: &mut Vec<String>, name: NameOrOrdinal<&[u8]>| {
-                let name = match name {
-                    NameOrOrdinal::Name(name) => String::from_utf8_lossy(name).into_owned(),
-                    NameOrOrdinal::Ordinal(ordinal) => format!("#{ordinal}"),
-                };
-                total += (name.len() + 4 * size_of::<String>()) as u64;
-                list.push(name);
-                total <= NAMES_LIMIT
-            };
-            for library in file.import_libraries()? {
-                if !keep(&mut linkage.libraries, NameOrOrdinal::Name(library?.name())) {
-                    break;
-                }
-            }
-            for import in file.imports()? {
-                if !keep(&mut linkage.imports, import?.name()) {
-                    break;
-                }
-            }
-            for export in file.exports()? {
-                if !keep(&mut linkage.exports, export?.name()) {
-                    break;
-                }
-            }
-            Ok(linkage)
-        })?;
-        Defect::limit("symbol names", total, NAMES_LIMIT)?;
-        Ok(linkage)
+        match self.pe()? {
+            Some(mut pe) => Ok(Linkage {
+                imports: pe.imports()?,
+                exports: pe.exports()?,
+            }),
+            None => self.with_file(|file| mach_o::linkage(file)),
+        }
     }
 
     fn with_file<T>(
         &self,
-        read: impl for<'a> FnOnce(&object::File<'a, Metered<'a>>) -> object::Result<T>,
+        read: impl for<'a> FnOnce(&object::File<'a, Metered<'a>>) -> Result<T, Defect>,
     ) -> Result<T, Defect> {
         let cache = ReadCache::new(&self.source.file);
         let meter = Meter::default();
@@ -221,6 +225,7 @@ impl Foreign {
             data: cache.range(offset, size),
             meter: &meter,
         })
+        .map_err(Defect::from)
         .and_then(|file| read(&file));
         Defect::limit("its tables", meter.used.get(), METER_LIMIT)?;
         match meter.wanted_end.get() {
@@ -228,8 +233,14 @@ impl Foreign {
                 size: self.source.size(),
                 needed: end.saturating_add(offset),
             }),
-            _ => result.map_err(|error| malformed(error.to_string())),
+            _ => result,
         }
+    }
+}
+
+impl From<object::Error> for Defect {
+    fn from(error: object::Error) -> Self {
+        malformed(error.to_string())
     }
 }
 

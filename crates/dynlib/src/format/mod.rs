@@ -8,7 +8,10 @@ mod elf;
 mod fatbin;
 mod file_id;
 mod foreign;
+mod linkage;
+mod mach_o;
 mod names;
+mod pe;
 mod platform;
 mod source;
 mod symbols;
@@ -19,14 +22,14 @@ pub use content::Content;
 pub(crate) use defect::Defect;
 pub(crate) use demangle::bare_name;
 pub use demangle::demangle;
-pub(crate) use dynamic::Dynamic;
+pub(crate) use dynamic::{Dynamic, os_string};
 pub(crate) use elf::Elf;
 pub(crate) use fatbin::gpu_architectures;
 pub use file_id::FileId;
 pub(crate) use file_id::Stamp;
-pub(crate) use foreign::Linkage;
+pub(crate) use linkage::Linkage;
 pub use names::is_shared_library_name;
-pub(crate) use names::{libraries_in, split_version};
+pub(crate) use names::{family, is_library_name_of, libraries_in, split_version};
 pub use platform::{Format, Platform};
 use source::Source;
 pub(crate) use symbols::NAMES_LIMIT;
@@ -41,6 +44,11 @@ pub(crate) enum Binary {
 impl Binary {
     /// Opens a binary for any platform.
     pub fn open(path: &Path) -> Result<Self, Defect> {
+        Self::open_slice(path, Platform::host())
+    }
+
+    /// As [`open`](Self::open). Of a universal binary, it prefers the slice for `wanted`.
+    pub fn open_slice(path: &Path, wanted: Platform) -> Result<Self, Defect> {
         let source = Source::open(path)?;
         if source.head.starts_with(b"\x7fELF") {
             return Elf::parse(source).map(Self::Elf);
@@ -48,7 +56,7 @@ impl Binary {
         if !source.head.is_empty() && b"\x7fELF".starts_with(&source.head) {
             source.require(0, 64)?;
         }
-        match foreign::identify(&source)? {
+        match foreign::identify(&source, wanted)? {
             Some(header) => Ok(Self::Foreign(foreign::Foreign { source, header })),
             None => Err(Defect::NotALibrary(Content::sniff(&source.head))),
         }
@@ -56,10 +64,15 @@ impl Binary {
 
     /// Opens a whole shared library for this platform.
     pub fn open_native(path: &Path) -> Result<Self, Defect> {
-        let binary = Self::open(path)?;
+        Self::open_for(path, Platform::host())
+    }
+
+    /// Opens a whole shared library that a process of this platform could load.
+    pub fn open_for(path: &Path, host: Platform) -> Result<Self, Defect> {
+        let binary = Self::open_slice(path, host)?;
         let found = binary.platform();
-        if !found.is_host() {
-            return Err(Defect::WrongPlatform(found));
+        if !found.suits(host) {
+            return Err(Defect::WrongPlatform { found, host });
         }
         binary.validate()?;
         Ok(binary)
@@ -70,6 +83,41 @@ impl Binary {
         match self {
             Self::Elf(elf) => elf.validate(),
             Self::Foreign(foreign) => foreign.validate(),
+        }
+    }
+
+    /// Fails unless the file holds all that the loader maps. This suits a program too.
+    pub fn require_segments(&self) -> Result<(), Defect> {
+        match self {
+            Self::Elf(elf) => elf.require_segments(),
+            Self::Foreign(foreign) => foreign.require_segments(),
+        }
+    }
+
+    pub fn dynamic(&self) -> Result<Dynamic, Defect> {
+        match self {
+            // Only a static program gets here without a dynamic section.
+            Self::Elf(elf) if elf.dynamic_address().is_none() => Ok(Dynamic::default()),
+            Self::Elf(elf) => elf.dynamic(),
+            Self::Foreign(foreign) => foreign.dynamic(),
+        }
+    }
+
+    /// The symbols of a Mach-O or PE file, for a caller that can do without those that it cannot read.
+    pub fn linkage(path: &Path, wanted: Platform) -> Option<Linkage> {
+        match Self::open_slice(path, wanted).ok()? {
+            Self::Elf(_) => None,
+            Self::Foreign(foreign) => foreign.linkage().ok(),
+        }
+    }
+
+    /// Its platform, or that of each slice of a universal binary.
+    pub fn platforms(&self) -> Vec<Platform> {
+        match self {
+            Self::Foreign(foreign) if !foreign.header.slices.is_empty() => {
+                foreign.header.slices.clone()
+            }
+            _ => vec![self.platform()],
         }
     }
 

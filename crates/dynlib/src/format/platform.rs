@@ -74,17 +74,15 @@ impl Platform {
         }
     }
 
-    /// Whether the processor suits this process. The loader's search passes over files
-    /// for which it does not.
-    pub(crate) fn has_host_processor(self) -> bool {
-        let host = Self::host();
-        (self.architecture == host.architecture || host.architecture == UNKNOWN)
-            && (self.bits, self.big_endian) == (host.bits, host.big_endian)
+    /// Whether the processor suits a process. The loader's search passes over files for which it
+    /// does not.
+    pub(crate) fn has_processor_of(self, process: Self) -> bool {
+        (self.architecture == process.architecture || process.architecture == UNKNOWN)
+            && (self.bits, self.big_endian) == (process.bits, process.big_endian)
     }
 
-    pub(crate) fn is_host(self) -> bool {
-        let host = Self::host();
-        self.has_host_processor() && (self.format, self.os) == (host.format, host.os)
+    pub(crate) fn suits(self, process: Self) -> bool {
+        self.has_processor_of(process) && (self.format, self.os) == (process.format, process.os)
     }
 }
 

@@ -8,14 +8,15 @@ use std::{env, fs};
 use super::{Origin, Search};
 use crate::format::{Elf, Format, Platform};
 use crate::resolve::system::{self, Cache};
-use crate::resolve::{Place, Stop, places, program_route};
+use crate::resolve::{At, Place, Scene, Via, places};
 
 /// Looks for a library such as `libcuda.so.1` by its stem, `cuda`.
 ///
 /// An override, if there is one, is the only place tried. Otherwise the order is:
 ///
 /// 1. the folders given to [`dir`](Self::dir);
-/// 2. the system loader's path and cache;
+/// 2. the system loader's path, then those of [`add_search_dir`](crate::add_search_dir) and the
+///    program's own folders, and then the system's folders and cache;
 /// 3. with [`environment`](Self::environment): `CUDA_HOME`, `CUDA_PATH`, `ROCM_PATH`,
 ///    `ROCM_HOME`, `HIP_PATH`, then `CONDA_PREFIX` and `VIRTUAL_ENV` with their wheels;
 /// 4. `/usr/local/cuda*`, `/opt/cuda*`, `/opt/rocm*`, and the driver folders of WSL, GPU
@@ -86,7 +87,7 @@ impl Finder {
     }
 
     /// Whether a copy that this process has already loaded comes before every folder, even if a
-    /// wheel has put a hash in its name. Only glibc's loader can tell.
+    /// wheel has put a hash in its name. macOS's loader cannot tell.
     pub fn prefer_loaded(mut self, prefer: bool) -> Self {
         self.prefer_loaded = prefer;
         self
@@ -119,9 +120,16 @@ impl Finder {
             .iter()
             .map(|dir| (Origin::Caller, Place::Folder(absolute(dir))))
             .collect();
-        places.extend(program_route().into_iter().filter_map(|stop| match stop {
-            Stop::Dir(dir) => Some((Origin::Loader, Place::Folder(dir.known()?.to_owned()))),
-            Stop::Cache => Some((Origin::Loader, Place::Cache)),
+        let scene = Scene::process(&[]);
+        let mut route = scene.program_route(self.usual_name().as_ref());
+        // Windows searches System32 before `PATH`, but has only an old copy of such a library there.
+        route.sort_by_key(|stop| stop.via == Via::System);
+        places.extend(route.into_iter().map(|stop| match stop.at {
+            At::Dir(dir) if scene.folders.iter().any(|own| *own == dir) => {
+                (Origin::Program, Place::Folder(dir.into()))
+            }
+            At::Dir(dir) => (Origin::Loader, Place::Folder(dir.into())),
+            At::Cache | At::Unknown => (Origin::Loader, Place::Cache),
         }));
         if self.environment {
             places.extend(
@@ -276,7 +284,9 @@ fn version_in<'a>(name: &'a str, stem: &str, format: Format) -> Option<&'a str> 
             .strip_prefix(stem)?
             .strip_suffix(".dylib")?,
         Format::Pe => {
-            let rest = name.strip_prefix(stem)?.strip_suffix(".dll")?;
+            let (start, rest) = name.split_at_checked(stem.len())?;
+            let (rest, end) = rest.split_at_checked(rest.len().checked_sub(4)?)?;
+            (start.eq_ignore_ascii_case(stem) && end.eq_ignore_ascii_case(".dll")).then_some(())?;
             rest.strip_prefix("64").unwrap_or(rest)
         }
     };
@@ -305,7 +315,7 @@ mod tests {
             Some("1.20")
         );
         assert_eq!(
-            version_in("cudart64_12.dll", "cudart", Format::Pe),
+            version_in("CUDART64_12.DLL", "cudart", Format::Pe),
             Some("12")
         );
     }

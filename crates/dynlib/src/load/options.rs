@@ -2,10 +2,11 @@
 
 use std::fmt::Debug;
 use std::panic::RefUnwindSafe;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::diagnose::Error;
-use crate::resolve::Tree;
+use crate::diagnose::{self, Error, Warning};
+use crate::resolve::{self, Scene, Tree};
 
 bitflags::bitflags! {
     /// Departures from the default, which is `RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE`.
@@ -33,6 +34,24 @@ pub struct LoadOptions {
     pub(crate) flags: LoadFlags,
     pub(crate) trial: Option<Arc<dyn Rehearsal>>,
     pub(crate) task: Option<TaskRequest>,
+    dirs: Vec<PathBuf>,
+}
+
+fn absolute(dir: &Path) -> PathBuf {
+    std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned())
+}
+
+/// Adds a folder to every later search of this process, for libraries and for their dependencies.
+///
+/// It is searched as a [`dependency_dir`](LoadOptions::dependency_dir) is, and by every
+/// [`Finder`](crate::Finder) and trial. A relative path is taken from the present working directory.
+///
+/// # Safety
+/// Any library in the folder may then be loaded in place of the system's, so each must meet the
+/// contract of [`Library::open`](crate::Library::open).
+#[expect(unsafe_code, reason = "the folder's libraries become trusted")]
+pub unsafe fn add_search_dir(dir: impl AsRef<Path>) {
+    resolve::add_search_dir(absolute(dir.as_ref()));
 }
 
 impl LoadOptions {
@@ -46,6 +65,39 @@ impl LoadOptions {
     pub fn flags(mut self, flags: LoadFlags) -> Self {
         self.flags = flags;
         self
+    }
+
+    /// Adds a folder in which this load finds dependencies, and the library if it is a bare name.
+    ///
+    /// Such folders come after the library's own run path and `LD_LIBRARY_PATH`, and before the
+    /// program's folder and the system's. On Unix a dependency counts only if its soname is the name
+    /// that is asked for. musl's loader cannot be given dependencies in this way.
+    #[must_use]
+    pub fn dependency_dir(mut self, dir: impl AsRef<Path>) -> Self {
+        self.dirs.push(absolute(dir.as_ref()));
+        self
+    }
+
+    /// As [`check`](crate::check), with these options' folders.
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<Vec<Warning>, Error> {
+        diagnose::resolved(path.as_ref(), self.scene()).map(|tree| diagnose::warnings(&tree))
+    }
+
+    /// [Checks](Self::check) a library, and loads only those of its dependencies that the system
+    /// loader would miss. Someone else's `dlopen` of it then finds them. No trial is made.
+    ///
+    /// # Safety
+    /// The caller must meet the contract of [`Library::open`](crate::Library::open).
+    #[expect(unsafe_code, reason = "loading a library runs foreign code")]
+    pub unsafe fn load_dependencies(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let tree = diagnose::resolved(path.as_ref(), self.scene())?;
+        // SAFETY: the caller trusts them, and they are never unloaded.
+        let loaded = unsafe { super::library::load_first(&tree, self.flags - LoadFlags::UNLOAD) };
+        loaded.map(drop)
+    }
+
+    pub(crate) fn scene(&self) -> Scene {
+        Scene::process(&self.dirs)
     }
 
     /// Has the [trial](Self::trial), if there is one, also run this task with the library.

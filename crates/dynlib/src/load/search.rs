@@ -48,6 +48,8 @@ pub enum Origin {
     UsualHome,
     /// This process has already loaded a library from there.
     Process,
+    /// It is beside the program, or the program has [added it](crate::add_search_dir).
+    Program,
 }
 
 impl Search {
@@ -168,6 +170,7 @@ impl fmt::Display for Step {
             Origin::Loader => "the loader's path".into(),
             Origin::UsualHome => "a usual home".into(),
             Origin::Process => "already loaded".into(),
+            Origin::Program => "the program's own".into(),
         };
         let name = |path: &Path| match self.place {
             Place::Cache => path.display().to_string(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::format::split_version;
 
 /// The entries of a folder whose names start with `prefix`, newest version first.
-fn entries(dir: &Path, prefix: &str) -> Vec<PathBuf> {
+pub(crate) fn entries(dir: &Path, prefix: &str) -> Vec<PathBuf> {
     let names = fs::read_dir(dir)
         .into_iter()
         .flatten()
@@ -53,6 +53,22 @@ fn wheels(prefix: &Path) -> Vec<PathBuf> {
     let sites = pythons
         .flat_map(|python| [python.join("site-packages"), python.join("dist-packages")])
         .chain([prefix.join("Lib/site-packages")]);
+    wheels_in(sites)
+}
+
+/// The folders of the wheels that are installed with a file, if it is part of one.
+pub(crate) fn wheels_around(file: &Path) -> Vec<PathBuf> {
+    let is_record = |entry: &PathBuf| entry.extension().is_some_and(|it| it == "dist-info");
+    let is_site = |dir: &&Path| {
+        dir.ends_with("site-packages")
+            || dir.ends_with("dist-packages")
+            || entries(dir, "").iter().any(is_record)
+    };
+    let site = file.ancestors().skip(1).take(5).find(is_site);
+    wheels_in(site.map(Path::to_owned))
+}
+
+fn wheels_in(sites: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut dirs = Vec::new();
     for site in sites {
         let packages = entries(&site.join("nvidia"), "")
@@ -64,9 +80,11 @@ fn wheels(prefix: &Path) -> Vec<PathBuf> {
                 .is_none_or(|extension| extension != "dist-info")
         }) {
             dirs.extend(
-                [package.join("lib"), package.join("capi")]
-                    .into_iter()
-                    .filter(|dir| dir.is_dir()),
+                (["lib", "capi"]
+                    .iter()
+                    .chain(cfg!(windows).then_some(&"bin")))
+                .map(|below| package.join(below))
+                .filter(|dir| dir.is_dir()),
             );
             let name = package.file_name().unwrap_or_default().as_encoded_bytes();
             if name.ends_with(b"libs") || name == b"tvm" {

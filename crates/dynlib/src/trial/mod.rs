@@ -23,7 +23,7 @@ use self::unix as os;
 use self::windows as os;
 use crate::diagnose::{self, Cause, Error, TrialError, Warning};
 use crate::load::{Library, LoadFlags, LoadOptions, Rehearsal, TaskRequest, Verdict, history};
-use crate::resolve::{Target, Tree};
+use crate::resolve::{Target, Tree, search_dirs, system};
 
 /// Whether this program has called the hook, and so can be its own trial program.
 static HOOKED: AtomicBool = AtomicBool::new(false);
@@ -48,7 +48,7 @@ pub fn trial_main_with(
     handler: impl FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send + 'static,
 ) {
     HOOKED.store(true, Ordering::Relaxed);
-    if std::env::var_os(wire::MARKER).is_some() && !os::is_privileged() {
+    if std::env::var_os(wire::MARKER).is_some() && !system::is_privileged() {
         match first_argument() {
             #[cfg(unix)]
             Some(role) if role == wire::SUPERVISOR => os::supervisor::main(),
@@ -125,10 +125,13 @@ pub struct Trial {
 #[derive(Debug, Default)]
 struct Request {
     /// Libraries that the caller has loaded. The worker loads them first, to resolve symbols alike.
+    /// Those without [`LoadFlags::LAZY`] are dependencies of the library, and must load.
     preload: Vec<(PathBuf, LoadFlags)>,
     library: Option<(PathBuf, LoadFlags)>,
     task: Option<TaskRequest>,
     destructors: bool,
+    /// The folders of [`add_search_dir`](crate::add_search_dir).
+    search_dirs: Vec<PathBuf>,
 }
 
 impl Trial {
@@ -183,6 +186,7 @@ impl Trial {
         let request = Request {
             task: Some((task.to_owned(), payload.to_vec())),
             destructors: self.destructors,
+            search_dirs: search_dirs(),
             ..Request::default()
         };
         match caller::send(self, &request)? {
@@ -227,10 +231,11 @@ impl Trial {
         asked: &Path,
         options: &LoadOptions,
     ) -> Result<(Vec<Warning>, Vec<u8>), Error> {
-        let tree = diagnose::walk(asked, diagnose::locate(asked)?)?;
+        let scene = options.scene();
+        let tree = diagnose::walk(asked, diagnose::locate(asked, &scene)?, scene)?;
         match self.rehearse(&tree, options)? {
             Verdict::Passed(reply) => Ok((diagnose::warnings(&tree), reply)),
-            Verdict::Refused(message) => Err(diagnose::explain(&tree, &message)),
+            Verdict::Refused(message) => Err(diagnose::refused(&tree, &message)),
         }
     }
 }
@@ -260,10 +265,17 @@ impl Rehearsal for Trial {
             Target::Loaded(path) => Some((path.clone(), LoadFlags::LAZY)),
             _ => None,
         }));
+        let flags = options.flags - LoadFlags::GLOBAL;
+        preload.extend(
+            tree.load_first()
+                .into_iter()
+                .map(|path| (path.to_owned(), flags)),
+        );
         let request = Request {
             preload,
             library: Some((tree.nodes[0].path.clone(), options.flags)),
             task: options.task.clone(),
+            search_dirs: search_dirs(),
             destructors: self.destructors,
         };
         caller::send(self, &request).map_err(|error| tree.blame(0, Cause::Trial(error)))

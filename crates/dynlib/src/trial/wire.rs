@@ -12,7 +12,8 @@ pub(super) const MARKER: &str = "OPDOCK_IN_TRIAL";
 #[cfg(unix)]
 pub(super) const SUPERVISOR: &str = "--opdock-trial";
 pub(super) const WORKER: &str = "--opdock-trial-worker";
-/// The first bytes that the caller hears. The number changes when a message does.
+/// The first bytes that the caller hears. The number changes when a message that is always sent
+/// does.
 pub(super) const GREETING: &[u8; 15] = b"opdock trial 1\n";
 /// The most bytes in one message.
 pub(super) const LIMIT: usize = 16 << 20;
@@ -26,6 +27,7 @@ const LIBRARY: u8 = b'L';
 const TASK: u8 = b'N';
 const PAYLOAD: u8 = b'B';
 const DESTRUCTORS: u8 = b'D';
+const SEARCH_DIR: u8 = b'F';
 const END: u8 = b'.';
 // From the worker, by way of the supervisor, to the caller.
 pub(super) const STARTED: u8 = b's';
@@ -94,6 +96,9 @@ impl Request {
             write(to, TASK, name.as_bytes())?;
             write(to, PAYLOAD, payload)?;
         }
+        for dir in &self.search_dirs {
+            write(to, SEARCH_DIR, &os::path_to_bytes(dir))?;
+        }
         if self.destructors {
             write(to, DESTRUCTORS, &[])?;
         }
@@ -118,6 +123,7 @@ impl Request {
                         Some((String::from_utf8_lossy(&name).into_owned(), read(from)?.1))
                 }
                 (DESTRUCTORS, _) => request.destructors = true,
+                (SEARCH_DIR, dir) => request.search_dirs.push(os::path_from_bytes(&dir)),
                 (END, _) => return Ok(request),
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             }

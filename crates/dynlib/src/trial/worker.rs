@@ -4,7 +4,8 @@
 use std::io::{self, Write};
 
 use super::{Request, Task, os, wire};
-use crate::load::Library;
+use crate::load::{Library, LoadFlags};
+use crate::resolve::add_search_dir;
 
 pub(super) type Handler = Box<dyn FnOnce(&Task) -> Option<Result<Vec<u8>, String>> + Send>;
 
@@ -28,9 +29,16 @@ fn work(request: Request, mut channel: impl Write, handler: Handler) -> io::Resu
         wire::write(&mut channel, tag, body)
     };
     send(wire::STARTED, &[])?;
+    request.search_dirs.into_iter().for_each(add_search_dir);
     for (path, flags) in request.preload {
-        // SAFETY: the caller has this library loaded. If it fails here, the load below says so.
-        drop(unsafe { Library::open_unchecked(path, flags) });
+        // SAFETY: the caller has this library loaded, or trusts it as a dependency.
+        match unsafe { Library::open_unchecked(path, flags) } {
+            Err(message) if !flags.contains(LoadFlags::LAZY) => {
+                return send(wire::REFUSED, message.as_bytes());
+            }
+            // If another fails here and is needed, the load below says so.
+            _ => {}
+        }
     }
     // SAFETY: the caller asked for this load through an unsafe function, and so trusts it.
     let library = match request

@@ -22,6 +22,8 @@ fn offences<'a>(code: &'a str, depth: usize, allowed: &[&str]) -> Vec<&'a str> {
     let shipped = code.lines().take_while(|line| *line != "#[cfg(test)]");
     shipped
         .filter(|line| !line.trim_start().starts_with("//"))
+        // A macro's code is compiled in other crates, where only the root's paths exist.
+        .filter(|line| !line.contains("$crate::"))
         .filter(|line| line.contains(&to_root) || !line.split("crate::").skip(1).all(is_allowed))
         .collect()
 }

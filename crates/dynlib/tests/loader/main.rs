@@ -5,6 +5,7 @@
     reason = "the tests load libraries that they have built themselves"
 )]
 
+mod adopting;
 mod cpu;
 mod damage;
 mod faults;
@@ -13,9 +14,11 @@ mod folders;
 mod forking;
 mod gpu_code;
 mod harness;
+mod hidden_copies;
 mod linking_mistakes;
 mod loading;
 mod reading;
 mod search_order;
+mod shipping;
 mod system_libraries;
 mod trials;

@@ -1,36 +1,31 @@
-//! What is known of loaders other than glibc's: only their usual folders.
+//! What is known of the loaders of macOS and other Unix systems: only their usual folders.
+#![allow(
+    unsafe_code,
+    reason = "one function has the contract that other systems need"
+)]
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_void};
 use std::path::{Path, PathBuf};
 
-use super::{LoaderPaths, SearchDir};
+use super::{Loader, LoaderPaths, SearchDir};
 
 pub(super) fn read_loader_paths() -> LoaderPaths {
-    let (variable, system): (_, Vec<PathBuf>) = if cfg!(windows) {
-        (
-            "PATH",
-            env::var_os("SystemRoot")
-                .map(|root| Path::new(&root).join("System32"))
-                .into_iter()
-                .collect(),
-        )
-    } else if cfg!(target_vendor = "apple") {
-        (
-            "DYLD_LIBRARY_PATH",
-            vec!["/usr/local/lib".into(), "/usr/lib".into()],
-        )
-    } else {
-        (
-            "LD_LIBRARY_PATH",
-            vec!["/lib".into(), "/usr/local/lib".into(), "/usr/lib".into()],
-        )
+    let (variable, system): (_, &[&str]) = match Loader::HOST {
+        Loader::Dyld => ("DYLD_LIBRARY_PATH", &["/usr/local/lib", "/usr/lib"]),
+        _ => ("LD_LIBRARY_PATH", &["/lib", "/usr/local/lib", "/usr/lib"]),
     };
     LoaderPaths {
         library_path: SearchDir::split(&env::var_os(variable).unwrap_or_default(), Path::new("")),
-        system: system.into_iter().map(SearchDir::Known).collect(),
+        system: (system.iter().map(|dir| SearchDir::Known(dir.into()))).collect(),
         ..LoaderPaths::default()
     }
+}
+
+/// # Safety
+/// There is nothing to meet here. Other systems need an open handle.
+pub(crate) unsafe fn path_of(_handle: *mut c_void) -> Option<PathBuf> {
+    None
 }
 
 pub(crate) fn loaded_as(_name: &OsStr) -> Option<PathBuf> {
@@ -45,36 +40,6 @@ pub(crate) fn is_surely_loaded(_name: &OsStr) -> bool {
     false
 }
 
-pub(crate) fn glibc_minor() -> u32 {
-    u32::MAX
-}
-
 pub(crate) fn loaded_paths() -> Vec<PathBuf> {
     Vec::new()
-}
-
-pub(crate) fn is_global_symbol(_name: &str) -> bool {
-    false
-}
-
-pub(crate) fn is_on_noexec_mount(_path: &Path) -> bool {
-    false
-}
-
-/// These loaders have no cache that can be read.
-#[derive(Debug)]
-pub(crate) struct Cache;
-
-impl Cache {
-    pub fn read() -> Self {
-        Self
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = (&OsStr, &Path)> {
-        std::iter::empty()
-    }
-
-    pub fn lookup(&self, _name: &OsStr) -> Vec<PathBuf> {
-        Vec::new()
-    }
 }

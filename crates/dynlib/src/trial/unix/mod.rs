@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use launch::run;
 pub(super) use line::meet;
-pub(super) use process::{become_worker, exit_at_once, is_privileged, run_uncaught};
+pub(super) use process::{become_worker, exit_at_once, run_uncaught};
 
 pub(super) fn path_to_bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().to_vec()

@@ -17,18 +17,6 @@ pub(super) fn this_program() -> Command {
     }
 }
 
-/// Whether this process has rights that whoever started it lacks.
-pub(in crate::trial) fn is_privileged() -> bool {
-    // SAFETY: neither has preconditions.
-    unsafe {
-        #[cfg(any(target_os = "linux", target_os = "android"))]
-        let secure = libc::getauxval(libc::AT_SECURE);
-        #[cfg(not(any(target_os = "linux", target_os = "android")))]
-        let secure = libc::issetugid();
-        secure != 0
-    }
-}
-
 /// Exits without running any library's destructors.
 pub(in crate::trial) fn exit_at_once(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -11,7 +11,7 @@ use std::os::windows::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 pub(super) use launch::run;
-pub(super) use process::{become_worker, exit_at_once, is_privileged, meet, run_uncaught};
+pub(super) use process::{become_worker, exit_at_once, meet, run_uncaught};
 
 pub(super) fn path_to_bytes(path: &Path) -> Vec<u8> {
     let units = path.as_os_str().encode_wide();

@@ -102,11 +102,6 @@ pub(in crate::trial) fn run_uncaught(body: Box<dyn FnOnce() + Send>) -> ! {
     exit_at_once(0)
 }
 
-/// Windows has no setuid, so a program never has more rights than the one that started it.
-pub(in crate::trial) fn is_privileged() -> bool {
-    false
-}
-
 /// Exits without running any library's destructors.
 pub(in crate::trial) fn exit_at_once(status: i32) -> ! {
     // SAFETY: this touches no memory, and does not return for the calling process.
