@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use opdock_abi::{LinkedPlugin, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, OPDOCK_INIT_LINKED};
-use opdock_dynlib::{FileId, Library, LoadOptions, cpu, escape, gpu, read_section};
+use opdock_dynlib::{
+    FileId, Library, LoadOptions, Symbol, cpu, escape, gpu, inspect, read_section,
+};
 use opdock_once::fork;
 use opdock_schema::{MAX_MANIFEST_BYTES, Manifest, ManifestError};
 
@@ -78,7 +80,7 @@ impl Build {
             }
             let section =
                 read_section(path, ".opdock", MAX_MANIFEST_BYTES as u64).map_err(Cause::Library)?;
-            let manifest = parse(&section.ok_or(Cause::NotAPlugin)?)?;
+            let manifest = parse(&section.ok_or_else(|| without_manifest(path))?)?;
             let id = FileId::of(path).map_err(Cause::Library)?;
             // `absolute` fails only if there is no working directory, and the load then says so.
             let absolute = std::path::absolute(path).unwrap_or_else(|_| Path::new(".").join(path));
@@ -223,6 +225,16 @@ impl Build {
             }
         };
         loaded.map_err(|cause| Error::new(&self.0.origin, cause))
+    }
+}
+
+/// A manifest is found by its section's name, so a file with no sections at all may have lost it.
+fn without_manifest(path: &Path) -> Cause {
+    let is_entry = |symbol: &Symbol| symbol.name.starts_with("opdock_plugin_");
+    let has_entry = || inspect(path).is_ok_and(|file| file.exports.iter().any(is_entry));
+    match read_section(path, ".text", 0) {
+        Ok(None) if has_entry() => Cause::SectionsStripped,
+        _ => Cause::NotAPlugin,
     }
 }
 

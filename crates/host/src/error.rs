@@ -79,6 +79,11 @@ pub enum Cause {
     #[error("it is built for {}, but the GPU is {gpu}", built.join(", "))]
     #[non_exhaustive]
     Gpu { built: Vec<String>, gpu: String },
+
+    #[error(
+        "it is a plugin, but its section headers were stripped, so its manifest cannot be found"
+    )]
+    SectionsStripped,
 }
 
 impl Cause {
@@ -88,6 +93,7 @@ impl Cause {
         match self {
             Self::Library(error) => error.cause().code(),
             Self::NotAPlugin => "not_a_plugin",
+            Self::SectionsStripped => "sections_stripped",
             Self::Manifest(_) => "invalid_manifest",
             Self::Abi { .. } => "wrong_abi",
             Self::Cpu { .. } => "missing_cpu_feature",
@@ -150,6 +156,9 @@ impl Error {
     pub fn help(&self) -> Option<String> {
         let help = match self.cause() {
             Cause::Library(error) => &error.help(),
+            Cause::SectionsStripped => {
+                "use a build that `strip` made smaller, and not `sstrip` or `strip --strip-section-headers`"
+            }
             Cause::NotAPlugin => {
                 "declare one with `plugin!` in Rust or OPDOCK_MANIFEST in C, or keep other libraries out of the plugin folder"
             }
