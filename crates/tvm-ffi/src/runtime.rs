@@ -106,7 +106,7 @@ impl Runtime {
             }
         }
         // SAFETY: the version is checked, and without the UNLOAD flag the library stays.
-        let api = unsafe { Api::of(&library) }?;
+        let api = unsafe { Api::bind(&library) }?;
         // Kernels from the TVM compiler import its symbols without naming it as a dependency.
         // SAFETY: the library is already loaded, so no new code runs.
         unsafe { opdock_dynlib::Library::open_with(&path, &options.loading(LoadFlags::GLOBAL)) }?;

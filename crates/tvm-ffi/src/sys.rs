@@ -4,7 +4,6 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use opdock_abi::{DLDataType, DLManagedTensorVersioned, DLTensor};
-use opdock_dynlib::{Error, Library};
 
 /// Values of [`Any::type_index`].
 pub(crate) mod type_index {
@@ -97,35 +96,23 @@ pub(crate) type Allocate = unsafe extern "C" fn(
     SetError,
 ) -> c_int;
 
-macro_rules! api {
-    ($($field:ident = $symbol:literal: $ty:ty;)+) => {
-        /// The runtime library's functions.
-        pub(crate) struct Api {
-            $(pub(crate) $field: $ty,)+
-        }
-
-        impl Api {
-            /// # Safety
-            ///
-            /// `library` must be TVM FFI's runtime at version 0.1, and must never be unloaded.
-            pub(crate) unsafe fn of(library: &Library) -> Result<Self, Error> {
-                // SAFETY: each type is the one that the runtime's headers declare.
-                Ok(unsafe { Self { $($field: library.get($symbol)?,)+ } })
-            }
-        }
-    };
-}
-
-api! {
-    release = "TVMFFIObjectDecRef": unsafe extern "C" fn(*mut Object) -> c_int;
-    take_error = "TVMFFIErrorMoveFromRaised": unsafe extern "C" fn(*mut *mut Object);
-    global = "TVMFFIFunctionGetGlobal": unsafe extern "C" fn(*const Bytes, *mut *mut Object) -> c_int;
-    call = "TVMFFIFunctionCall": Function;
-    string = "TVMFFIStringFromByteArray": unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int;
-    bytes = "TVMFFIBytesFromByteArray": unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int;
-    tensor = "TVMFFITensorFromDLPackVersioned":
-        unsafe extern "C" fn(*mut DLManagedTensorVersioned, i32, i32, *mut *mut Object) -> c_int;
-    set_stream = "TVMFFIEnvSetStream": unsafe extern "C" fn(i32, i32, *mut c_void, *mut *mut c_void) -> c_int;
-    set_allocator = "TVMFFIEnvSetDLPackManagedTensorAllocator":
-        unsafe extern "C" fn(Option<Allocate>, c_int, *mut Option<Allocate>) -> c_int;
+opdock_dynlib::symbols! {
+    /// The functions of the runtime library at version 0.1.
+    pub(crate) struct Api {
+        pub(crate) release: unsafe extern "C" fn(*mut Object) -> c_int = "TVMFFIObjectDecRef",
+        pub(crate) take_error: unsafe extern "C" fn(*mut *mut Object) = "TVMFFIErrorMoveFromRaised",
+        pub(crate) global: unsafe extern "C" fn(*const Bytes, *mut *mut Object) -> c_int
+            = "TVMFFIFunctionGetGlobal",
+        pub(crate) call: Function = "TVMFFIFunctionCall",
+        pub(crate) string: unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int
+            = "TVMFFIStringFromByteArray",
+        pub(crate) bytes: unsafe extern "C" fn(*const Bytes, *mut Any) -> c_int
+            = "TVMFFIBytesFromByteArray",
+        pub(crate) tensor: unsafe extern "C" fn(*mut DLManagedTensorVersioned, i32, i32, *mut *mut Object) -> c_int
+            = "TVMFFITensorFromDLPackVersioned",
+        pub(crate) set_stream: unsafe extern "C" fn(i32, i32, *mut c_void, *mut *mut c_void) -> c_int
+            = "TVMFFIEnvSetStream",
+        pub(crate) set_allocator: unsafe extern "C" fn(Option<Allocate>, c_int, *mut Option<Allocate>) -> c_int
+            = "TVMFFIEnvSetDLPackManagedTensorAllocator",
+    }
 }

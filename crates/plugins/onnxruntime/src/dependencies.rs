@@ -3,15 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use opdock_dynlib::{Cause, Finder, Library, Place, check};
+use opdock_dynlib::{Cause, Finder, Library, LoadOptions, Place, check};
 use opdock_plugin::{Error, Result, Status, logging};
 
-use crate::engines::beside_program;
-
-/// How deep a chain of dependencies is followed, which also ends a circle of them.
-const MAX_DEPTH: usize = 8;
-
-/// Loads each dependency of `provider` that the loader would miss, and then checks the provider.
+/// Checks `provider`, and loads each of its dependencies that the loader would miss.
 /// The loader finds a library that is loaded already by its name.
 ///
 /// # Safety
@@ -23,16 +18,15 @@ pub(crate) unsafe fn load(provider: &Path, engine: &Path, environment: bool) -> 
         .into_iter()
         .flat_map(installed_with)
         .collect();
-    let finder = (own.iter().cloned().chain(beside_program()))
-        .fold(Finder::new("cudart").environment(environment), Finder::dir);
+    let finder = (own.iter()).fold(Finder::new("cudart").environment(environment), Finder::dir);
     let search = finder.find();
     let folders = search.trace().iter().filter_map(|step| match &step.place {
         Place::Folder(folder) => Some(&**folder),
         _ => None,
     });
+    let options = folders.fold(LoadOptions::new(), LoadOptions::dependency_dir);
     // SAFETY: the caller trusts all of those folders.
-    unsafe { satisfy(provider, &folders.collect::<Vec<_>>(), MAX_DEPTH) }
-        .map_err(|error| explain(&error, provider))?;
+    unsafe { options.load_dependencies(provider) }.map_err(|error| explain(&error, provider))?;
 
     // Recent builds of the CUDA provider open these by name, when a node first needs one.
     for stem in ["nvrtc", "cufft", "cudnn"]
@@ -42,49 +36,14 @@ pub(crate) unsafe fn load(provider: &Path, engine: &Path, environment: bool) -> 
         let search = own.iter().fold(Finder::new(stem), Finder::dir).find();
         let is_own = |file: &&PathBuf| own.iter().any(|folder| file.parent() == Some(folder));
         let is_hidden = |file: &&PathBuf| file.file_name().is_some_and(|name| check(name).is_err());
-        let folders: Vec<_> = own.iter().map(|folder| &**folder).collect();
         for file in search.candidates().iter().filter(is_own).filter(is_hidden) {
             // SAFETY: it is installed with the provider.
-            if let Err(error) = unsafe { open(file, &folders, MAX_DEPTH) } {
+            if let Err(error) = unsafe { Library::open_with(file, &options) } {
                 logging::warn!("the CUDA provider may lack {stem}: {error}");
             }
         }
     }
     Ok(())
-}
-
-/// # Safety
-///
-/// The caller must trust the libraries in `folders`.
-unsafe fn satisfy(
-    file: &Path,
-    folders: &[&Path],
-    depth: usize,
-) -> Result<(), opdock_dynlib::Error> {
-    let mut tried = Vec::new();
-    while let Err(error) = check(file) {
-        let Cause::MissingDependency { name, .. } = error.cause() else {
-            return Err(error);
-        };
-        let mut found = folders.iter().map(|folder| folder.join(name));
-        let found = found.find(|file| file.is_file() && !tried.contains(file));
-        let Some(found) = found.filter(|_| depth > 0) else {
-            return Err(error);
-        };
-        // SAFETY: the caller trusts it.
-        unsafe { open(&found, folders, depth - 1) }?;
-        tried.push(found);
-    }
-    Ok(())
-}
-
-/// # Safety
-///
-/// The caller must trust the file, and the libraries in `folders`.
-unsafe fn open(file: &Path, folders: &[&Path], depth: usize) -> Result<(), opdock_dynlib::Error> {
-    logging::debug!("loading {} for a provider", file.display());
-    // SAFETY: the caller trusts them.
-    unsafe { satisfy(file, folders, depth).and_then(|()| Library::open(file)) }.map(drop)
 }
 
 /// The folders of libraries in the Python environment that `file` is installed in, if it is in one.

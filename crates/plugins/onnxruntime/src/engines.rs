@@ -130,7 +130,7 @@ impl Engines {
 }
 
 /// The folder of the running program.
-pub(crate) fn beside_program() -> Option<PathBuf> {
+fn beside_program() -> Option<PathBuf> {
     Some(std::env::current_exe().ok()?.parent()?.to_owned())
 }
 

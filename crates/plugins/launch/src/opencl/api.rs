@@ -38,18 +38,9 @@ const NAME: &str = if cfg!(windows) {
 
 macro_rules! functions {
     ($($name:ident($($arg:ty),*) -> $result:ty;)+) => {
-        #[allow(non_snake_case, reason = "named as in the header")]
-        pub struct Api {
-            $(pub $name: unsafe extern "system" fn($($arg),*) -> $result,)+
-            _library: libloading::Library,
-        }
-
-        fn bind() -> Result<Api> {
-            // SAFETY: the host has loaded the library, the fields have its functions' signatures, and
-            // they keep it loaded.
-            unsafe {
-                let library = libloading::Library::new(NAME)?;
-                Ok(Api { $($name: *library.get(stringify!($name))?,)+ _library: library })
+        opdock_dynlib::symbols! {
+            pub struct Api {
+                $(pub $name: unsafe extern "system" fn($($arg),*) -> $result,)+
             }
         }
     };
@@ -73,6 +64,11 @@ functions! {
     clGetEventInfo(Object, u32, usize, *mut c_void, *mut usize) -> i32;
     clWaitForEvents(u32, *const Object) -> i32;
     clReleaseEvent(Object) -> i32;
+}
+
+fn bind() -> Result<Api> {
+    // SAFETY: the host has loaded the library, and the fields have its functions' signatures.
+    unsafe { Ok(Api::bind(&libloading::Library::new(NAME)?.into())?) }
 }
 
 pub fn api() -> Result<&'static Api> {
