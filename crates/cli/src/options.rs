@@ -18,6 +18,9 @@ pub struct Shared {
     /// Add a library of any kind that opdock takes, or every plugin in a folder; may be repeated
     #[arg(long = "plugin", value_name = "PATH", value_hint = clap::ValueHint::AnyPath, value_parser = crate::location::library_path())]
     pub plugins: Vec<PathBuf>,
+    /// Also look in this folder for dependencies, drivers and engines; may be repeated
+    #[arg(long = "library-dir", value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub library_dirs: Vec<PathBuf>,
     /// Let a plugin take names that are taken, so that the last --plugin wins
     #[arg(long = "override")]
     pub overriding: bool,
@@ -45,6 +48,7 @@ impl Shared {
         if let Some((_, matches)) = matches.subcommand() {
             let later = Self::gather(matches)?;
             shared.plugins.extend(later.plugins);
+            shared.library_dirs.extend(later.library_dirs);
             shared.device = later.device.or(shared.device);
             shared.overriding |= later.overriding;
             shared.require_gpu |= later.require_gpu;

@@ -28,6 +28,22 @@ pub fn open(shared: &Shared) -> Result<Runtime> {
     open_with(Runtime::builder(), plugins(shared), shared)
 }
 
+/// Has every later search look in the folders that `--library-dir` names.
+pub fn add_library_dirs(shared: &Shared) -> Result<()> {
+    for dir in &shared.library_dirs {
+        if !dir.is_dir() {
+            let dir = dir.to_string_lossy();
+            bail!(usage(format!(
+                "--library-dir: {} is not a folder",
+                escape(&dir)
+            )));
+        }
+        // SAFETY: the user named this folder so that its libraries would run.
+        unsafe { opdock::dynlib::add_search_dir(dir) };
+    }
+    Ok(())
+}
+
 /// The paths that `--plugin` names, with no options of their own.
 pub fn plugins(shared: &Shared) -> Vec<Named> {
     let plain = |path: &PathBuf| (path.clone(), AddOptions::new());

@@ -4,6 +4,7 @@
 //! variables. The tests are `#[ignore]`d, in test targets whose names start with `interop`.
 
 pub(crate) mod bench_peers;
+mod bundles;
 mod devices;
 mod dlpack_header;
 pub(crate) mod ecosystem;
@@ -33,6 +34,7 @@ const GROUPS: &[Group] = &[
     python_peers::MINILM,
     object_store::S3,
     onnxruntime::ONNXRUNTIME,
+    bundles::BUNDLES,
     providers::PROVIDERS,
     devices::DEVICES,
     ecosystem::TVM,

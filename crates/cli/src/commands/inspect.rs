@@ -61,7 +61,9 @@ fn to_lines(library: &Inspection, plugin: &Plugin, all_symbols: bool) -> Vec<Str
     let tls = (library.tls_size > 0).then(|| format!("{} bytes", library.tls_size));
     let stack = library.executable_stack.then(|| "executable".to_owned());
     let gpus = Some(gpu_architectures(library).join(", ")).filter(|names| !names.is_empty());
+    let slices = (library.architectures.len() > 1).then(|| library.architectures.join(", "));
     let optional = [
+        ("universal binary", &slices),
         ("GPU code", &gpus),
         ("soname", &library.soname),
         ("runpath", &library.runpath),
@@ -160,6 +162,7 @@ fn to_json(library: &Inspection, plugin: &Plugin) -> Value {
         "format": library.platform.format.to_string(),
         "os": library.platform.os,
         "architecture": library.platform.architecture,
+        "architectures": library.architectures,
         "gpu_architectures": gpu_architectures(library),
         "bits": library.platform.bits,
         "soname": library.soname,

@@ -34,7 +34,7 @@ pub enum Command {
     Doctor,
     /// Describe any shared library, without running it
     Inspect(inspect::Args),
-    /// Say whether any shared library loads, and if not, why
+    /// Say whether any shared library, or all of a folder, loads, and if not, why
     Check(check::Args),
     /// List signatures, and which devices have kernels
     Ops(ops::Args),
@@ -57,6 +57,7 @@ pub enum Command {
 impl Command {
     /// Runs the command, which puts into `report` what `--json` prints.
     pub fn run(self, shared: &Shared, report: &mut Value) -> Result<()> {
+        crate::runtime::add_library_dirs(shared)?;
         match self {
             Self::Doctor => doctor::run(shared, report),
             Self::Inspect(args) => inspect::run(&args, shared, report),

@@ -165,3 +165,76 @@ fn a_manifest_key_that_would_be_ignored_is_a_warning() {
         "{stderr}"
     );
 }
+
+#[test]
+fn a_folder_is_checked_as_its_program_would_load_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    shop.compile("app/bin/host", "function.c -DNAME=main -rdynamic");
+    shop.library("app/lib/libhelper.so.1", "function.c -DNAME=helper");
+    shop.link(
+        "app/plugins/user.so",
+        "../c/sample.c function.c -DNAME=run -DCALLS=helper app/lib/libhelper.so.1",
+    );
+    shop.link(
+        "app/plugins/callback.so",
+        "function.c -DNAME=run -DCALLS=main",
+    );
+    let check = |path: &str| {
+        let mut command = opdock();
+        command.current_dir(&dir).args(["check", path]);
+        command
+    };
+    let printed = check("app").succeeds().stdout;
+    for line in [
+        "ok: lib/libhelper.so.1 (needed by plugins/user.so)",
+        "ok: plugins/user.so (loads)",
+        "from the system: libc.so.6",
+        "oldest glibc: 2.",
+    ] {
+        assert!(printed.contains(line), "{printed}");
+    }
+
+    check("app/plugins/user.so").fails();
+    check("app/plugins/user.so")
+        .args(["--library-dir", "app/lib"])
+        .succeeds();
+
+    shop.link(
+        "app/plugins/crashes.so",
+        "constructor.c -DBEHAVIOUR=follow_null",
+    );
+    shop.link(
+        "app/plugins/callback.so",
+        "function.c -DNAME=run -DCALLS=absent",
+    );
+    let printed = check("app").fails().stderr;
+    for words in [
+        "SIGSEGV",
+        "undefined symbol absent",
+        "2 of the 5 programs and libraries",
+    ] {
+        assert!(printed.contains(words), "{printed}");
+    }
+    check("app").arg("--no-trial").succeeds();
+}
+
+#[test]
+fn a_plugin_without_section_headers_is_told_from_another_library() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    let (plugin, plain) = (shop.plugin(""), shop.link("plain.so", "ballast.c"));
+    for name in ["plugin.so", "plain.so"] {
+        shop.edit(name, |bytes| {
+            bytes[40..48].fill(0);
+            bytes[60..64].fill(0);
+        });
+    }
+    opdock().arg("check").arg(plain).succeeds();
+    let report = opdock()
+        .args(["check", "--json"])
+        .arg(plugin)
+        .fails()
+        .json();
+    assert_eq!(report["error"]["code"], "sections_stripped");
+}

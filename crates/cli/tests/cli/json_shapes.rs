@@ -21,6 +21,8 @@ type Types = BTreeMap<String, BTreeSet<String>>;
 /// What one command has printed, over several runs in a folder.
 struct Shape {
     command: &'static str,
+    /// Its name in `json_shapes.txt`.
+    heading: &'static str,
     folder: Folder,
     types: Types,
     /// The keys of the first object at each path, which all the others must have too.
@@ -31,6 +33,7 @@ impl Shape {
     fn of(command: &'static str) -> Self {
         Self {
             command,
+            heading: command,
             folder: Folder::new(),
             types: Types::new(),
             keys: BTreeMap::new(),
@@ -92,7 +95,7 @@ impl Shape {
     fn assert_as_pinned(mut self) {
         // Some commands fail only before they have a report.
         (self.types.entry("error".into()).or_default()).insert("problem".into());
-        let pinned = pinned(self.command);
+        let pinned = pinned(self.heading);
         let beyond = |these: &Types, those: &Types, ignored: &str| {
             let mut lines = String::new();
             for (path, kinds) in these {
@@ -217,6 +220,19 @@ fn check_keeps_its_shape() {
         Fault::named(fault).build(&shape.folder.path().join(fault));
         shape.run(1, &format!("{fault}/plugin.so"));
     }
+    shape.assert_as_pinned();
+}
+
+#[test]
+fn check_of_a_folder_keeps_its_shape() {
+    let mut shape = Shape::of("check");
+    shape.heading = "check FOLDER";
+    plugins(&shape);
+    shape.run(0, ".");
+    for fault in ["truncated_dependency", "undefined_symbol"] {
+        Fault::named(fault).build(&shape.folder.path().join(fault));
+    }
+    shape.run(1, ".");
     shape.assert_as_pinned();
 }
 

@@ -4,6 +4,8 @@
     reason = "passes on the user's decision to trust a library"
 )]
 
+mod folder;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,7 +27,7 @@ const TASK: &str = "the check of its plugin's init";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A shared library, which need not be an opdock plugin
+    /// A shared library, which need not be an opdock plugin, or a folder to check as a bundle
     #[arg(value_parser = crate::location::library_path())]
     path: PathBuf,
     /// How long the library's start-up code and destructors may take [default: 30]
@@ -44,6 +46,11 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
             .timeout(args.timeout.unwrap_or(Trial::DEFAULT_TIMEOUT))
             .destructors(true)
     });
+    // An empty folder may be what a container made of a missing file, which the check below says.
+    let bundle = args.path.is_dir().then(|| dynlib::check_bundle(&args.path));
+    if let Some(bundle) = bundle.transpose()?.filter(|it| !it.files.is_empty()) {
+        return folder::run(&args.path, &bundle, trial.as_ref(), shared, report);
+    }
     // A bare name would be looked for on the loader's path.
     let path = match args.path.parent() == Some(Path::new("")) {
         true => Path::new(".").join(&args.path),
