@@ -19,6 +19,7 @@ const LAYERS: &[&[&str]] = &[
         "opdock-bindgen",
         "opdock-fallback",
         "opdock-host",
+        "opdock-pjrt",
         "opdock-tvm-ffi",
         SDK,
         MACROS,

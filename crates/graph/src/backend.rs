@@ -9,14 +9,20 @@ use crate::{Failure, Program, Run, TensorInfo};
 /// Each compiled graph gets an [`Engine`] of its own, and is released before it. A panic in any
 /// method of these three traits becomes an error.
 pub trait Backend: Send + Sync + 'static {
-    /// Loads whatever the backend needs, and describes it. Called before any other method, and
-    /// again only after a failure.
+    /// Loads whatever the backend needs, and describes it. Called before any other method but
+    /// [`device_kinds`](Self::device_kinds), and again only after a failure.
     fn probe(&self) -> Result<BackendInfo, Failure>;
 
     /// Refuses a file of `size` bytes from its first few, which `start` has, so that the rest need
     /// not be read. It accepts whatever may still turn out to be valid.
     fn check_start(&self, _start: &Program<'_>, _size: u64) -> Result<(), Failure> {
         Ok(())
+    }
+
+    /// The kinds of device that it finds and drives by itself. A host offers it those without asking
+    /// a driver of its own, and [`open`](Self::open) then says why one cannot be used.
+    fn device_kinds(&self) -> Vec<DeviceKind> {
+        Vec::new()
     }
 
     /// The engine's execution providers, and whether each works. If the one that `device` needs is
@@ -161,13 +167,26 @@ pub struct Provider {
     pub name: String,
     /// Why it cannot be used, if there is a reason.
     pub failure: Option<Failure>,
+    /// The names of its devices in the order of their ordinals, if it is named after one of its
+    /// backend's [own kinds](Backend::device_kinds).
+    pub devices: Vec<String>,
 }
 
 impl Provider {
     /// A provider that works, unless there is a `failure`.
     pub fn new(name: impl Into<String>, failure: Option<Failure>) -> Self {
-        let name = name.into();
-        Self { name, failure }
+        Self {
+            name: name.into(),
+            failure,
+            devices: Vec::new(),
+        }
+    }
+
+    /// Sets [`devices`](Self::devices).
+    #[must_use]
+    pub fn with_devices(mut self, devices: Vec<String>) -> Self {
+        self.devices = devices;
+        self
     }
 }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use opdock_once::Once;
-use opdock_tensor::DeviceId;
+use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::gate::Gate;
 use crate::release::Parts;
@@ -74,6 +74,11 @@ impl RegisteredBackend {
     pub fn check_start(&self, start: &Program<'_>, size: u64) -> Result<(), Failure> {
         self.check_format(start)?;
         self.inspect(|backend| backend.check_start(start, size))
+    }
+
+    /// The kinds of device that it drives by itself. It does not load the backend.
+    pub fn device_kinds(&self) -> Vec<DeviceKind> {
+        Failure::catch(|| Ok(self.0.backend.device_kinds())).unwrap_or_default()
     }
 
     /// Its execution providers and whether each works, with the one that `device` needs.

@@ -22,6 +22,9 @@ pub(crate) struct Registries {
     pub(crate) devices: Devices,
     pub(crate) filesystems: FileSystems,
     pub(crate) gpu_code: GpuCode,
+    /// The backend that PJRT plugins share, once there is one.
+    #[cfg(feature = "pjrt")]
+    pub(crate) pjrt: opdock_once::Once<opdock_pjrt::Pjrt, opdock_graph::Error>,
     sources: Mutex<HashMap<DeviceKind, DriverSource>>,
 }
 
@@ -45,6 +48,8 @@ impl Registries {
             devices,
             filesystems: FileSystems::default(),
             gpu_code: GpuCode::default(),
+            #[cfg(feature = "pjrt")]
+            pjrt: opdock_once::Once::new(),
             sources: Mutex::default(),
         }
     }

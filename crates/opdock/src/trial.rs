@@ -21,6 +21,10 @@ pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
     if let Some(answer) = opdock_plugin_onnxruntime::answer_trial(task) {
         return Some(answer);
     }
+    #[cfg(feature = "pjrt")]
+    if let Some(answer) = opdock_pjrt::answer_trial(task) {
+        return Some(answer);
+    }
     opdock_host::answer_trial(task).or_else(|| answer_probe(task, None))
 }
 

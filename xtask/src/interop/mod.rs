@@ -11,6 +11,7 @@ pub(crate) mod ecosystem;
 mod install;
 mod object_store;
 mod onnxruntime;
+mod pjrt;
 mod providers;
 pub(crate) mod ptx;
 mod python_peers;
@@ -36,6 +37,7 @@ const GROUPS: &[Group] = &[
     onnxruntime::ONNXRUNTIME,
     bundles::BUNDLES,
     providers::PROVIDERS,
+    pjrt::PJRT,
     devices::DEVICES,
     ecosystem::TVM,
     ecosystem::DLPACK,

@@ -14,6 +14,7 @@ mod json_shapes;
 mod new;
 mod onnxruntime;
 mod ops;
+mod pjrt;
 mod plugins;
 mod require_gpu;
 mod run;

@@ -118,8 +118,9 @@ impl<'a> Choice<'a> {
         devices: DeviceSelector<'_>,
         attempt: impl Fn(&Attempt<'_>) -> Result<T, ModelCause>,
     ) -> Result<(T, Vec<Refusal>), ModelCause> {
+        let own = self.backends.iter().flat_map(|it| it.device_kinds());
         let devices = devices
-            .in_turn(self.kind_of_provider())
+            .in_turn(self.kind_of_provider(), own.collect())
             .map_err(|error| match error {
                 NoDevice::Variable(error) => ModelCause::DeviceVariable(error),
                 NoDevice::Usable(error) => ModelCause::Device(error),

@@ -68,6 +68,16 @@ impl DevicePolicy {
         self.order.clone().unwrap_or_else(default)
     }
 
+    /// Gives further kinds the first places in the default order. Someone has added a library for each.
+    pub(super) fn knowing(self, further: &[DeviceKind]) -> Self {
+        let kinds = self.kinds();
+        let further = further.iter().filter(|kind| !kinds.contains(kind));
+        match self.order {
+            Some(_) => self,
+            None => self.order(further.chain(&kinds).copied()),
+        }
+    }
+
     /// An empty list of candidates that follows these rules.
     pub(super) fn fallback<'a>(&self) -> Fallback<'a, DeviceId> {
         Fallback::new()

@@ -37,7 +37,8 @@ enum Job {
     Any,
     /// An op, with the element types of its inputs.
     Op(Op, Vec<Option<DType>>),
-    Model,
+    /// A model, with the kinds that its backends drive by themselves.
+    Model(Vec<DeviceKind>),
 }
 
 /// What probes have found, by the kind, the wanted ordinal and the driver's owner.
@@ -109,18 +110,20 @@ impl<'a> DeviceSelector<'a> {
 
     /// The devices to offer a model to, best first. A driver is probed only when its turn comes.
     ///
-    /// The `only` kind, which is that of a provider, takes the place of the order.
+    /// The `only` kind, which is that of a provider, takes the place of the order. The `own`
+    /// kinds are those that the model's backends drive, which are offered without a probe.
     pub(crate) fn in_turn(
         mut self,
         only: Option<DeviceKind>,
+        own: Vec<DeviceKind>,
     ) -> Result<impl Iterator<Item = DeviceSelection>, NoDevice> {
-        self.job = Job::Model;
         self.rules = match (self.exact_device(), only) {
             (Some(exact), _) => self.rules.exact(exact.map_err(NoDevice::Variable)?),
             (_, Some(kind)) if self.devices().owner(kind).is_none() => self.rules.exact(kind),
             (_, Some(kind)) => self.rules.order([kind]),
-            (None, None) => self.rules,
+            (None, None) => self.rules.knowing(&own),
         };
+        self.job = Job::Model(own);
         let mut first = Some(self.select().map_err(NoDevice::Usable)?);
         let mut last = None::<DeviceKind>;
         // Once a device has been tried, the backends' refusals explain the fallback.
@@ -246,7 +249,7 @@ impl DeviceSelector<'_> {
             let reason = match (attempt.reason(), &self.job) {
                 (None | Some(Reason::NotTried(_)), _) => continue,
                 // This program could never have run the job there, so nothing was lost.
-                (_, Job::Model) if self.devices().owner(kind).is_none() => continue,
+                (_, Job::Model(_)) if self.devices().owner(kind).is_none() => continue,
                 (_, Job::Op(op, _)) if op.kernel(kind).is_err() => continue,
                 (Some(Reason::NotInstalled { .. }), _) => "not installed".to_owned(),
                 (Some(Reason::Unsuitable { .. }), Job::Op(op, inputs))
@@ -286,12 +289,16 @@ impl DeviceSelector<'_> {
                     ))),
                 };
             }
+            if matches!(&self.job, Job::Model(own) if own.contains(&kind)) {
+                let ordinal = self.wanted(kind).unwrap_or(0);
+                return Ok(Ready::new(DeviceId::new(kind, ordinal), 1));
+            }
             if let Some(ordinal) = self.wanted(kind)
                 && let Err(unknown) = self.devices().device(kind)
             {
                 return match self.job {
                     // A backend brings its own driver, so it may serve a kind that no plugin provides.
-                    Job::Model => Ok(Ready::new(DeviceId::new(kind, ordinal), 1)),
+                    Job::Model(_) => Ok(Ready::new(DeviceId::new(kind, ordinal), 1)),
                     // The name may be mistyped, and this error lists the kinds that exist.
                     _ => Err(Reason::unsuitable(unknown)),
                 };

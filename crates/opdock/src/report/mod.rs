@@ -15,12 +15,13 @@ mod text;
 #[cfg(feature = "serde")]
 pub use json::serialize_manifest;
 use opdock_abi::{OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR};
+use opdock_device::DeviceInfo;
 use opdock_dynlib::Warning;
-use opdock_fallback::SelectError;
+use opdock_fallback::{Reason, SelectError};
 use opdock_graph::{Failure, Provider, RegisteredBackend};
 use opdock_host::{Origin, State};
 use opdock_schema::{MAX_MANIFEST_BYTES, Manifest};
-use opdock_tensor::DeviceId;
+use opdock_tensor::{DeviceId, DeviceKind};
 
 use crate::catalog::{Catalog, Failed, Module, Shadowed};
 use crate::models::in_order_of_choice;
@@ -44,7 +45,8 @@ pub struct Report {
     pub failed: Vec<Failed>,
     /// The duplicates that were passed over.
     pub shadowed: Vec<Shadowed>,
-    /// Every kind of device that has a driver, whatever the policy.
+    /// Every kind of device that has a driver, whatever the policy. Then come the kinds that a backend
+    /// drives by itself, with its name as their owner.
     pub drivers: Vec<DriverStatus>,
     /// The device that the policy chooses. Either outcome says what became of every kind.
     pub selection: Result<DeviceSelection, SelectError>,
@@ -91,10 +93,14 @@ impl Report {
         modules.retain(|module| module.load().is_ok());
         let selector = DeviceSelector::with_trial(policy).quiet(true);
         let backends = in_order_of_choice(catalog.registries.backends.list());
-        let (drivers, selection) = (selector.survey(), selector.select());
+        let (mut drivers, selection) = (selector.survey(), selector.select());
         let device = selection
             .as_ref()
             .map_or(DeviceId::CPU, DeviceSelection::id);
+        let statuses = Vec::from_iter(backends.iter().map(|it| BackendStatus::probe(it, device)));
+        for (backend, status) in backends.iter().zip(&statuses) {
+            drivers.extend(status.drivers(&backend.device_kinds()));
+        }
         Self {
             version: env!("CARGO_PKG_VERSION"),
             abi: (OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR),
@@ -103,10 +109,7 @@ impl Report {
             shadowed: catalog.shadowed(),
             drivers,
             selection,
-            backends: backends
-                .iter()
-                .map(|it| BackendStatus::probe(it, device))
-                .collect(),
+            backends: statuses,
         }
     }
 
@@ -162,5 +165,20 @@ impl BackendStatus {
             version: providers.clone().and(version),
             providers: providers.unwrap_or_default(),
         }
+    }
+
+    /// Those of its providers that are named after one of its `own` kinds of device.
+    fn drivers(&self, own: &[DeviceKind]) -> Vec<DriverStatus> {
+        let driver = |provider: &Provider| {
+            Some(DriverStatus {
+                kind: *own.iter().find(|kind| kind.name() == provider.name)?,
+                owner: self.name.clone(),
+                devices: match &provider.failure {
+                    Some(failure) => Err(Reason::init_failed(failure)),
+                    None => Ok(provider.devices.iter().map(DeviceInfo::new).collect()),
+                },
+            })
+        };
+        self.providers.iter().filter_map(driver).collect()
     }
 }

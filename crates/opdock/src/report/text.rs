@@ -22,7 +22,14 @@ impl Display for Report {
         section(f, "Plugins", self.libraries.iter().map(library))?;
         section(f, "Plugins that failed", failed)?;
         section(f, "Duplicates", shadowed)?;
-        section(f, "Devices", self.drivers.iter().flat_map(devices))?;
+        let drivers = self.drivers.iter().flat_map(|driver| {
+            let backend = self.backends.iter().find(|it| it.name == driver.owner);
+            devices(
+                driver,
+                &backend.map_or(String::new(), |it| format!(" ({})", it.name)),
+            )
+        });
+        section(f, "Devices", drivers)?;
         section(f, "Choice of device", self.attempts().iter())?;
         section(f, "Backends", self.backends.iter().map(backend))
     }
@@ -67,7 +74,7 @@ fn library(library: &LibraryStatus) -> String {
     provides.extend((manifest.backends().iter()).map(|entry| format!("backend {}", entry.name())));
     provides.extend((manifest.filesystems().iter()).map(|scheme| format!("filesystem {scheme}")));
     provides.extend(
-        kind.extends
+        (kind.extends.filter(|_| manifest.backends().is_empty()))
             .map(|backend| format!("part of backend {backend}")),
     );
     if provides.is_empty() {
@@ -87,12 +94,13 @@ fn library(library: &LibraryStatus) -> String {
     entry(heading, passed_over.chain(warnings))
 }
 
-fn devices(DriverStatus { kind, devices, .. }: &DriverStatus) -> Vec<String> {
+/// The `mark` tells a backend's own devices from those of a driver for the same kind.
+fn devices(DriverStatus { kind, devices, .. }: &DriverStatus, mark: &str) -> Vec<String> {
     match devices {
         Ok(devices) => (devices.iter().enumerate())
-            .map(|(ordinal, info)| format!("{kind}:{ordinal}: {}", escape(&info.to_string())))
+            .map(|(ordinal, info)| format!("{kind}:{ordinal}{mark}: {}", escape(&info.to_string())))
             .collect(),
-        Err(reason) => vec![problem(&format!("{kind}: "), reason)],
+        Err(reason) => vec![problem(&format!("{kind}{mark}: "), reason)],
     }
 }
 

@@ -15,7 +15,7 @@ use crate::catalog::{AddError, AddOptions, Catalog};
 pub struct LibraryKind {
     pub(super) name: &'static str,
     pub(super) phrase: &'static str,
-    /// The backend that it adds to, if it provides nothing of its own.
+    /// The backend that it adds to, which other libraries may add to as well.
     pub(crate) extends: Option<&'static str>,
     pub(super) recognises: fn(&Inspection) -> bool,
     pub(super) read: Read,
@@ -26,7 +26,7 @@ pub struct LibraryKind {
 type Read = unsafe fn(&Path, &AddOptions) -> Result<Box<dyn Library>, AddError>;
 
 impl LibraryKind {
-    /// A stable key: `plugin`, `tvm-ffi`, `onnxruntime-provider` or `onnxruntime-ops`. Later
+    /// A stable key: `plugin`, `tvm-ffi`, `pjrt`, `onnxruntime-provider` or `onnxruntime-ops`. Later
     /// versions may add kinds.
     pub fn name(&self) -> &'static str {
         self.name

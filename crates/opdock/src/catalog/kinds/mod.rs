@@ -9,6 +9,8 @@
 
 mod adapter;
 mod onnxruntime;
+#[cfg(feature = "pjrt")]
+mod pjrt;
 pub(crate) mod plugin;
 #[cfg(feature = "tvm-ffi")]
 pub mod tvm_ffi;
@@ -27,6 +29,8 @@ const KINDS: &[LibraryKind] = &[
     plugin::KIND,
     #[cfg(feature = "tvm-ffi")]
     tvm_ffi::KIND,
+    #[cfg(feature = "pjrt")]
+    pjrt::KIND,
     onnxruntime::PROVIDER,
     onnxruntime::OPS,
 ];

@@ -1,0 +1,191 @@
+//! The one backend that all of a runtime's plugins serve.
+
+use std::sync::Arc;
+
+use opdock_graph::{
+    Backend, BackendInfo, Engine, Failure, FailureKind, Graph, Program, Provider, Requirements,
+};
+use opdock_once::fork::Mutex;
+use opdock_registry::Registry;
+use opdock_tensor::{DeviceId, DeviceKind};
+
+use crate::client::{Client, kind_of};
+use crate::custom_call::{self, Calls};
+use crate::executable::Executable;
+use crate::graph::Compiled;
+use crate::signature::Signature;
+use crate::{Plugin, unsupported};
+
+/// How MLIR's bytecode starts.
+const BYTECODE: &[u8] = b"ML\xefR";
+
+/// The backend for StableHLO, as text or bytecode. Clones share their plugins.
+///
+/// A program's inputs are `arg0`, `arg1` and so on, and its outputs `result0` and on. A device is
+/// served by the first plugin for its kind that starts.
+#[derive(Debug, Clone)]
+pub struct Pjrt {
+    plugins: Arc<Mutex<Vec<Arc<Plugin>>>>,
+    ops: Registry,
+}
+
+impl Pjrt {
+    /// The name to register it under.
+    pub const NAME: &str = "pjrt";
+    /// The formats to register it for. Each may be text or bytecode.
+    pub const FORMATS: &[&str] = &["mlir", "mlirbc", "stablehlo"];
+
+    /// A backend with no plugin yet, whose programs may have custom calls to these ops.
+    pub fn new(ops: Registry) -> Self {
+        let plugins = Arc::default();
+        Self { plugins, ops }
+    }
+
+    /// Adds a plugin after the others.
+    pub fn add(&self, plugin: Plugin) {
+        self.plugins.lock().push(Arc::new(plugin));
+    }
+
+    /// Adds a plugin before the others, and in place of an earlier load of its file.
+    pub fn prefer(&self, plugin: Plugin) {
+        let mut plugins = self.plugins.lock();
+        plugins.retain(|other| other.api != plugin.api);
+        plugins.insert(0, Arc::new(plugin));
+    }
+
+    fn plugins(&self) -> Vec<Arc<Plugin>> {
+        self.plugins.lock().clone()
+    }
+}
+
+impl Backend for Pjrt {
+    fn probe(&self) -> Result<BackendInfo, Failure> {
+        Ok(BackendInfo::new(env!("CARGO_PKG_VERSION")))
+    }
+
+    fn check_start(&self, start: &Program<'_>, _: u64) -> Result<(), Failure> {
+        let bytes = start.bytes();
+        if bytes.starts_with(BYTECODE) || !bytes[..bytes.len().min(4096)].contains(&0) {
+            return Ok(());
+        }
+        Err(Failure::new(
+            FailureKind::InvalidProgram,
+            "it is neither MLIR's text nor its bytecode\n\
+             help: from JAX, save `lower(...).as_text()`, or an export's `mlir_module_serialized`",
+        ))
+    }
+
+    fn device_kinds(&self) -> Vec<DeviceKind> {
+        self.plugins().iter().map(|plugin| plugin.kind()).collect()
+    }
+
+    fn providers(&self, _: DeviceId) -> Result<Vec<Provider>, Failure> {
+        let provider = |plugin: &Arc<Plugin>| {
+            let (summary, name) = (plugin.summary(), plugin.kind().to_string());
+            match summary {
+                Ok(summary) => Provider::new(name, None).with_devices(summary.devices),
+                Err(failure) => Provider::new(name, Some(failure)),
+            }
+        };
+        Ok(self.plugins().iter().map(provider).collect())
+    }
+
+    fn requirements(&self, program: &Program<'_>) -> Result<Requirements, Failure> {
+        let mut needs = Requirements::default();
+        needs.ops = custom_call::named_in(program.bytes(), &self.ops);
+        needs.device = provider(program)?;
+        Ok(needs)
+    }
+
+    fn open(&self, device: DeviceId) -> Result<Box<dyn Engine>, Failure> {
+        let (plugins, kind, mut failures) = (self.plugins(), device.kind(), Vec::new());
+        for plugin in plugins.iter().filter(|plugin| plugin.kind() == kind) {
+            match plugin.client() {
+                // Its file's name was misleading.
+                Ok(client) if client.kind != kind => {}
+                Ok(client) if device.ordinal() as usize >= client.devices.len() => {
+                    let (name, count) = (plugin.name(), client.devices.len());
+                    failures.push(unsupported(format!("{name} has only {count} of this kind")));
+                }
+                Ok(client) => {
+                    return Ok(Box::new(Opened {
+                        backend: self.clone(),
+                        client,
+                        device,
+                    }));
+                }
+                Err(failure) => failures.push(failure),
+            }
+        }
+        let joined = |all: Failure, next| Failure::new(all.kind(), format!("{all}\n{next}"));
+        Err(failures.into_iter().reduce(joined).unwrap_or_else(|| {
+            let message = format!("none of its plugins is for {kind}\nhelp: add one that is");
+            Failure::new(FailureKind::NotInstalled, message)
+        }))
+    }
+}
+
+/// The kind of device that the program's one option names.
+fn provider(program: &Program<'_>) -> Result<Option<DeviceKind>, Failure> {
+    let invalid = |message| Failure::new(FailureKind::InvalidArgument, message);
+    let kind = |(key, value): (&str, &str)| match key {
+        "provider" => kind_of(value).ok_or_else(|| format!("there is no provider {value:?}")),
+        _ => Err(format!(
+            "the option {key:?} is unknown; its only option is provider"
+        )),
+    };
+    (program.options().map(kind)).try_fold(None, |_, kind| kind.map(Some).map_err(invalid))
+}
+
+struct Opened {
+    backend: Pjrt,
+    client: &'static Client,
+    /// It is one of the client's.
+    device: DeviceId,
+}
+
+impl Opened {
+    fn check(&self, program: &Program<'_>) -> Result<(), Failure> {
+        if let Some(kind) = provider(program)?.filter(|&kind| kind != self.device.kind()) {
+            return Err(unsupported(format!(
+                "the provider {kind} is not for this device"
+            )));
+        }
+        match program.weights().next() {
+            Some((name, _)) => Err(unsupported(format!(
+                "a StableHLO program has no weight to replace; give {name:?} as an input"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn bind(&self, ops: &[String]) -> Result<Option<Calls>, Failure> {
+        Calls::bind((self.client.api, self.device), &self.backend.ops, ops)
+    }
+
+    fn build(&self, program: &Program<'_>) -> Result<Compiled, Failure> {
+        let (Self { client, device, .. }, code) = (self, program.bytes());
+        self.check(program)?;
+        self.backend.check_start(program, 0)?;
+        let written = (!code.starts_with(BYTECODE)).then(|| Signature::of_text(code));
+        let written = written.flatten().transpose()?;
+        let calls = self.bind(&custom_call::named_in(code, &self.backend.ops))?;
+        let target = &client.devices[device.ordinal() as usize];
+        let executable = Executable::compile(client, target, code)?;
+        let signature = executable.signature().unwrap_or_else(|failure| {
+            written.ok_or_else(|| {
+                unsupported(format!(
+                    "the types of its inputs cannot be learned: {failure}\n\
+                     help: give this plugin the program in MLIR's usual text"
+                ))
+            })
+        })?;
+        Compiled::new((client, *device), executable, signature, calls)
+    }
+}
+
+impl Engine for Opened {
+    fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
+        Ok(Box::new(self.build(program)?))
+    }
+}
