@@ -8,15 +8,22 @@ use object_store::aws::AmazonS3ConfigKey;
 use opdock_plugin::{Error, Result, Settings, Status};
 
 pub(crate) const INSTANCE_CREDENTIALS: &str = "instance_credentials";
+pub(crate) const HTTP_TOKEN: &str = "http_token";
 
 /// The options whose variables are not just their names in upper case.
-const OWN: [(&str, &str); 2] = [
+const OWN: [(&str, &str); 3] = [
+    (HTTP_TOKEN, "OPDOCK_HTTP_TOKEN"),
     ("timeout", "OPDOCK_FS_TIMEOUT"),
     (INSTANCE_CREDENTIALS, "OPDOCK_S3_INSTANCE_CREDENTIALS"),
 ];
 
 /// An option from a group silences that whole group's variables, so that the two never mix.
-const GROUPS: [&[&str]; 2] = [
+const GROUPS: [&[&str]; 3] = [
+    &[
+        "aws_container_credentials_full_uri",
+        "aws_container_authorization_token",
+        "aws_container_authorization_token_file",
+    ],
     &[
         "aws_access_key_id",
         "aws_secret_access_key",
@@ -71,7 +78,7 @@ impl Config {
                     Status::INVALID_ARGUMENT,
                     format_args!(
                         "the object-store plugin has no option `{key}`\n\
-                         help: its options are timeout, {INSTANCE_CREDENTIALS}, and the AWS variables in lower case"
+                         help: its options are timeout, {HTTP_TOKEN}, {INSTANCE_CREDENTIALS}, and the AWS variables in lower case"
                     ),
                 ));
             }
@@ -145,6 +152,9 @@ impl Config {
 
 fn is_known(key: &str) -> bool {
     OWN.iter().any(|(own, _)| *own == key)
-        || matches!(key, "aws_max_attempts" | "aws_ca_bundle")
+        || matches!(
+            key,
+            "aws_max_attempts" | "aws_ca_bundle" | "aws_container_authorization_token"
+        )
         || key.starts_with("aws_") && key.parse::<AmazonS3ConfigKey>().is_ok()
 }

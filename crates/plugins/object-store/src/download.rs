@@ -18,9 +18,6 @@ pub(crate) const WINDOW: u64 = 256 << 10;
 /// Reading past this much costs about as much as a new request.
 const MAX_SKIP: u64 = 1 << 20;
 
-/// A download that has gained this much since its last failure earns its attempts back.
-const HEALTHY_BYTES: u64 = 1 << 20;
-
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -85,7 +82,6 @@ impl Retries {
     pub(crate) async fn after(&mut self, fault: Fault) -> Result<(), Fault> {
         self.failures += 1;
         if !fault.is_passing || self.failures >= self.attempts {
-            self.failures = 0;
             return Err(fault.after(self.attempts));
         }
         opdock_plugin::logging::info!("trying again: {fault}");
@@ -119,8 +115,7 @@ pub(crate) struct Download<S> {
     response: Option<Response>,
     /// Where the last read ended.
     next: u64,
-    retries: Retries,
-    gained: u64,
+    attempts: u32,
 }
 
 /// What is left of an answer.
@@ -139,7 +134,6 @@ impl<S: Source> Download<S> {
         let (version, size) = (first.version.clone(), first.version.size.unwrap_or(0));
         let metadata = version.metadata(size);
         let response = Some(Response::new(first, size));
-        let retries = Retries::new(attempts);
         (
             Box::new(Self {
                 source,
@@ -147,28 +141,22 @@ impl<S: Source> Download<S> {
                 size,
                 response,
                 next: 0,
-                retries,
-                gained: 0,
+                attempts,
             }),
             metadata,
         )
     }
 
     async fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<usize, Fault> {
-        if offset != self.next || self.gained >= HEALTHY_BYTES {
-            self.retries.failures = 0;
-        }
+        // Only failures with no byte gained between them add up.
+        let mut retries = Retries::new(self.attempts);
         loop {
             match self.try_read(offset, buffer).await {
                 Ok(count) => {
                     self.next = offset + count as u64;
-                    self.gained += count as u64;
                     return Ok(count);
                 }
-                Err(fault) => {
-                    self.gained = 0;
-                    self.retries.after(fault).await?;
-                }
+                Err(fault) => retries.after(fault).await?,
             }
         }
     }

@@ -16,6 +16,8 @@ pub(crate) struct Fault {
     pub(crate) code: Option<u16>,
     /// Whether the same request might succeed.
     pub(crate) is_passing: bool,
+    /// Where a redirect leads.
+    pub(crate) location: Option<Box<str>>,
 }
 
 impl Fault {
@@ -26,6 +28,7 @@ impl Fault {
             help: None,
             code: None,
             is_passing: false,
+            location: None,
         }
     }
 

@@ -11,6 +11,7 @@ mod fault;
 mod refusal;
 mod s3;
 mod tls;
+mod tokens;
 mod transport;
 mod web;
 

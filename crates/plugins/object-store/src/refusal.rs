@@ -3,8 +3,10 @@
 //! S3's error documents repeat the request, with its key and session token, so only their code and
 //! message are kept.
 
+use std::time::{Duration, SystemTime};
+
 use opdock_plugin::Status;
-use reqwest::header::{AUTHORIZATION, HeaderMap};
+use reqwest::header::{AUTHORIZATION, DATE, HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 
 use crate::fault::Fault;
@@ -65,6 +67,10 @@ pub(crate) fn explain(
     fault.code = Some(code.as_u16());
     fault.is_passing =
         status == Status::TIMED_OUT || matches!(code.as_u16(), 429 | 500 | 502 | 503);
+    let location = headers
+        .get(LOCATION)
+        .map(|it| String::from_utf8_lossy(it.as_bytes()).into());
+    fault.location = location.filter(|_| matches!(code.as_u16(), 301..=303 | 307 | 308));
     match headers
         .get("x-amz-bucket-region")
         .and_then(|region| region.to_str().ok())
@@ -75,6 +81,22 @@ pub(crate) fn explain(
             ))
         }
         _ => fault,
+    }
+}
+
+/// How long `Retry-After` says to wait. A date counts from the server's own clock.
+pub(crate) fn pause_asked_for(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |name| {
+        Some(SystemTime::from(
+            chrono::DateTime::parse_from_rfc2822(text(name)?).ok()?,
+        ))
+    };
+    match text(RETRY_AFTER)?.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            (date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now))).ok()
+        }
     }
 }
 
@@ -101,7 +123,7 @@ pub(crate) fn secrets_of_headers(headers: &HeaderMap) -> impl Iterator<Item = St
     let words = text(AUTHORIZATION.as_str())
         .unwrap_or_default()
         .split([' ', ','])
-        .skip(1);
+        .filter(|word| !["Basic", "Bearer", "AWS4-HMAC-SHA256"].contains(word));
     let parts = words
         .filter(|word| !word.starts_with("SignedHeaders="))
         .map(|word| match word.split_once('=') {

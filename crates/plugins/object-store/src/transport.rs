@@ -1,5 +1,6 @@
 //! HTTP requests that fail when nothing moves, however long they take otherwise.
 
+use std::collections::HashMap;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -13,12 +14,14 @@ use object_store::client::{
     HttpResponseBody, HttpService,
 };
 use opdock_plugin::{Result, Status};
+use reqwest::header::{AUTHORIZATION, TRANSFER_ENCODING};
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, Method, Request, Response, Url};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::config::Config;
 use crate::fault::{Fault, causes};
+use crate::tokens::Tokens;
 use crate::{refusal, tls};
 
 /// An upload's progress is noted after each piece of this size.
@@ -30,11 +33,23 @@ const MAX_ERROR_BYTES: usize = 16 << 10;
 /// How many timeouts a server may be silent for while it copies an object or joins its parts.
 const SLOW_WORK: u32 = 10;
 
-#[derive(Debug, Clone)]
+/// The longest that a server may ask to be left alone for.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
 pub(crate) struct Transport {
     client: Client,
     timeout: Duration,
     timeout_setting: Arc<str>,
+    tokens: Arc<Tokens>,
+    /// For each server that has asked for a pause, when that ends.
+    pauses: Arc<Mutex<HashMap<String, Instant>>>,
+}
+
+impl std::fmt::Debug for Transport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transport").finish_non_exhaustive()
+    }
 }
 
 /// When a byte of a request last moved.
@@ -56,14 +71,13 @@ impl Progress {
 }
 
 impl Transport {
-    pub(crate) fn new(config: &Config, redirects: Policy) -> Result<Self> {
+    pub(crate) fn new(config: &Config, tokens: Tokens) -> Result<Self> {
         let mut builder = Client::builder()
             .user_agent(concat!("opdock/", env!("CARGO_PKG_VERSION")))
             .tls_backend_preconfigured(tls::client_config(config)?)
             .http1_only()
-            .redirect(redirects)
-            // It would hand a signed URL to the next server.
-            .referer(false)
+            // Whoever follows a redirect must decide what the next server is told.
+            .redirect(Policy::none())
             // A host that links this in may have turned these features on. A file is its bytes.
             .no_gzip()
             .no_brotli()
@@ -76,6 +90,8 @@ impl Transport {
             client: builder.build()?,
             timeout: config.patience.timeout,
             timeout_setting: config.name("timeout").into(),
+            tokens: tokens.into(),
+            pauses: Arc::default(),
         })
     }
 
@@ -97,12 +113,26 @@ impl Transport {
 
     async fn send(
         &self,
-        request: Request,
+        mut request: Request,
         progress: Progress,
         limit: Duration,
     ) -> Result<Response, Fault> {
         let first = host(request.url());
-        let mut secrets: Vec<_> = refusal::secrets_of_headers(request.headers())
+        let pauses = || self.pauses.lock().unwrap_or_else(PoisonError::into_inner);
+        let pause = pauses().get(&first).copied();
+        if let Some(end) = pause {
+            sleep_until(end).await;
+            progress.note();
+        }
+        // A URL's own password comes first. `object_store` leaves the header empty for us to fill.
+        let headers = request.headers();
+        if headers.get(AUTHORIZATION).is_none_or(|it| it.is_empty()) {
+            match self.tokens.get(request.url())? {
+                Some(token) => request.headers_mut().insert(AUTHORIZATION, token),
+                None => request.headers_mut().remove(AUTHORIZATION),
+            };
+        }
+        let secrets: Vec<_> = refusal::secrets_of_headers(request.headers())
             .chain(refusal::secrets_of_url(request.url()))
             .collect();
         let mut pending = pin!(self.client.execute(request));
@@ -115,7 +145,7 @@ impl Transport {
             }
         };
         if response.status().is_success() {
-            return Ok(response);
+            return refuse_encoded(&response).map(|()| response);
         }
         let mut body = Vec::new();
         let deadline = Instant::now() + self.timeout;
@@ -124,15 +154,25 @@ impl Transport {
         {
             body.extend_from_slice(&chunk);
         }
-        secrets.extend(refusal::secrets_of_url(response.url()));
-        let body = String::from_utf8_lossy(&body);
-        Err(refusal::explain(
-            &host(response.url()),
-            response.status(),
-            response.headers(),
-            &body,
-            &secrets,
-        ))
+        let (body, headers) = (String::from_utf8_lossy(&body), response.headers());
+        let fault = refusal::explain(&first, response.status(), headers, &body, &secrets);
+        match refusal::pause_asked_for(headers).filter(|_| fault.is_passing) {
+            Some(pause) if pause > MAX_PAUSE => {
+                let (asked, limit) = (pause.as_secs(), MAX_PAUSE.as_secs());
+                let message = format!(
+                    "{fault}, and asks to wait {asked} s (Retry-After), above the limit of {limit} s"
+                );
+                return Err(Fault::new(fault.status, message).help("try again after that time"));
+            }
+            Some(pause) => {
+                opdock_plugin::logging::info!("{first} asks to wait {} s", pause.as_secs_f64());
+                let (now, mut pauses) = (Instant::now(), pauses());
+                pauses.retain(|_, end| *end > now);
+                pauses.insert(first, now + pause);
+            }
+            None => {}
+        }
+        Err(fault)
     }
 
     /// The chunks of a response. Only the time spent waiting for one counts toward the timeout.
@@ -202,6 +242,30 @@ impl Transport {
     }
 }
 
+/// The client undoes chunks and no other `Transfer-Encoding`, so such a body is not the file.
+fn refuse_encoded(response: &Response) -> Result<(), Fault> {
+    let values = response.headers().get_all(TRANSFER_ENCODING).iter();
+    let values: Vec<_> = values
+        .map(|it| String::from_utf8_lossy(it.as_bytes()))
+        .collect();
+    let all = values.join(",").to_lowercase();
+    let codings: Vec<_> = all.split(',').map(str::trim).collect();
+    let undone = codings.strip_suffix(&["chunked"]).unwrap_or(&codings);
+    if undone
+        .iter()
+        .all(|coding| ["", "identity"].contains(coding))
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{} sent it with the Transfer-Encoding `{}`, though not asked to",
+        host(response.url()),
+        all.escape_debug()
+    );
+    Err(Fault::new(Status::INVALID_DATA, message)
+        .help("serve it with no Transfer-Encoding but chunked"))
+}
+
 fn watched(body: HttpRequestBody, progress: Progress) -> Body {
     if let Some(bytes) = body.as_bytes() {
         return bytes.clone().into();
@@ -222,7 +286,7 @@ fn watched(body: HttpRequestBody, progress: Progress) -> Body {
 }
 
 /// What messages call a server.
-fn host(url: &Url) -> String {
+pub(crate) fn host(url: &Url) -> String {
     let name = url.host_str().unwrap_or("the server");
     url.port()
         .map_or_else(|| name.to_owned(), |port| format!("{name}:{port}"))
@@ -239,7 +303,7 @@ fn broken(host: &str, error: reqwest::Error) -> Fault {
     } else if error.is_connect() {
         let message = format!("cannot connect to {host}: {cause}");
         Fault::passing(Status::UNREACHABLE, message)
-    } else if error.is_redirect() || error.is_builder() {
+    } else if error.is_builder() {
         let message = format!("the request to {host} cannot go on: {cause}");
         Fault::new(Status::FAILED, message)
     } else {

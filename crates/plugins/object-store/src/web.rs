@@ -14,14 +14,14 @@ use reqwest::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, ETAG, HeaderMap, HeaderValue, LAST_MODIFIED,
     RANGE,
 };
-use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{StatusCode, Url};
+use reqwest::{Response, StatusCode, Url};
 
-use crate::config::Config;
+use crate::config::{Config, HTTP_TOKEN};
 use crate::download::{Answer, Download, Retries, Source, Version, WINDOW, first_answer};
 use crate::executor::block_on;
 use crate::fault::Fault;
-use crate::transport::Transport;
+use crate::tokens::Tokens;
+use crate::transport::{Transport, host};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -34,6 +34,7 @@ pub(crate) type Https = Web<true>;
 pub(crate) struct Web<const TLS: bool> {
     transport: Transport,
     attempts: u32,
+    token_setting: String,
 }
 
 impl<const TLS: bool> Web<TLS> {
@@ -47,6 +48,7 @@ impl<const TLS: bool> Web<TLS> {
         Ok(Resource {
             transport: self.transport.clone(),
             url,
+            token_setting: self.token_setting.clone(),
         })
     }
 }
@@ -56,10 +58,11 @@ impl<const TLS: bool> FileSystem for Web<TLS> {
 
     fn start(settings: &Settings) -> Result<Self> {
         let config = Config::new(settings)?;
-        let transport = block_on(async { Transport::new(&config, Policy::custom(follow)) })?;
+        let transport = block_on(async { Transport::new(&config, Tokens::for_web(&config)?) })?;
         Ok(Self {
             transport,
             attempts: config.patience.attempts,
+            token_setting: config.name(HTTP_TOKEN),
         })
     }
 
@@ -84,21 +87,63 @@ impl<const TLS: bool> FileSystem for Web<TLS> {
     }
 }
 
-fn follow(attempt: Attempt<'_>) -> Action {
-    if attempt.previous().len() > MAX_REDIRECTS {
-        attempt.error(format!("it is redirected more than {MAX_REDIRECTS} times"))
-    } else if attempt.url().scheme() != "https"
-        && attempt.previous().iter().any(|url| url.scheme() == "https")
-    {
-        attempt.error("it is redirected from https to an address without encryption")
-    } else {
-        attempt.follow()
-    }
-}
-
 struct Resource {
     transport: Transport,
     url: Url,
+    token_setting: String,
+}
+
+impl Resource {
+    /// Follows redirects. Each server gets only its own token, and the first its own password.
+    async fn follow(&self, headers: HeaderMap) -> Result<Response, Fault> {
+        let mut url = self.url.clone();
+        let stop = |url: &Url, why: &str| {
+            Fault::new(
+                Status::FAILED,
+                format_args!("the request to {} cannot go on: {why}", host(url)),
+            )
+        };
+        for _ in 0..=MAX_REDIRECTS {
+            let fault = match self.transport.get(url.clone(), headers.clone()).await {
+                Err(fault) => fault,
+                answer => return answer,
+            };
+            let Some(location) = &fault.location else {
+                return Err(match fault.code {
+                    Some(401 | 403) if url.origin() == self.url.origin() => {
+                        fault.help(format_args!(
+                            "if it needs a token, set {} to {}=TOKEN",
+                            self.token_setting,
+                            url.origin()
+                                .ascii_serialization()
+                                .trim_start_matches("https://")
+                        ))
+                    }
+                    _ => fault,
+                });
+            };
+            let mut next =
+                (url.join(location)).map_err(|_| stop(&url, "it is redirected to no valid URL"))?;
+            if url.scheme() == "https" && next.scheme() != "https" {
+                return Err(stop(
+                    &url,
+                    "it is redirected from https to an address without encryption",
+                ));
+            }
+            if next.origin() == url.origin() && next.username().is_empty() {
+                // Neither can fail, as the URL has a host.
+                let _ = (
+                    next.set_username(url.username()),
+                    next.set_password(url.password()),
+                );
+            }
+            url = next;
+        }
+        Err(stop(
+            &self.url,
+            &format!("it is redirected more than {MAX_REDIRECTS} times"),
+        ))
+    }
 }
 
 impl Source for Resource {
@@ -109,7 +154,7 @@ impl Source for Resource {
             let value = format!("bytes={start}-{}", end - 1);
             headers.insert(RANGE, value.try_into().expect("it is ASCII"));
         }
-        let response = self.transport.get(self.url.clone(), headers).await?;
+        let response = self.follow(headers).await?;
         let header = |name| {
             response
                 .headers()

@@ -87,7 +87,7 @@ fn with_credentials(mut builder: AmazonS3Builder, config: &Config) -> Result<Ama
     let has_source = has(Key::AccessKeyId)
         || has(Key::WebIdentityTokenFile) && has(Key::RoleArn)
         || has(Key::ContainerCredentialsRelativeUri)
-        || has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile);
+        || has(Key::ContainerCredentialsFullUri);
     let is_anonymous = config.flag("aws_skip_signature")? == Some(true);
     let may_ask_instance = config.flag(INSTANCE_CREDENTIALS)? == Some(true);
     if !has_source && !is_anonymous && !may_ask_instance {
@@ -97,6 +97,10 @@ fn with_credentials(mut builder: AmazonS3Builder, config: &Config) -> Result<Ama
     if !may_ask_instance {
         builder = builder.with_metadata_endpoint(NO_METADATA_SERVICE);
     }
+    // `object_store` takes a container's token only from a file, and with its line break. So it is
+    // given an empty one, and the transport adds the token.
+    let empty = if cfg!(windows) { "NUL" } else { "/dev/null" };
+    builder = builder.with_config(Key::ContainerAuthorizationTokenFile, empty);
     Ok(builder.with_skip_signature(is_anonymous))
 }
 

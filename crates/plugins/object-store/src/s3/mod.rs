@@ -12,7 +12,6 @@ use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use opdock_plugin::filesystem::{FileSystem, Metadata, Page, ReadFile, WriteFile};
 use opdock_plugin::{Result, Settings, Status};
-use reqwest::redirect::Policy;
 
 use self::bucket::{Bucket, Object};
 use self::upload::Upload;
@@ -20,6 +19,7 @@ use crate::config::{Config, Patience};
 use crate::download::{Download, WINDOW, first_answer};
 use crate::executor::block_on;
 use crate::fault::Fault;
+use crate::tokens::Tokens;
 use crate::transport::Transport;
 
 /// The most that S3 gives.
@@ -134,8 +134,9 @@ impl FileSystem for S3 {
     fn start(settings: &Settings) -> Result<Self> {
         let config = Config::new(settings)?;
         let builder = account::builder(&config)?;
-        // A redirect would carry the session token to another server.
-        let transport = block_on(async { Transport::new(&config, Policy::none()) })?;
+        // No redirect is followed, as it would carry the session token to another server.
+        let transport =
+            block_on(async { Transport::new(&config, Tokens::for_container(&config)?) })?;
         let [id, secret] =
             ["aws_access_key_id", "aws_secret_access_key"].map(|key| config.name(key));
         Ok(Self {

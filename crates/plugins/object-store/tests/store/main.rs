@@ -4,6 +4,7 @@
 mod hosts;
 mod reading;
 mod s3;
+mod servers;
 mod settings;
 
 use opdock::fs::FileSystems;

@@ -177,7 +177,8 @@ fn a_cut_or_a_stall_is_tried_a_bounded_number_of_times_and_named() {
                 .read(&both(&server)[scheme])
                 .unwrap_err();
             assert_says(&error, kind, words);
-            assert!(manner != Manner::Cut || server.requests().len() == 3);
+            // Ten answers each give half of what is left, and two more do not give the last byte.
+            assert!(manner != Manner::Cut || server.requests().len() == 12);
         }
     }
 }
