@@ -84,6 +84,9 @@ pub enum Cause {
     /// The filesystem's own error.
     #[error(transparent)]
     Io(io::Error),
+
+    #[error("the process is ending, and has abandoned its writes")]
+    Abandoned,
 }
 
 impl Error {
@@ -142,7 +145,7 @@ impl Error {
             Cause::Truncated { .. } => ErrorKind::UnexpectedEof,
             Cause::TooLarge { .. } => ErrorKind::OutOfMemory,
             Cause::Faulty { .. } => ErrorKind::InvalidData,
-            Cause::Incomplete | Cause::Forked => ErrorKind::Other,
+            Cause::Incomplete | Cause::Forked | Cause::Abandoned => ErrorKind::Other,
             Cause::Io(error) => error.kind(),
         }
     }

@@ -1,8 +1,10 @@
 //! The operations, on any scheme.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
+use crate::local::{self, Links};
 use crate::schemes::Schemes;
 use crate::{
     Batch, Cause, Error, FileSystem, Listing, Location, Metadata, Operation, Prepared, Reader,
@@ -61,9 +63,22 @@ impl FileSystems {
 
     /// Starts a file, which nobody sees until it is [committed](Writer::commit).
     pub fn create(&self, file: impl Into<Location>) -> Result<Writer, Error> {
-        let file = file.into();
-        let created = self.with(Operation::Write, &file, |fs| fs.create(&file))?;
-        Ok(Writer::new(file, created))
+        self.start(file.into(), Links::Follow, None)
+    }
+
+    /// As [`create`](Self::create), but a local symbolic link of that name is itself replaced, so
+    /// the file cannot end up in another folder.
+    pub fn create_without_following(&self, file: impl Into<Location>) -> Result<Writer, Error> {
+        self.start(file.into(), Links::Replace, None)
+    }
+
+    fn start(&self, file: Location, links: Links, source: Option<&Path>) -> Result<Writer, Error> {
+        Writer::start(file, |file| {
+            self.with(Operation::Write, file, |fs| match file.as_path() {
+                Some(_) => local::create(file, links, source),
+                None => fs.create(file),
+            })
+        })
     }
 
     /// Creates or replaces a file.
@@ -108,6 +123,8 @@ impl FileSystems {
     }
 
     /// Copies a file between any two schemes, and returns its size. A failure leaves `to` as it was.
+    ///
+    /// On Unix, whoever cannot read a local file cannot read its local copy either.
     pub fn copy(&self, from: impl Into<Location>, to: impl Into<Location>) -> Result<u64, Error> {
         self.copy_with_progress(from, to, |_, _| ())
     }
@@ -120,7 +137,7 @@ impl FileSystems {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<u64, Error> {
         let mut reader = self.open(from)?;
-        let mut writer = self.create(to)?;
+        let mut writer = self.start(to.into(), Links::Follow, reader.location().as_path())?;
         let size = reader.metadata().size();
         let mut buffer = vec![0; size.min(COPY_BYTES as u64) as usize];
         let mut done = 0;

@@ -1,7 +1,9 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod access;
 pub mod conformance;
+mod drafts;
 mod error;
 mod file_uri;
 mod filesystem;
@@ -14,6 +16,7 @@ mod reader;
 mod schemes;
 mod writer;
 
+pub use drafts::abandon_writes;
 pub use error::{Cause, Error, Operation, RegisterError};
 pub use filesystem::{FileSystem, ReadFile, WriteFile};
 pub use filesystems::FileSystems;

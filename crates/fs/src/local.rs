@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
+use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile, access};
 
 /// The prefix and suffix of an uncommitted file's name. A random number goes between them.
 const DRAFT: (&str, &str) = (".opdock-", ".part");
@@ -43,38 +43,7 @@ impl FileSystem for Local {
     }
 
     fn create(&self, file: &Location) -> io::Result<Box<dyn WriteFile>> {
-        let mut target = path(file)?.to_owned();
-        let existing = check_target(&target)?;
-        // Write through a link as `cp` does, and do not replace the link itself.
-        // `check_target` has refused a loop of links.
-        for _ in 0..MAX_LINKS {
-            let Ok(next) = fs::read_link(&target) else {
-                break;
-            };
-            target = target.with_file_name(next);
-        }
-        // The process may change its directory before the commit.
-        let target = std::path::absolute(target)?;
-        create_parent(&target)?;
-        let random = RandomState::new().hash_one(std::process::id());
-        let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
-        let mut options = File::options();
-        // The file to replace may be private. Anyone who opened the draft before it got that
-        // file's permissions could go on reading it, so it starts private too.
-        #[cfg(unix)]
-        if existing.is_some() {
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        }
-        let draft = Draft {
-            file: options.write(true).create_new(true).open(&draft)?,
-            name: DraftName(Some(draft)),
-            target,
-        };
-        if let Some(existing) = existing {
-            // Some filesystems have no permissions to keep.
-            let _ = draft.file.set_permissions(inherited(&existing));
-        }
-        Ok(Box::new(draft))
+        create(file, Links::Follow, None)
     }
 
     fn list(&self, folder: &Location, _: Option<&str>) -> io::Result<Page> {
@@ -104,6 +73,48 @@ impl FileSystem for Local {
         create_parent(to)?;
         fs::rename(from, to)
     }
+}
+
+/// What becomes of a symbolic link that has the name of a new file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Links {
+    /// The file that it leads to is replaced, as by `cp`.
+    Follow,
+    Replace,
+}
+
+/// Starts a file, which may be a copy of the local file `source`.
+pub(crate) fn create(
+    file: &Location,
+    links: Links,
+    source: Option<&Path>,
+) -> io::Result<Box<dyn WriteFile>> {
+    let mut target = path(file)?.to_owned();
+    let replaced = match links == Links::Replace && target.is_symlink() {
+        true => None,
+        false => check_target(&target)?,
+    };
+    // `check_target` has refused a loop of links.
+    for _ in (0..MAX_LINKS).filter(|_| links == Links::Follow) {
+        let Ok(next) = fs::read_link(&target) else {
+            break;
+        };
+        target = target.with_file_name(next);
+    }
+    // The process may change its directory before the commit.
+    let target = std::path::absolute(target)?;
+    create_parent(&target)?;
+    let random = RandomState::new().hash_one(std::process::id());
+    let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
+    let (mut options, source) = (File::options(), source.map(fs::metadata).transpose()?);
+    access::restrict(&mut options, replaced.as_ref(), source.as_ref());
+    let draft = Draft {
+        file: options.write(true).create_new(true).open(&draft)?,
+        name: DraftName(Some(draft)),
+        target,
+    };
+    access::inherit(&draft.file, replaced.as_ref(), source.as_ref());
+    Ok(Box::new(draft))
 }
 
 fn path(location: &Location) -> io::Result<&Path> {
@@ -194,18 +205,6 @@ fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     std::os::windows::fs::FileExt::seek_read(file, buffer, offset)
 }
 
-/// The permissions of a replaced file, without the setuid, setgid and sticky bits.
-#[cfg(unix)]
-fn inherited(existing: &fs::Metadata) -> fs::Permissions {
-    use std::os::unix::fs::PermissionsExt;
-    fs::Permissions::from_mode(existing.permissions().mode() & 0o777)
-}
-
-#[cfg(not(unix))]
-fn inherited(existing: &fs::Metadata) -> fs::Permissions {
-    existing.permissions()
-}
-
 struct Draft {
     // Fields drop in order, so the file is closed before `name` deletes it, as Windows prefers.
     file: File,
@@ -219,6 +218,10 @@ struct DraftName(Option<PathBuf>);
 impl WriteFile for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_all()
     }
 
     fn commit(mut self: Box<Self>) -> io::Result<()> {

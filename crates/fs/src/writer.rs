@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::marker::PhantomData;
 
-use opdock_once::fork;
-
+use crate::drafts::Slot;
 use crate::{Cause, Error, Location, Operation, WriteFile};
 
 /// Smaller writes are gathered to this size.
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// Larger writes are split to this size, so that [`abandon_writes`](crate::abandon_writes) need not wait long.
+const PIECE_BYTES: usize = 8 << 20;
 
 /// A file that nobody sees until [`commit`](Self::commit). Dropping it discards what was written.
 ///
@@ -16,20 +19,27 @@ const BUFFER_BYTES: usize = 64 << 10;
 #[must_use = "the file is discarded unless this is committed"]
 pub struct Writer {
     location: Location,
-    /// `None` after a failure.
-    file: Option<Box<dyn WriteFile>>,
+    /// It is empty after a failure.
+    slot: Slot,
     buffer: Vec<u8>,
-    generation: u64,
+    /// A writer has the auto traits of the file in its slot.
+    file: PhantomData<Box<dyn WriteFile>>,
 }
 
 impl Writer {
-    pub(crate) fn new(location: Location, file: Box<dyn WriteFile>) -> Self {
-        Self {
+    pub(crate) fn start(
+        location: Location,
+        create: impl FnOnce(&Location) -> Result<Box<dyn WriteFile>, Error>,
+    ) -> Result<Self, Error> {
+        let slot =
+            Slot::reserve().map_err(|cause| Error::new(Operation::Write, &location, cause))?;
+        slot.put(create(&location)?);
+        Ok(Self {
             location,
-            file: Some(file),
+            slot,
             buffer: Vec::new(),
-            generation: fork::generation(),
-        }
+            file: PhantomData,
+        })
     }
 
     /// Where the file will be.
@@ -45,7 +55,7 @@ impl Writer {
         if bytes.len() >= BUFFER_BYTES {
             return self.send(bytes);
         }
-        self.file = Some(self.take()?);
+        self.with(|_| Ok(()))?;
         self.buffer.extend_from_slice(bytes);
         Ok(())
     }
@@ -53,9 +63,16 @@ impl Writer {
     /// Makes the whole file visible at once, in place of any other of its name.
     pub fn commit(mut self) -> Result<(), Error> {
         self.drain()?;
-        self.take()?
+        (self.slot.take().map_err(|cause| self.error(cause))?)
             .commit()
             .map_err(|error| Error::io(Operation::Write, &self.location, error))
+    }
+
+    /// Has the filesystem store all that was written, short of making it visible. A full disk
+    /// then shows before any of several files is committed.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.drain()?;
+        self.with(|file| file.sync())
     }
 
     fn drain(&mut self) -> Result<(), Error> {
@@ -66,23 +83,27 @@ impl Writer {
         Ok(())
     }
 
-    // The file is put back only on success, so an error or a panic discards it.
     fn send(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        let mut file = self.take()?;
-        if !bytes.is_empty() {
-            file.write(bytes)
-                .map_err(|error| Error::io(Operation::Write, &self.location, error))?;
+        if bytes.is_empty() {
+            return self.with(|_| Ok(()));
         }
-        self.file = Some(file);
+        (bytes.chunks(PIECE_BYTES)).try_for_each(|piece| self.with(|file| file.write(piece)))
+    }
+
+    // The file is put back only on success, so an error or a panic discards it.
+    fn with(&self, call: impl FnOnce(&mut dyn WriteFile) -> io::Result<()>) -> Result<(), Error> {
+        let mut file = self.slot.take().map_err(|cause| self.error(cause))?;
+        if let Err(error) = call(&mut *file) {
+            drop(file);
+            self.slot.vacate();
+            return Err(Error::io(Operation::Write, &self.location, error));
+        }
+        self.slot.put(file);
         Ok(())
     }
 
-    fn take(&mut self) -> Result<Box<dyn WriteFile>, Error> {
-        let error = |cause| Error::new(Operation::Write, &self.location, cause);
-        if self.generation != fork::generation() {
-            return Err(error(Cause::Forked));
-        }
-        self.file.take().ok_or_else(|| error(Cause::Incomplete))
+    fn error(&self, cause: Cause) -> Error {
+        Error::new(Operation::Write, &self.location, cause)
     }
 }
 
@@ -95,14 +116,6 @@ impl Write for Writer {
     /// Passes the buffer to the filesystem. The file stays invisible.
     fn flush(&mut self) -> io::Result<()> {
         Ok(self.drain()?)
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        if self.generation != fork::generation() {
-            std::mem::forget(self.file.take());
-        }
     }
 }
 
