@@ -10,7 +10,7 @@ use crate::MemoryUsage;
 #[non_exhaustive]
 pub enum Error {
     /// No driver is registered for the kind.
-    #[error("no driver is registered for {kind} devices{}", Known(known))]
+    #[error("no driver is registered for {kind} devices{}", Known(*kind, known))]
     #[non_exhaustive]
     UnknownKind {
         /// The kind that was asked for.
@@ -323,16 +323,34 @@ impl fmt::Display for Bytes {
     }
 }
 
-struct Known<'a>(&'a [DeviceKind]);
+struct Known<'a>(DeviceKind, &'a [DeviceKind]);
 
 impl fmt::Display for Known<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, kind) in self.0.iter().enumerate() {
+        for (index, kind) in self.1.iter().enumerate() {
             let before = if index == 0 { " (only for " } else { ", " };
             write!(f, "{before}{kind}")?;
         }
-        let close = if self.0.is_empty() { "" } else { ")" };
-        write!(f, "{close}; add the plugin that provides them")
+        let close = if self.1.is_empty() { "" } else { ")" };
+        let name = self.0.name();
+        let (stem, ordinal) =
+            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        let meant = match stem.trim_end_matches('_') {
+            "rocm" | "amd" => "hip",
+            "nvidia" => "cuda",
+            other => other,
+        };
+        let colon = if ordinal.is_empty() { "" } else { ":" };
+        if meant == "gpu" {
+            write!(
+                f,
+                "{close}; name the GPU's kind, such as cuda or hip, or name none and require a GPU"
+            )
+        } else if self.1.iter().any(|kind| kind.name() == meant) {
+            write!(f, "{close}; did you mean {meant}{colon}{ordinal}?")
+        } else {
+            write!(f, "{close}; add the plugin that provides them")
+        }
     }
 }
 

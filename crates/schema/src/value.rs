@@ -132,11 +132,11 @@ impl Value {
         Ok(match ty {
             AttrType::Int => Self::Int(int(s)?),
             AttrType::Float => Self::Float(float(s)?),
-            AttrType::Bool => Self::Bool(boolean(s)?),
+            AttrType::Bool => Self::Bool(boolean(s, syntax)?),
             AttrType::String => Self::String(string(s, syntax)?),
             AttrType::Ints => Self::Ints(list(s, ty, syntax, int)?),
             AttrType::Floats => Self::Floats(list(s, ty, syntax, float)?),
-            AttrType::Bools => Self::Bools(list(s, ty, syntax, boolean)?),
+            AttrType::Bools => Self::Bools(list(s, ty, syntax, |s| boolean(s, syntax))?),
             AttrType::Strings => Self::Strings(list(s, ty, syntax, |s| string(s, syntax))?),
             AttrType::Bytes => Self::Bytes(match s.quoted()? {
                 Some(text) => text.into(),
@@ -211,11 +211,17 @@ fn float(s: &mut Scanner<'_>) -> Result<f64> {
     Ok(if value.is_nan() { f64::NAN } else { value })
 }
 
-fn boolean(s: &mut Scanner<'_>) -> Result<bool> {
+fn boolean(s: &mut Scanner<'_>, syntax: Syntax) -> Result<bool> {
     let start = *s;
-    match s.take_while(is_word) {
+    let word = s.take_while(is_word);
+    let is = |typed: [&str; 4]| {
+        syntax == Syntax::CommandLine && typed.iter().any(|it| it.eq_ignore_ascii_case(word))
+    };
+    match word {
         "true" | "True" => Ok(true),
         "false" | "False" => Ok(false),
+        _ if is(["true", "yes", "on", "1"]) => Ok(true),
+        _ if is(["false", "no", "off", "0"]) => Ok(false),
         _ => Err(wrong(&start, AttrType::Bool)),
     }
 }
@@ -243,6 +249,10 @@ fn list<T>(
     let mut items = Vec::new();
     if s.eat("[") {
         s.list("]", "`,` or `]`", |s| {
+            item(s).map(|value| items.push(value))
+        })?;
+    } else if syntax == Syntax::CommandLine && ty != AttrType::Strings && s.eat("(") {
+        s.list(")", "`,` or `)`", |s| {
             item(s).map(|value| items.push(value))
         })?;
     } else if syntax == Syntax::CommandLine {

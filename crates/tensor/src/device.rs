@@ -175,7 +175,12 @@ impl FromStr for DeviceId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (kind, ordinal) = text.split_once(':').unwrap_or((text, "0"));
+        // TensorFlow writes `/device:CPU:0`.
+        let bare = text
+            .trim()
+            .trim_start_matches("/device:")
+            .trim_start_matches('/');
+        let (kind, ordinal) = bare.split_once(':').unwrap_or((bare, "0"));
         let digits = ordinal.bytes().all(|byte| byte.is_ascii_digit());
         match (DeviceKind::checked(kind), ordinal.parse()) {
             (Some(kind), Ok(ordinal)) if digits => Ok(Self::new(kind, ordinal)),

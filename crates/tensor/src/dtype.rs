@@ -120,11 +120,56 @@ impl fmt::Display for DType {
     }
 }
 
+impl DType {
+    /// What to write in place of a name that is no type's.
+    pub(crate) fn instead_of(name: &str) -> String {
+        let either = match &*name.to_ascii_lowercase() {
+            "float" => "f32 or f64",
+            "int" => "i32 or i64",
+            "complex" => "c64 or c128",
+            _ => return format!("the types are {}", Self::names()),
+        };
+        format!("its size differs between libraries, so write {either}")
+    }
+}
+
+/// It takes a type's name in any letter case, and the names that NumPy, PyTorch and ONNX have for it,
+/// such as `float32`, `torch.half` and `double`. Plain `float` and `int` differ between those, and are refused.
 impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.iter().copied().find(|dtype| dtype.name() == name);
+        let lower = name.to_ascii_lowercase();
+        let short = match lower.split_once('.').unwrap_or(("", &lower)) {
+            (module, _) if !["", "torch", "np", "numpy", "jnp"].contains(&module) => "",
+            ("torch", "float") => "f32",
+            ("torch", "int") => "i32",
+            (_, "half") => "f16",
+            (_, "single") => "f32",
+            (_, "double") => "f64",
+            (_, "short") => "i16",
+            (_, "long") => "i64",
+            (_, "boolean" | "bool_") => "bool",
+            (_, "string" | "str_") => "str",
+            (_, "float8_e8m0fnu") => "f8e8m0",
+            (_, "float4_e2m1fn") => "f4e2m1",
+            (_, other) => other,
+        };
+        let words = [
+            ("float", "f"),
+            ("fp", "f"),
+            ("uint", "u"),
+            ("int", "i"),
+            ("complex", "c"),
+            ("_", ""),
+        ];
+        let short = (words.iter()).fold(short.to_owned(), |name, (long, short)| {
+            name.replace(long, short)
+        });
+        let known = Self::ALL
+            .iter()
+            .copied()
+            .find(|dtype| dtype.name() == short);
         known.ok_or_else(|| Error::UnknownType {
             name: name.to_owned(),
         })

@@ -70,7 +70,7 @@ pub enum Error {
     #[error("cannot use the DLPack tensor: {reason}")]
     #[non_exhaustive]
     DlPack { reason: String },
-    #[error("unknown element type {name:?}; the types are {}", DType::names())]
+    #[error("unknown element type {name:?}; {}", DType::instead_of(name))]
     #[non_exhaustive]
     UnknownType { name: String },
     #[error(
