@@ -6,26 +6,28 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::problem::{self, Problem};
-use crate::{location, options, terminal};
+use crate::report::Report;
+use crate::{interrupt, location, options, terminal};
 
 /// Ends a command with the `report` that it has filled in, which may be empty if it failed.
 ///
 /// The exit status follows the report's `error`. That is the error of `outcome`, unless the command
 /// has set its own.
-pub fn conclude(mut report: Value, outcome: Result<()>, is_json: bool) -> ExitCode {
+pub fn conclude(mut report: Report, outcome: Result<()>, is_json: bool) -> ExitCode {
+    interrupt::end_if_signalled();
     // Every report has this key, which is null on success.
-    report["error"] = report["error"].take();
+    report.json["error"] = report.json["error"].take();
     if let Err(error) = &outcome {
-        fail(&mut report, error);
+        fail(&mut report.json, error);
     }
     // If a failure cannot be printed, it is still on stderr and in the exit status.
     if is_json
         && let Err(error) = terminal::print_json(&report)
         && outcome.is_ok()
     {
-        fail(&mut report, &error);
+        fail(&mut report.json, &error);
     }
-    ExitCode::from(match report["error"]["code"].as_str() {
+    ExitCode::from(match report.json["error"]["code"].as_str() {
         None => 0,
         Some(problem::USAGE) => 2,
         Some(_) => 1,
@@ -35,7 +37,7 @@ pub fn conclude(mut report: Value, outcome: Result<()>, is_json: bool) -> ExitCo
 /// Prints clap's help, version or complaint.
 pub fn usage(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
-        return conclude(json!({}), terminal::print(error.render()), false);
+        return conclude(json!({}).into(), terminal::print(error.render()), false);
     }
     let text = location::hide_secrets(error.render().to_string());
     terminal::note(&text);

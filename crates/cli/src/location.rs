@@ -19,14 +19,12 @@ impl<T: Read + Seek> Source for T {}
 
 /// Opens a file, a pipe or a URI. The caller passes any error to [`cannot_read`].
 pub fn open(files: &FileSystems, location: &Location) -> Result<Box<dyn Source>> {
-    let Some(path) = location.as_path() else {
+    // A filesystem's reader notices a file that changes under it.
+    let Some(path) = location.as_path().filter(|path| !path.is_file()) else {
         return Ok(Box::new(files.open(location)?));
     };
     let file = File::open(path)?;
     let kind = file.metadata()?.file_type();
-    if kind.is_file() {
-        return Ok(Box::new(file));
-    }
     if kind.is_dir() {
         bail!("it is a folder");
     }

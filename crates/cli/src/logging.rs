@@ -25,7 +25,12 @@ pub fn install() -> Result<()> {
         .filter(|entry| !entry.is_empty())
     {
         let (target, level) = entry.split_once('=').unwrap_or(("", entry));
-        let level: LevelFilter = level.parse().map_err(|_| {
+        let name = match &*level.trim().to_lowercase() {
+            "warning" => "warn",
+            "none" => "off",
+            _ => level.trim(),
+        };
+        let level: LevelFilter = name.parse().map_err(|_| {
             usage(format!(
                 "OPDOCK_LOG: `{level}` is not a level; use off, error, warn, info, debug or trace"
             ))

@@ -3,6 +3,7 @@
 mod checks;
 mod commands;
 mod ending;
+mod interrupt;
 mod invocation;
 mod latency;
 mod location;
@@ -10,6 +11,7 @@ mod logging;
 mod manifest_json;
 mod options;
 mod problem;
+mod report;
 mod results;
 mod runtime;
 mod slow_load;
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
         Ok(parsed) => parsed,
         Err(error) => return ending::usage(&error),
     };
-    let mut report = serde_json::json!({});
+    let mut report = serde_json::json!({}).into();
     let outcome = logging::install().and_then(|()| command.run(&shared, &mut report));
     ending::conclude(report, outcome, shared.json)
 }

@@ -4,11 +4,11 @@
 //! closes its pipe early has had all it wanted, and changes neither the work nor the exit status.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 pub use opdock::dynlib::escape;
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::problem::Problem;
 
@@ -19,20 +19,44 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 /// Prints a command's one JSON object to stdout.
-pub fn print_json(report: &Value) -> Result<()> {
-    let mut text = String::new();
-    // JSON allows DEL, the C1 controls and the marks that reverse text to stand raw in a string.
-    for c in serde_json::to_string_pretty(report)?.chars() {
-        if c >= '\x7f' && escape(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
-            for unit in c.encode_utf16(&mut [0; 2]) {
-                text.push_str(&format!("\\u{unit:04x}"));
-            }
-        } else {
-            text.push(c);
+pub fn print_json(report: &impl Serialize) -> Result<()> {
+    let mut stdout = Escaped(BufWriter::with_capacity(
+        256 << 10,
+        crate::results::stdout(),
+    ));
+    let printed = serde_json::to_writer_pretty(&mut stdout, report).map_err(io::Error::from);
+    wants_more(
+        printed
+            .and_then(|()| writeln!(stdout))
+            .and_then(|()| stdout.flush()),
+    )
+    .map(drop)
+}
+
+/// JSON allows DEL, the C1 controls and the marks that reverse text to stand raw in a string. This
+/// escapes them. Each write is of whole characters.
+struct Escaped<W>(W);
+
+impl<W: Write> Write for Escaped<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.iter().all(|&byte| byte < 0x7f) {
+            return self.0.write(bytes);
         }
+        for c in String::from_utf8_lossy(bytes).chars() {
+            if escape(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
+                let mut units = [0; 2];
+                let mut units = c.encode_utf16(&mut units).iter();
+                units.try_for_each(|unit| write!(self.0, "\\u{unit:04x}"))?;
+            } else {
+                write!(self.0, "{c}")?;
+            }
+        }
+        Ok(bytes.len())
     }
-    text.push('\n');
-    write_stdout(text.as_bytes()).map(drop)
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Prints anything that is not a result, and a newline, to stderr.
@@ -49,7 +73,11 @@ pub fn report(problem: &Problem) {
 /// Writes bytes to stdout as they are, and says whether its reader wants more.
 pub fn write_stdout(bytes: &[u8]) -> Result<bool> {
     let mut stdout = crate::results::stdout();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    wants_more(stdout.write_all(bytes).and_then(|()| stdout.flush()))
+}
+
+fn wants_more(written: io::Result<()>) -> Result<bool> {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true).context("cannot write to stdout"),
     }

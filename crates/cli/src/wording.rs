@@ -28,6 +28,15 @@ pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) ->
     }
 }
 
+/// The name among `known` that is `name`, or else the only one that is so in another letter case.
+pub fn spelt_as<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let alike: Vec<_> = (known.into_iter().filter(|it| it.eq_ignore_ascii_case(name))).collect();
+    let exact = alike.iter().find(|it| **it == name);
+    exact
+        .or(alike.first().filter(|_| alike.len() == 1))
+        .copied()
+}
+
 fn quoted(name: &str) -> String {
     format!("`{}`", escape(name))
 }

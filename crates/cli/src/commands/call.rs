@@ -14,6 +14,7 @@ use crate::invocation::{Invocation, newest};
 use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::{Assignment, Shared};
 use crate::problem::{Problem, with_help};
+use crate::report::Report;
 use crate::tensors::{Declared, InputOptions, OutputOptions, item_name};
 use crate::wording::{did_you_mean, quoted_list};
 use crate::{location, runtime, terminal};
@@ -47,15 +48,19 @@ pub struct Args {
     tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
-pub fn run(args: &Args, shared: &Shared, report: &mut serde_json::Value) -> Result<()> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
     Assignment::check_unique(&args.attrs, "attribute")?;
     let builder = Runtime::builder().threads(args.threads.map_or(0, usize::from));
     let runtime = runtime::open_with(builder, args.tvm_ffi.libraries(shared)?, shared)?;
-    let op = runtime.op(&args.op).map_err(|error| match &error {
-        opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => Problem::of(&error)
-            .with_help("add its plugin with --plugin PATH; `opdock ops` lists the ops"),
-        _ => Problem::of(&error),
-    })?;
+    let op = runtime
+        .op(&op_name(&runtime, &args.op))
+        .map_err(|error| match &error {
+            opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => {
+                Problem::of(&error)
+                    .with_help("add its plugin with --plugin PATH; `opdock ops` lists the ops")
+            }
+            _ => Problem::of(&error),
+        })?;
     let (signature, files) = (newest(&op), runtime.filesystems());
     check_flags(args, signature)?;
     let attrs = args
@@ -116,8 +121,21 @@ pub fn run(args: &Args, shared: &Shared, report: &mut serde_json::Value) -> Resu
             op.name()
         ));
     }
-    *report = args.outputs.deliver(files, &outputs, details, shared)?;
+    *report = args.outputs.deliver(files, outputs, details, shared)?;
     Ok(())
+}
+
+/// The one op that `typed` names in another letter case or as Python does, or else `typed` itself.
+fn op_name(runtime: &Runtime, typed: &str) -> String {
+    let name = typed
+        .trim()
+        .trim_start_matches("torch.ops.")
+        .replacen('.', "::", 1);
+    let names = runtime.op(typed).is_err().then(|| runtime.registry().ops());
+    let names = names.iter().flatten().map(|op| op.name());
+    crate::wording::spelt_as(&name, names)
+        .unwrap_or(typed)
+        .to_owned()
 }
 
 /// Refuses an attribute that is given with `-i`, an input that is given with `-a`, and an input
@@ -176,6 +194,8 @@ pub(super) fn attribute<'a>(
         .to_str()
         .context("it is not UTF-8")
         .with_context(about)?;
+    let dtype = attr.type_var().and_then(|_| text.parse::<DType>().ok());
+    let text = dtype.map_or(text, |dtype| dtype.name());
     Ok((name, Value::parse(attr.ty(), text).with_context(about)?))
 }
 

@@ -14,9 +14,9 @@ mod selftest;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches};
-use serde_json::Value;
 
 use crate::options::Shared;
+use crate::report::Report;
 
 const AFTER_HELP: &str = "\
 Environment:
@@ -55,16 +55,17 @@ pub enum Command {
 }
 
 impl Command {
-    /// Runs the command, which puts into `report` what `--json` prints.
-    pub fn run(self, shared: &Shared, report: &mut Value) -> Result<()> {
+    /// Runs the command, which puts into `whole` what `--json` prints.
+    pub fn run(self, shared: &Shared, whole: &mut Report) -> Result<()> {
+        let report = &mut whole.json;
         crate::runtime::add_library_dirs(shared)?;
         match self {
             Self::Doctor => doctor::run(shared, report),
             Self::Inspect(args) => inspect::run(&args, shared, report),
             Self::Check(args) => check::run(&args, shared, report),
             Self::Ops(args) => ops::run(&args, shared, report),
-            Self::Call(args) => call::run(&args, shared, report),
-            Self::Run(args) => run::run(&args, shared, report),
+            Self::Call(args) => call::run(&args, shared, whole),
+            Self::Run(args) => run::run(&args, shared, whole),
             Self::Bindgen(args) => bindgen::run(&args, shared, report),
             Self::New(args) => new::run(&args, shared, report),
             Self::Fs(args) => fs::run(&args, shared, report),

@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 use crate::latency::{Latency, MAX_REPEATS, timed};
 use crate::options::{Shared, parse_seconds};
 use crate::problem::Problem;
+use crate::report::Report;
 use crate::runtime;
 use crate::tensors::{Declared, InputOptions, OutputOptions};
+use crate::wording::spelt_as;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,17 +53,26 @@ pub struct Args {
     tvm_ffi: crate::tvm_ffi::TvmFfiOptions,
 }
 
-pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
+pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
     args.inputs.check_unique(|_| false)?;
     let mut spec = ModelSpec::file(&args.model);
-    if let Some(backend) = &args.backend {
-        spec = spec.backend(backend);
-    }
-    if let Some(format) = &args.format {
-        spec = spec.format(format);
-    }
     runtime::exact_device(shared)?;
     let runtime = runtime::open_with(Runtime::builder(), args.tvm_ffi.libraries(shared)?, shared)?;
+    let backends = runtime.backends().list();
+    if let Some(backend) = &args.backend {
+        let known = spelt_as(backend, backends.iter().map(|it| it.name()));
+        spec = spec.backend(known.unwrap_or(backend));
+    }
+    if let Some(format) = &args.format {
+        let mut formats: Vec<_> = backends
+            .iter()
+            .flat_map(|it| it.formats())
+            .map(|it| &**it)
+            .collect();
+        formats.sort_unstable();
+        formats.dedup();
+        spec = spec.format(spelt_as(format.trim_start_matches('.'), formats).unwrap_or(format));
+    }
     for (key, value) in &args.options {
         spec = match key.split_once(':') {
             Some((backend, key)) if is_meant_as_backend(backend, &runtime) => {
@@ -123,7 +134,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     }
     *report = args
         .outputs
-        .deliver(runtime.filesystems(), &outputs, details, shared)?;
+        .deliver(runtime.filesystems(), outputs, details, shared)?;
     Ok(())
 }
 

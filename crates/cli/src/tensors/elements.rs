@@ -1,12 +1,12 @@
-//! The elements of a tensor as both file formats store them.
+//! The elements of a tensor as the file formats store them.
 
 use std::cmp::Ordering;
+use std::io::Read;
 
 use anyhow::{Result, bail};
 use opdock::tensor::{DType, Tensor};
 
 use super::scalar::part;
-use crate::location::Source;
 use crate::problem::with_help;
 
 /// Checks that a file has just the data that its header declares, before any is allocated.
@@ -28,7 +28,7 @@ pub fn check_data_size(found: u64, declared: u64, what: &str) -> Result<()> {
 
 /// Reads row-major elements that are stored in the given byte order.
 pub fn read_elements(
-    source: &mut dyn Source,
+    source: &mut dyn Read,
     dtype: DType,
     shape: &[usize],
     big_endian: bool,

@@ -23,7 +23,7 @@ const PREFERENCE: [DType; DType::ALL.len()] = {
 
 #[derive(clap::Args)]
 pub struct InputOptions {
-    /// An input: a .npy file, FILE.safetensors[:TENSOR], or a literal such as [[1,2],[3,4]]; a file may be a URI; repeat the name for each tensor of a list
+    /// An input: a .npy file, FILE.npz[:NAME], FILE.safetensors[:NAME], or a literal such as [[1,2],[3,4]]; a file may be a URI; repeat the name for each tensor of a list
     #[arg(
         short = 'i',
         long = "input",
@@ -51,12 +51,12 @@ impl Declared<'_> {
     }
 }
 
-enum Given<'a> {
+pub(super) enum Given {
     File(Tensor),
-    Literal(Literal<'a>),
+    Literal(Literal),
 }
 
-impl Given<'_> {
+impl Given {
     fn dtype(&self) -> Option<DType> {
         match self {
             Self::File(tensor) => Some(tensor.dtype()),
@@ -150,17 +150,22 @@ impl InputOptions {
 }
 
 /// Reads one tensor of `input`, which a file may know as `name`.
-fn get<'a>(
+fn get(
     files: &FileSystems,
-    Assignment { value, .. }: &'a Assignment,
+    Assignment { value, .. }: &Assignment,
     input: &Declared<'_>,
     name: &str,
-) -> Result<Given<'a>> {
+) -> Result<Given> {
     ensure!(!value.is_empty(), "there is no file or literal after `=`");
     let with_hint = |error: anyhow::Error| {
         let is_number = |word: &str| word.trim().parse::<f64>().is_ok();
         match value.to_str() {
-            Some(text) if text.split(',').all(is_number) => {
+            Some(text)
+                if text
+                    .split([',', ' '])
+                    .filter(|word| !word.is_empty())
+                    .all(is_number) =>
+            {
                 error.context(format!("{text} is not a literal, as [{text}] is"))
             }
             Some(text) if input.dtypes == [DType::Str] && !text.contains(['.', '/']) => {
@@ -171,7 +176,7 @@ fn get<'a>(
     };
     let given = match value.to_str().map(Literal::parse).transpose()?.flatten() {
         Some(literal) => Given::Literal(literal),
-        None => Given::File(file::read(files, value, name).map_err(with_hint)?),
+        None => file::read(files, value, name).map_err(with_hint)?,
     };
     if let Some(found) = given.dtype().filter(|dtype| !input.dtypes.contains(dtype)) {
         let allowed: Vec<_> = input.dtypes.iter().map(|dtype| dtype.name()).collect();
@@ -185,7 +190,7 @@ fn get<'a>(
 }
 
 /// The type for the literals of the input at `index` that state none.
-fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Vec<Given<'_>>]) -> DType {
+fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Vec<Given>]) -> DType {
     let input = &declared[index];
     let shares_type = |(other, _): &(usize, _)| {
         *other == index || input.type_var.is_some() && declared[*other].type_var == input.type_var

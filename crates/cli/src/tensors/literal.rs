@@ -1,103 +1,139 @@
-//! Tensors that are written out on the command line, such as `[[1, 2], [3, 4]]`, `f64:0.5`, `1+2j`
-//! or `["a", "b"]`.
+//! Tensors that are written out, such as `[[1, 2], [3, 4]]`, `[1. 2.]`, `f64:0.5`, `1+2j` or `["a", "b"]`.
+
+use std::ops::Range;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use opdock::schema::{AttrType, Value};
 use opdock::tensor::{DType, MAX_RANK, Tensor};
 
+use super::printed;
 use super::scalar::{self, Scalar};
+use crate::problem::with_help;
 
 const QUOTES: [char; 2] = ['"', '\''];
 
 /// A literal's values and shape, before its element type is decided.
-pub struct Literal<'a> {
-    /// The type written before it, if any.
+pub struct Literal {
+    /// The type that it states, if any.
     pub dtype: Option<DType>,
     shape: Vec<usize>,
     values: Vec<Scalar>,
-    /// How each value is written.
-    words: Vec<&'a str>,
+    text: String,
+    /// Where each value is written in the text.
+    words: Vec<Range<usize>>,
 }
 
-impl<'a> Literal<'a> {
+impl Literal {
     /// Reads `text`, or returns `None` if it names a file.
-    pub fn parse(text: &'a str) -> Result<Option<Self>> {
-        let typed = text
-            .split_once(':')
-            .and_then(|(name, body)| Some((name.trim().parse().ok()?, body)));
-        let dtype = typed.map(|(dtype, _)| dtype);
-        let body = typed.map_or(text, |(_, body)| body).trim();
-        let is_like_file = body.ends_with(".npy") || body.contains(".safetensors");
-        let is_list = body.starts_with('[') && (!is_like_file || body.contains(QUOTES));
-        let is_scalar = body.starts_with(QUOTES)
-            || body.parse::<f64>().is_ok()
-            || boolean(body).is_some()
-            || complex(body).is_some();
-        if !is_list && !is_scalar {
-            return Ok(None);
-        }
+    pub fn parse(text: &str) -> Result<Option<Self>> {
+        let printed = printed::unwrap(text)?;
+        let body = printed.values;
+        let is_like_file = [".npy", ".npz", ".txt"]
+            .iter()
+            .any(|end| body.ends_with(end))
+            || [".npz:", ".safetensors"]
+                .iter()
+                .any(|part| body.contains(part));
+        let is_list = body.starts_with(['[', '(']) && (!is_like_file || body.contains(QUOTES));
         let mut parser = Parser {
+            size: body.len(),
             rest: body,
             elements: Vec::new(),
+            has_commas: None,
         };
-        let shape = parser.value(0)?;
+        let is_scalar = body.starts_with(QUOTES)
+            || body.parse::<f64>().is_ok()
+            || (parser.next_word() == body && scalar(body).is_ok());
+        // A file's name may start with a bracket too, but does not end with one.
+        let is_list = is_list && (body.starts_with('[') || body.ends_with(')'));
+        if !is_list && !is_scalar && !printed.is_certain {
+            return Ok(None);
+        }
+        let mut shape = parser.value(0)?;
         ensure!(
             parser.rest.is_empty(),
             "`{}` follows the end of the literal",
             parser.next_word()
         );
+        match printed.shape {
+            // An empty array is printed as `[]`, whatever its shape.
+            Some(stated) if shape.contains(&0) && stated.contains(&0) => shape = stated,
+            Some(stated) => ensure!(
+                stated == shape,
+                "the literal states the shape {stated:?}, but has {shape:?}"
+            ),
+            None => {}
+        }
         let (values, words) = parser.elements.into_iter().unzip();
         Ok(Some(Self {
-            dtype,
+            dtype: printed.dtype,
             shape,
             values,
+            text: body.to_owned(),
             words,
         }))
     }
 
     /// The tensor of type `dtype`, if each value fits that.
     pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
-        scalar::collect(&self.values, dtype, &self.shape, |index| self.words[index])
+        let word = |index: usize| &self.text[self.words[index].clone()];
+        scalar::collect(&self.values, dtype, &self.shape, word)
     }
 }
 
 struct Parser<'a> {
+    size: usize,
     rest: &'a str,
-    elements: Vec<(Scalar, &'a str)>,
+    elements: Vec<(Scalar, Range<usize>)>,
+    /// Whether commas or spaces are between the values, once that is known.
+    has_commas: Option<bool>,
 }
 
 impl<'a> Parser<'a> {
     /// Reads a scalar or a list, and returns its shape.
     fn value(&mut self, depth: usize) -> Result<Vec<usize>> {
-        if !self.eat('[') {
-            let word = self.next_word();
-            self.elements.push((scalar(word)?, word));
+        let close = if self.eat('[') {
+            ']'
+        } else if self.eat('(') {
+            ')'
+        } else {
+            let (word, start) = (self.next_word(), self.size - self.rest.len());
+            self.elements
+                .push((scalar(word)?, start..start + word.len()));
             self.rest = self.rest[word.len()..].trim_start();
             return Ok(Vec::new());
-        }
+        };
         ensure!(
             depth < MAX_RANK,
             "the literal has more than {MAX_RANK} dimensions"
         );
-        let (mut count, mut inner) = (0, Vec::new());
-        while !self.eat(']') {
+        let (mut count, mut inner, mut has_comma) = (0, Vec::new(), false);
+        while !self.eat(close) {
             ensure!(
                 !self.rest.is_empty(),
-                "the literal lacks a closing `]`; if it has spaces, quote it"
+                "the literal lacks a closing `{close}`; if it has spaces, quote it"
             );
+            let is_scalar = !self.rest.starts_with(['[', '(']);
+            if count > 0 && is_scalar && *self.has_commas.get_or_insert(has_comma) != has_comma {
+                bail!(with_help(
+                    format!(
+                        "the literal has commas between some values and only spaces between others, as before `{}`",
+                        self.next_word()
+                    ),
+                    "use one or the other, with a point for decimals and no mark between thousands"
+                ));
+            }
             let shape = self.value(depth + 1)?;
             ensure!(
                 count == 0 || shape == inner,
                 "the literal is ragged: an item of shape {shape:?} follows one of shape {inner:?}"
             );
-            (count, inner) = (count + 1, shape);
-            ensure!(
-                self.eat(',') || self.rest.is_empty() || self.rest.starts_with(']'),
-                "the literal needs `,` or `]` before `{}`",
-                self.next_word()
-            );
+            (count, inner, has_comma) = (count + 1, shape, self.eat(','));
         }
-        inner.insert(0, count);
+        // As in Python, round brackets make a list only with a comma.
+        if close == ']' || count != 1 || has_comma {
+            inner.insert(0, count);
+        }
         Ok(inner)
     }
 
@@ -121,22 +157,32 @@ impl<'a> Parser<'a> {
             }
             return self.rest;
         }
-        match self
-            .rest
-            .find(|c: char| matches!(c, '[' | ']' | ',') || c.is_whitespace())
-        {
-            Some(end) => &self.rest[..end.max(1)],
-            None => self.rest,
+        let end = |text: &str| {
+            text.find(|c: char| "[](),".contains(c) || c.is_whitespace())
+                .unwrap_or(text.len())
+        };
+        let (word, rest) = self.rest.split_at(end(self.rest));
+        // NumPy 2 prints a scalar as `np.float32(1.5)`.
+        if let Some(close) = rest.find(')').filter(|_| word.starts_with("np.")) {
+            return &self.rest[..=word.len() + close];
+        }
+        // NumPy puts spaces inside a complex number to line up its points, as in `1. +2.5j`.
+        let after = rest.trim_start();
+        let number = after.strip_prefix(['+', '-']).map(str::trim_start);
+        match number.filter(|it| {
+            !word.is_empty()
+                && !word.ends_with('j')
+                && it[..end(it)].ends_with('j')
+                && complex(&it[..end(it)]).is_some_and(|[real, _]| real == "0")
+        }) {
+            Some(number) => &self.rest[..self.rest.len() - number.len() + end(number)],
+            None => self.rest.get(..word.len().max(1)).unwrap_or(self.rest),
         }
     }
 }
 
 fn boolean(word: &str) -> Option<bool> {
-    match word {
-        "true" | "True" => Some(true),
-        "false" | "False" => Some(false),
-        _ => None,
-    }
+    word.to_lowercase().parse().ok()
 }
 
 /// The texts of the two parts of a number such as `1-2.5j` or `2j`.
@@ -156,6 +202,23 @@ fn scalar(word: &str) -> Result<Scalar> {
             Err(error) => Err(anyhow!(error).context(format!("the string {word}"))),
         };
     }
+    let inner = word
+        .strip_prefix("np.")
+        .and_then(|call| call.strip_suffix(')')?.split_once('('));
+    if let Some((_, inner)) = inner.filter(|(_, inner)| !inner.starts_with("np.")) {
+        return scalar(inner);
+    }
+    if word == "..." || word == "…" {
+        bail!(with_help(
+            "the literal has `...` where values were left out when it was printed",
+            "save the array with numpy.save, or an output with --out"
+        ));
+    }
+    // Text from a document may have a true minus sign.
+    let word = &word.replace('−', "-").replace(char::is_whitespace, "");
+    let word = word
+        .strip_prefix("np.")
+        .map_or(&**word, |name| name.trim_end_matches('_'));
     if let Some(value) = boolean(word) {
         return Ok(Scalar::Bool(value));
     }

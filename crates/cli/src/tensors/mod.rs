@@ -5,8 +5,10 @@ mod file;
 mod inputs;
 mod literal;
 mod npy;
+mod npz;
 mod out_dir;
 mod outputs;
+mod printed;
 mod safetensors;
 pub mod scalar;
 mod summary;
@@ -26,3 +28,5 @@ pub fn describe(dtype: opdock::tensor::DType, shape: &[usize]) -> String {
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_of_forms;

@@ -3,7 +3,7 @@
 //! The header is taken apart here and not by `npyz::NpyHeader`, which allocates whatever length a
 //! file claims and multiplies its sizes unchecked.
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
 use std::iter;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,7 +13,6 @@ use py_literal::Value;
 
 use super::describe;
 use super::elements::{check_data_size, read_elements};
-use crate::location::Source;
 use crate::problem::with_help;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -51,8 +50,8 @@ struct Header {
 }
 
 /// Reads the one array in a file of `size` bytes.
-pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
-    let text = read_header(source, size)?;
+pub fn read(source: &mut dyn Read, size: u64) -> Result<Tensor> {
+    let (text, header_size) = read_header(source, size)?;
     let Header {
         dtype,
         ty,
@@ -68,11 +67,7 @@ pub fn read(source: &mut dyn Source, size: u64) -> Result<Tensor> {
         .chain(sizes)
         .try_fold(unit, u64::checked_mul)
         .with_context(|| format!("its header declares {what}, which is too large to exist"))?;
-    check_data_size(
-        size.saturating_sub(source.stream_position()?),
-        declared,
-        &what,
-    )?;
+    check_data_size(size - header_size, declared, &what)?;
     if fortran_order {
         shape.reverse();
     }
@@ -121,7 +116,8 @@ fn unpadded<T: Default + PartialEq>(units: &[T]) -> &[T] {
     &units[..last.map_or(0, |last| last + 1)]
 }
 
-fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
+/// The header's text, and where it ends.
+fn read_header(source: &mut dyn Read, size: u64) -> Result<(String, u64)> {
     let mut position = 0;
     let mut next = |count: u64| -> Result<Vec<u8>> {
         position += count;
@@ -138,6 +134,7 @@ fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
         Ok(bytes)
     };
     let start = next(8)?;
+    ensure!(start.starts_with(MAGIC), "it is not in the .npy format");
     let length = match (start[6], start[7]) {
         (1, 0) => next(2)?,
         (2 | 3, 0) => next(4)?,
@@ -149,7 +146,8 @@ fn read_header(source: &mut dyn Source, size: u64) -> Result<String> {
         .iter()
         .rev()
         .fold(0, |length, &byte| length << 8 | u64::from(byte));
-    Ok(String::from_utf8_lossy(&next(length)?).into_owned())
+    let text = String::from_utf8_lossy(&next(length)?).into_owned();
+    Ok((text, position))
 }
 
 fn parse_header(text: &str) -> Result<Header> {

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use opdock::fs::{FileSystems, Location, Writer};
 use opdock::tensor::Tensor;
-use tempfile::TempPath;
 
 use super::{npy, safetensors};
+use crate::interrupt;
 use crate::terminal::escape;
 
 /// The longest file stem. It leaves room for a number and an extension within the usual 255 bytes.
@@ -22,57 +21,23 @@ pub fn write_to(
     dir: &Location,
     outputs: &[(String, Tensor)],
 ) -> Result<Vec<Location>> {
+    interrupt::watch();
     if let Some(dir) = dir.as_path() {
-        return Ok(write(dir, outputs)?
-            .into_iter()
-            .map(Location::path)
-            .collect());
+        fs::create_dir_all(dir)
+            .with_context(|| format!("cannot create the folder {}", dir.display()))?;
     }
-    let (mut staged, mut locations) = (Vec::new(), Vec::new());
-    for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
-        let mut writer = files.create(dir.join(file_name))?;
-        locations.push(writer.location().clone());
-        encode(&mut writer, name, tensor)?;
-        staged.push(writer);
-    }
-    staged.into_iter().try_for_each(Writer::commit)?;
-    Ok(locations)
-}
-
-/// Writes to a local folder. Unlike a [`Writer`], it never writes through a link.
-fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
-    fs::create_dir_all(dir)
-        .with_context(|| format!("cannot create the folder {}", dir.display()))?;
-    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-
-    // All files are staged before any is renamed, so that a full disk leaves no mix of two runs.
+    // All files are stored before any is committed, so that a full disk leaves no mix of two runs.
     let mut staged = Vec::new();
     for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
-        let path = dir.join(file_name);
-        let temporary = stage(dir, &path, name, tensor).with_context(|| cannot_write(&path))?;
-        staged.push((temporary, path));
+        let mut writer = files.create_without_following(dir.join(file_name))?;
+        encode(&mut writer, name, tensor)?;
+        writer.sync()?;
+        staged.push(writer);
     }
-    // A rename replaces a link of that name, where opening it would follow it out of the folder.
-    let rename = |(temporary, path): (TempPath, PathBuf)| {
-        let renamed = temporary.persist(&path).map_err(|failure| failure.error);
-        renamed.with_context(|| cannot_write(&path)).map(|()| path)
-    };
-    staged.into_iter().map(rename).collect()
-}
-
-fn stage(dir: &Path, path: &Path, name: &str, tensor: &Tensor) -> Result<TempPath> {
-    ensure!(
-        !fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()),
-        "a folder has that name"
-    );
-    // The file is created like any other, and not with the private permissions of a temporary one.
-    let (mut file, temporary) = tempfile::Builder::new()
-        .prefix(".opdock-")
-        .make_in(dir, |path| fs::File::create_new(path))?
-        .into_parts();
-    encode(&mut file, name, tensor)?;
-    file.sync_all()?;
-    Ok(temporary)
+    let locations = staged.iter().map(|it| it.location().clone()).collect();
+    let _whole = interrupt::defer();
+    staged.into_iter().try_for_each(Writer::commit)?;
+    Ok(locations)
 }
 
 fn encode(writer: &mut dyn Write, name: &str, tensor: &Tensor) -> Result<()> {
@@ -146,7 +111,17 @@ fn is_dos_device(stem: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::path::{Path, PathBuf};
+
     use super::*;
+
+    fn write(dir: &Path, outputs: &[(String, Tensor)]) -> Result<Vec<PathBuf>> {
+        let written = write_to(&FileSystems::new(), &Location::path(dir), outputs)?;
+        Ok(written
+            .iter()
+            .map(|it| it.as_path().unwrap().into())
+            .collect())
+    }
 
     #[test]
     fn a_name_that_is_fit_keeps_its_file_whatever_comes_before_it() {

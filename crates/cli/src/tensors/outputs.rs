@@ -7,10 +7,10 @@ use opdock::fs::{FileSystems, Location};
 use opdock::tensor::{DType, Tensor};
 use serde_json::{Value, json};
 
-use super::scalar::{self, Scalar, shortest};
 use super::summary::summarise;
 use super::{describe, npy, out_dir, safetensors};
 use crate::options::Shared;
+use crate::report::Report;
 use crate::terminal::{self, escape};
 
 #[derive(clap::Args)]
@@ -36,29 +36,26 @@ impl OutputOptions {
     pub fn deliver(
         &self,
         files: &FileSystems,
-        outputs: &[(String, Tensor)],
+        outputs: Vec<(String, Tensor)>,
         mut report: Value,
         shared: &Shared,
-    ) -> Result<Value> {
+    ) -> Result<Report> {
         let paths = self
             .out
             .as_ref()
-            .map(|dir| out_dir::write_to(files, &Location::new(dir), outputs))
+            .map(|dir| out_dir::write_to(files, &Location::new(dir), &outputs))
             .transpose()?;
         let mut entries = Vec::new();
         for (index, (name, tensor)) in outputs.iter().enumerate() {
             let path = paths.as_ref().map(|paths| paths[index].to_string());
             if shared.json {
-                let data = path.is_none().then(|| elements(tensor)).transpose()?;
-                let mut entry = json!({
+                entries.push(json!({
                     "name": name,
                     "dtype": tensor.dtype().name(),
                     "shape": tensor.shape(),
                     "location": path,
-                });
-                // `json!` would copy every element.
-                entry["data"] = data.into();
-                entries.push(entry);
+                    "data": null,
+                }));
             } else {
                 let title = format!(
                     "{}: {}",
@@ -72,28 +69,12 @@ impl OutputOptions {
             }
         }
         report["outputs"] = entries.into();
-        Ok(report)
-    }
-}
-
-/// Every element, in row-major order.
-fn elements(tensor: &Tensor) -> Result<Value> {
-    let (dtype, element) = (tensor.dtype(), scalar::elements(tensor)?);
-    let to_json = |index| match element(index) {
-        Scalar::Bool(value) => value.into(),
-        Scalar::Int(value) => json!(value),
-        Scalar::Float(value) => float(value, dtype),
-        Scalar::Complex(parts) => parts.iter().map(|&part| float(part, dtype)).collect(),
-        Scalar::Text(text) => text.into(),
-    };
-    Ok((0..tensor.len()).map(to_json).collect())
-}
-
-fn float(value: f64, dtype: DType) -> Value {
-    match value {
-        _ if value.is_finite() => shortest(value, dtype).into(),
-        // JSON has no such numbers. Python's `float` and JavaScript's `Number` read these strings.
-        _ if value.is_nan() => "NaN".into(),
-        _ => (if value > 0.0 { "Infinity" } else { "-Infinity" }).into(),
+        let data = outputs
+            .into_iter()
+            .filter(|_| shared.json && paths.is_none());
+        let data: Vec<_> = data.map(|(_, tensor)| tensor).collect();
+        // Whatever keeps a tensor from being printed must show before half of the report has been.
+        (data.iter()).try_for_each(|tensor| super::scalar::elements(tensor).map(drop))?;
+        Ok(Report { json: report, data })
     }
 }

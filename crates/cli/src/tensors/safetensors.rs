@@ -1,16 +1,16 @@
 //! The `.safetensors` format. Only the header and the chosen tensor are read.
 
+use std::borrow::Cow;
 use std::io::{SeekFrom, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use opdock::tensor::{DType, Tensor, TensorRef};
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::elements::{check_data_size, read_elements, swap_order};
+use super::file::Wanted;
 use crate::location::Source;
-use crate::problem::with_help;
-use crate::wording::{did_you_mean, quoted_list};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -36,13 +36,7 @@ const TYPES: &[(DType, Dtype)] = &[
     (DType::C64, Dtype::C64),
 ];
 
-/// Reads the `chosen` tensor; without a choice, the file's only one or the one called `input`.
-pub fn read(
-    source: &mut dyn Source,
-    size: u64,
-    chosen: Option<&str>,
-    input: &str,
-) -> Result<Tensor> {
+pub fn read(source: &mut dyn Source, size: u64, wanted: Wanted<'_>) -> Result<Tensor> {
     let mut length = [0; 8];
     source.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
@@ -58,23 +52,9 @@ pub fn read(
     let metadata: Metadata = serde_json::from_slice(&header).context("its header is damaged")?;
     check_data_size(data_size, metadata.data_len() as u64, "its list of tensors")?;
 
-    let mut names = metadata.offset_keys();
-    names.sort_unstable();
-    let name = match (chosen, &names[..]) {
-        (_, []) => bail!("it holds no tensors"),
-        (Some(name), _) => name,
-        (None, [only]) => only,
-        (None, _) => input,
-    };
-    let names = names.iter().map(String::as_str);
-    let Some(info) = metadata.info(name) else {
-        let hint = did_you_mean(name, names.clone());
-        let names = quoted_list(names);
-        bail!(with_help(
-            format!("it has no tensor called `{name}`{hint}\n  it has {names}"),
-            "choose one with FILE.safetensors:NAME"
-        ));
-    };
+    let names = metadata.offset_keys();
+    let name = wanted.among(names.iter().map(String::as_str).collect(), "safetensors")?;
+    let info = metadata.info(name).context("its header is damaged")?;
     let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
         bail!(
             "its tensor `{name}` has the element type {}, which opdock lacks",
@@ -101,14 +81,24 @@ pub fn stored_type(dtype: DType, shape: Option<&[usize]>) -> Result<Dtype> {
 /// Writes a file that holds one contiguous CPU tensor.
 pub fn write(writer: &mut dyn Write, name: &str, tensor: &TensorRef) -> Result<()> {
     let stored = stored_type(tensor.dtype(), Some(tensor.shape()))?;
-    let mut bytes = tensor.as_bytes()?.to_vec();
-    swap_order(&mut bytes, tensor.dtype(), false);
+    let mut bytes = Cow::from(tensor.as_bytes()?);
+    if cfg!(target_endian = "big") {
+        swap_order(bytes.to_mut(), tensor.dtype(), false);
+    }
     // The format keeps this one key for itself.
     let name = if name == "__metadata__" {
         "metadata"
     } else {
         name
     };
-    let view = TensorView::new(stored, tensor.shape().to_vec(), &bytes)?;
-    Ok(writer.write_all(&safetensors::serialize([(name, view)], None)?)?)
+    let info = TensorInfo {
+        dtype: stored,
+        shape: tensor.shape().to_vec(),
+        data_offsets: (0, bytes.len()),
+    };
+    // The library's own writer would copy the data.
+    let mut header = serde_json::to_vec(&Metadata::new(None, vec![(name.into(), info)])?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let parts = [&(header.len() as u64).to_le_bytes()[..], &header, &bytes];
+    Ok(parts.iter().try_for_each(|part| writer.write_all(part))?)
 }

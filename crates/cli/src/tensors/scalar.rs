@@ -207,7 +207,15 @@ pub fn shortest(value: f64, dtype: DType) -> f64 {
         return value;
     }
     // `{:e}` alone would not do: it knows no 16-bit floats, and breaks a tie upwards where NumPy goes to even.
-    (0..9)
+    // For f32 it does know how many digits are needed, which saves trying fewer.
+    let least = match dtype {
+        DType::F32 => format!("{:e}", value.abs() as f32)
+            .find('e')
+            .unwrap_or(0)
+            .saturating_sub(2),
+        _ => 0,
+    };
+    (least..9)
         .filter_map(|digits| format!("{value:.digits$e}").parse().ok())
         .find(|&short| round(short, dtype) == Some(value))
         .unwrap_or(value)

@@ -7,13 +7,18 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
+use super::inputs::Given;
 use super::literal::Literal;
 use super::scalar::{Scalar, collect, elements};
 use super::summary::summarise;
 use super::{file, npy, safetensors};
 
 fn read(bytes: &[u8]) -> Result<Tensor, String> {
-    file::read_from(&mut Cursor::new(bytes), None, "x").map_err(|error| format!("{error:#}"))
+    match file::read_from(&mut Cursor::new(bytes), None, "x") {
+        Ok(Given::File(tensor)) => Ok(tensor),
+        Ok(Given::Literal(_)) => Err("it is text".into()),
+        Err(error) => Err(format!("{error:#}")),
+    }
 }
 
 fn npy_file(version: u8, descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -265,7 +270,6 @@ fn a_literal_that_does_not_fit_is_refused_and_not_converted() {
         ("'a','b'", DType::Str, "follows"),
         ("[[1,2],[3]]", DType::F32, "ragged"),
         ("[1,[2]]", DType::F32, "ragged"),
-        ("[1 2]", DType::F32, "needs `,` or `]` before `2`"),
         ("[1,,2]", DType::F32, "has `,` where"),
         ("[é]", DType::F32, "has `é` where"),
         ("[[1,", DType::F32, "closing `]`"),
@@ -286,6 +290,9 @@ fn a_path_is_not_taken_for_a_literal() {
         "j",
         "[1].npy",
         "f32:x.npy",
+        "tensor(1).npy",
+        "(old) x",
+        "[1].npz:x",
         "C:\\x",
         "[a].safetensors:w",
     ] {

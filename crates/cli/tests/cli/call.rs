@@ -231,3 +231,27 @@ fn a_forgotten_plugin_and_forgotten_brackets_get_hints() {
         assert!(stderr.contains(hint), "{stderr}");
     }
 }
+
+#[test]
+fn names_are_taken_as_people_spell_them_or_the_message_says_which_is_meant() {
+    let call = |op: &str, device: &str| {
+        let mut command = opdock();
+        command.env("OPDOCK_LOG", "Warning");
+        command.args(["call", op, "-i", "x=[0]", "--device", device]);
+        command
+    };
+    for (op, device) in [
+        ("Base::SiLU", "CPU"),
+        ("torch.ops.base.silu", "/device:CPU:0"),
+    ] {
+        assert_eq!(call(op, device).succeeds().stdout, "y: f32[1]\n[0.]\n");
+    }
+    for (device, advice) in [
+        ("ROCm", "did you mean hip?"),
+        ("cuda1", "did you mean cuda:1?"),
+        ("gpu", "such as cuda or hip"),
+    ] {
+        let printed = call("base::silu", device).fails().stderr;
+        assert!(printed.contains(advice), "{printed}");
+    }
+}

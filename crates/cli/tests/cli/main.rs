@@ -11,6 +11,7 @@ mod guide;
 mod inspect;
 mod json_errors;
 mod json_shapes;
+mod mishaps;
 mod new;
 mod onnxruntime;
 mod ops;

@@ -33,7 +33,12 @@ pub fn run(args: &Args, files: &FileSystems, report: &mut Value) -> Result<()> {
 }
 
 fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Result<()> {
-    for (from, to) in plan(args, files)? {
+    let (pairs, folders) = plan(args, files)?;
+    folders
+        .iter()
+        .try_for_each(|(from, to)| keep_private(from, to))?;
+    crate::interrupt::watch();
+    for (from, to) in pairs {
         let bar = Bar::new(&from);
         let size = match files.copy_with_progress(&from, &to, |done, total| bar.show(done, total)) {
             Err(error) if error.kind() == ErrorKind::IsADirectory && *error.location() == from => {
@@ -47,24 +52,50 @@ fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Resul
     Ok(())
 }
 
-/// Every pair is known before the first copy, so a folder can be copied into itself.
-fn plan(args: &Args, files: &FileSystems) -> Result<Vec<(Location, Location)>> {
+/// Makes the copy of a local folder that not everyone may enter, with that folder's permissions.
+fn keep_private(from: &Location, to: &Location) -> Result<()> {
+    #[cfg(unix)]
+    if let (Some(from), Some(to)) = (from.as_path(), to.as_path()) {
+        use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+        let mode = from.metadata()?.mode() & 0o777;
+        if mode & 0o005 != 0o005 && !to.exists() {
+            let parent = to.parent().map_or(Ok(()), std::fs::create_dir_all);
+            let made =
+                parent.and_then(|()| std::fs::DirBuilder::new().mode(mode | 0o700).create(to));
+            anyhow::Context::with_context(made, || {
+                format!("cannot create the folder {}", to.display())
+            })?;
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = (from, to);
+    Ok(())
+}
+
+type Pairs = Vec<(Location, Location)>;
+
+/// The files to copy and the folders that hold them, each folder before those inside it. Every pair
+/// is known before the first copy, so a folder can be copied into itself.
+fn plan(args: &Args, files: &FileSystems) -> Result<(Pairs, Pairs)> {
     ensure!(!args.target.is_empty(), "the destination is empty");
     let target = Location::new(&args.target);
     let is_into = args.sources.len() > 1
         || names_folder(&target)
         || target.as_path().is_some_and(|path| path.is_dir());
-    let mut pairs = Vec::new();
+    let (mut pairs, mut folders) = (Vec::new(), Vec::new());
     for source in args.sources.iter().map(Location::new) {
         if args.recursive
             && let Contents::Folder(found) = contents(files, &source, true)?
         {
+            folders.push((source.clone(), target.clone()));
             for (path, metadata) in found {
                 let from = source.join(&path);
                 if !metadata.is_folder() {
                     pairs.push((from, target.join(path)));
                 } else if is_link(&from) {
                     tracing::warn!("{from} is a link to a folder, and is not copied");
+                } else {
+                    folders.push((from, target.join(path)));
                 }
             }
         } else if is_into {
@@ -83,5 +114,6 @@ fn plan(args: &Args, files: &FileSystems) -> Result<Vec<(Location, Location)>> {
     if let Some((_, twice)) = pairs.iter().find(|(_, to)| !targets.insert(to)) {
         bail!("two files would be copied to {twice}");
     }
-    Ok(pairs)
+    folders.sort_by_key(|(_, to)| to.as_path().map(|path| path.components().count()));
+    Ok((pairs, folders))
 }

@@ -25,6 +25,7 @@ Environment:
   AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_REGION, AWS_ENDPOINT_URL
   AWS_SKIP_SIGNATURE=true              Use a public bucket, with no credentials
   OPDOCK_S3_INSTANCE_CREDENTIALS=true  Ask this cloud machine's metadata service for credentials
+  OPDOCK_HTTP_TOKEN=HOST=TOKEN         Send this bearer token to that web server only
   OPDOCK_FS_TIMEOUT                    How many seconds a server may stall for [default: 15]
   AWS_MAX_ATTEMPTS                     How often a request is made at most [default: 3]";
 

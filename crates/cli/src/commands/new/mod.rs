@@ -94,7 +94,7 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     folder: PathBuf,
     /// The plugin's language
-    #[arg(long, value_enum, default_value_t = Language::Rust)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Language::Rust)]
     lang: Language,
     /// For Rust: take the SDK from this copy of opdock's source [default: where this program was installed from]
     #[arg(long, value_name = "DIR", conflicts_with = "git")]
@@ -108,6 +108,7 @@ pub struct Args {
 enum Language {
     Rust,
     C,
+    #[value(aliases = ["c++", "cxx"])]
     Cpp,
 }
 
@@ -272,21 +273,30 @@ fn plugin_name(folder: &Path) -> Result<&str> {
     )))
 }
 
-/// Fills a new or empty folder, and overwrites nothing.
+/// Fills a new or empty folder, and overwrites nothing. A failure leaves nothing behind.
 fn create(folder: &Path, files: &[(&str, String)]) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    if fs::read_dir(folder)?.next().is_some() {
+    let _whole = crate::interrupt::defer();
+    if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
         bail!(with_help(
             "it exists, and is not empty",
             "choose another name"
         ));
     }
-    for (file, text) in files {
+    let mut made = Vec::new();
+    let result = files.iter().try_for_each(|(file, text)| {
         let path = folder.join(file);
+        let is_new = |dir: &&Path| !dir.as_os_str().is_empty() && !dir.exists();
+        let folders: Vec<_> = path.ancestors().skip(1).take_while(is_new).collect();
+        made.extend(folders.iter().rev().map(PathBuf::from));
         path.parent().map(fs::create_dir_all).transpose()?;
-        io::Write::write_all(&mut fs::File::create_new(path)?, text.as_bytes())?;
+        let mut file = fs::File::create_new(&path)?;
+        made.push(path);
+        io::Write::write_all(&mut file, text.as_bytes())
+    });
+    for path in made.iter().rev().filter(|_| result.is_err()) {
+        let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
     }
-    Ok(())
+    Ok(result?)
 }
 
 fn shell_word(path: &str) -> String {
