@@ -20,4 +20,4 @@ pub use format::{Content, FileId, Format, Platform, demangle, is_shared_library_
 pub use load::support as __support;
 pub use load::{Finder, Library, LoadFlags, LoadOptions, Origin, Search, Step, add_search_dir};
 pub use resolve::Place;
-pub use trial::{Task, Trial, trial_main, trial_main_with};
+pub use trial::{Task, Trial, set_trial_script, trial_main, trial_main_with};

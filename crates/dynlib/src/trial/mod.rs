@@ -12,9 +12,11 @@ mod windows;
 mod wire;
 mod worker;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 #[cfg(unix)]
@@ -29,6 +31,34 @@ use crate::resolve::{Target, Tree, search_dirs, system};
 static HOOKED: AtomicBool = AtomicBool::new(false);
 /// Whether this process is the worker of a trial.
 static IS_WORKER: AtomicBool = AtomicBool::new(false);
+
+/// The interpreter and the arguments that start a copy of this program, if it is a script.
+static SCRIPT: OnceLock<(PathBuf, Vec<OsString>)> = OnceLock::new();
+
+/// For a library inside an interpreter: makes [`Trial::this_program`] start `interpreter` with
+/// `arguments`. The script that they name must make this same call, and then call [`trial_main`].
+///
+/// Only the first call counts. Another copy of this crate, such as a plugin's, cannot start that trial.
+pub fn set_trial_script(
+    interpreter: impl Into<PathBuf>,
+    arguments: impl IntoIterator<Item = impl Into<OsString>>,
+) {
+    SCRIPT.get_or_init(|| {
+        (
+            interpreter.into(),
+            arguments.into_iter().map(Into::into).collect(),
+        )
+    });
+    HOOKED.store(true, Ordering::Relaxed);
+}
+
+/// The command for a copy of this program, if it is a script.
+fn script() -> Option<Command> {
+    let (interpreter, arguments) = SCRIPT.get()?;
+    let mut command = Command::new(interpreter);
+    command.args(arguments);
+    Some(command)
+}
 
 /// Lets this program serve as a trial program. Call it at the top of `main`.
 ///
@@ -61,15 +91,16 @@ pub fn trial_main_with(
     }
 }
 
-fn first_argument() -> Option<std::ffi::OsString> {
+fn first_argument() -> Option<OsString> {
+    let place = 1 + SCRIPT.get().map_or(0, |(_, arguments)| arguments.len());
     // With musl, `std` knows the arguments only inside a `main` that is written in Rust.
     #[cfg(target_env = "musl")]
     if std::env::args_os().len() == 0 {
         let line = std::fs::read("/proc/self/cmdline").ok()?;
-        let argument = line.split(|&byte| byte == 0).nth(1)?;
+        let argument = line.split(|&byte| byte == 0).nth(place)?;
         return Some(os::path_from_bytes(argument).into());
     }
-    std::env::args_os().nth(1)
+    std::env::args_os().nth(place)
 }
 
 /// Work for the handler of [`trial_main_with`].

@@ -11,10 +11,10 @@ use std::{env, ptr};
 
 /// A command for this very program, even if its file has been replaced or deleted.
 pub(super) fn this_program() -> Command {
-    match env::current_exe() {
+    crate::trial::script().unwrap_or_else(|| match env::current_exe() {
         Ok(path) if path.exists() => Command::new(path),
         _ => Command::new("/proc/self/exe"),
-    }
+    })
 }
 
 /// Exits without running any library's destructors.

@@ -27,7 +27,9 @@ pub(in crate::trial) fn run(
     let job = Job::new().map_err(unavailable)?;
     let (input_reader, input) = io::pipe().map_err(unavailable)?;
     let (output, output_writer) = io::pipe().map_err(unavailable)?;
-    let mut worker = Command::new(program)
+    let script = crate::trial::script().filter(|_| trial.program.is_none());
+    let mut worker = script
+        .unwrap_or_else(|| Command::new(program))
         .arg(wire::WORKER)
         .env(wire::MARKER, "1")
         .stdin(input_reader)
