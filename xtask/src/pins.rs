@@ -12,7 +12,13 @@ use anyhow::{Result, ensure};
 use crate::workspace::{self, Workspace};
 
 /// The crates that have no stable API at all, as if every item were hidden.
-pub const UNSTABLE: &[&str] = &["opdock-onnx", "opdock-plugin-gpu", "opdock-plugin-macros"];
+pub const UNSTABLE: &[&str] = &[
+    "opdock-cli",
+    "opdock-onnx",
+    "opdock-plugin-gpu",
+    "opdock-plugin-macros",
+    "opdock-python",
+];
 
 /// The words that come before the name in a declaration.
 const DECLARING: [&str; 7] = ["fn", "struct", "enum", "trait", "type", "mod", "const"];

@@ -1,7 +1,5 @@
 //! How a command ends: its error on stderr, its one JSON object on stdout, and its exit status.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -13,7 +11,7 @@ use crate::{interrupt, location, options, terminal};
 ///
 /// The exit status follows the report's `error`. That is the error of `outcome`, unless the command
 /// has set its own.
-pub fn conclude(mut report: Report, outcome: Result<()>, is_json: bool) -> ExitCode {
+pub fn conclude(mut report: Report, outcome: Result<()>, is_json: bool) -> u8 {
     interrupt::end_if_signalled();
     // Every report has this key, which is null on success.
     report.json["error"] = report.json["error"].take();
@@ -27,15 +25,15 @@ pub fn conclude(mut report: Report, outcome: Result<()>, is_json: bool) -> ExitC
     {
         fail(&mut report.json, &error);
     }
-    ExitCode::from(match report.json["error"]["code"].as_str() {
+    match report.json["error"]["code"].as_str() {
         None => 0,
         Some(problem::USAGE) => 2,
         Some(_) => 1,
-    })
+    }
 }
 
 /// Prints clap's help, version or complaint.
-pub fn usage(error: &clap::Error) -> ExitCode {
+pub fn usage(error: &clap::Error) -> u8 {
     if !error.use_stderr() {
         return conclude(json!({}).into(), terminal::print(error.render()), false);
     }
@@ -46,7 +44,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
         let message = text.trim_start_matches("error: ").trim_end();
         let _ = terminal::print_json(&json!({ "error": problem::usage(message) }));
     }
-    ExitCode::from(2)
+    2
 }
 
 fn fail(report: &mut Value, error: &anyhow::Error) {

@@ -64,7 +64,7 @@ pub fn library_path() -> impl TypedValueParser<Value = PathBuf> {
 
 /// `text`, without the secrets of any URI in the process's arguments.
 pub fn hide_secrets(mut text: String) -> String {
-    for argument in std::env::args_os() {
+    for argument in crate::arguments() {
         let argument = argument.to_string_lossy();
         // A URI may follow a `NAME=` or a `NAME=@`.
         let starts = argument

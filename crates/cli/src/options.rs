@@ -70,8 +70,8 @@ impl Shared {
 
 /// Whether `--json` is among the process's arguments, for when they do not parse.
 pub fn mentions_json() -> bool {
-    (std::env::args_os().skip(1))
-        .take_while(|argument| argument != "--")
+    (crate::arguments().iter().skip(1))
+        .take_while(|argument| *argument != "--")
         .any(|argument| argument == "--json")
 }
 

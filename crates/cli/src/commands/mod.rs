@@ -77,7 +77,7 @@ impl Command {
 
 /// Reads the process's arguments.
 pub fn parse() -> Result<(Command, Shared), clap::Error> {
-    let matches = grammar().try_get_matches()?;
+    let matches = grammar().try_get_matches_from(crate::arguments())?;
     let shared = Shared::gather(&matches)?;
     Ok((Command::from_arg_matches(&matches)?, shared))
 }
