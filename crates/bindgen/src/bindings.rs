@@ -6,7 +6,7 @@ use std::{env, fs};
 use opdock_dynlib::{escape, inspect};
 use opdock_schema::{MAX_MANIFEST_BYTES, Manifest};
 
-use crate::{Error, module};
+use crate::{Error, module, python};
 
 /// For a build script: writes the wrappers of `library` to `file_name` in `OUT_DIR`, and has Cargo
 /// run the script again when the library changes.
@@ -30,24 +30,27 @@ pub struct Bindings {
 impl Bindings {
     /// The wrappers of the plugin at `path`, which is read and not run.
     pub fn from_library(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref().to_owned();
-        let Some(section) = inspect(&path)?.section(".opdock", MAX_MANIFEST_BYTES as u64)? else {
-            return Err(Error::NotAPlugin { path });
-        };
-        let manifest =
-            Manifest::parse(&section).map_err(|cause| Error::Manifest { path, cause })?;
-        Self::from_manifest(&manifest)
+        Self::from_manifest(&read(path.as_ref())?)
+    }
+
+    /// Type stubs, as a `.pyi` file, for calling the plugin at `path` from the Python package.
+    pub fn python_stubs(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(&read(path.as_ref())?, python::source)
     }
 
     /// The wrappers of the plugin that has this manifest.
     pub fn from_manifest(manifest: &Manifest) -> Result<Self, Error> {
+        Self::new(manifest, module::source)
+    }
+
+    fn new(manifest: &Manifest, source: fn(&Manifest) -> String) -> Result<Self, Error> {
         if manifest.ops().is_empty() {
             return Err(Error::NoOps {
                 plugin: manifest.name().to_owned(),
             });
         }
         Ok(Self {
-            source: module::source(manifest),
+            source: source(manifest),
         })
     }
 
@@ -69,4 +72,12 @@ impl Bindings {
             cause,
         })
     }
+}
+
+fn read(path: &Path) -> Result<Manifest, Error> {
+    let path = path.to_owned();
+    let Some(section) = inspect(&path)?.section(".opdock", MAX_MANIFEST_BYTES as u64)? else {
+        return Err(Error::NotAPlugin { path });
+    };
+    Manifest::parse(&section).map_err(|cause| Error::Manifest { path, cause })
 }

@@ -31,6 +31,7 @@ mod error;
 mod function;
 mod module;
 mod names;
+mod python;
 mod quoting;
 mod types;
 mod wrapper;
@@ -38,3 +39,5 @@ mod wrapper;
 pub use bindings::{Bindings, build};
 pub use error::Error;
 pub use opdock_schema::Manifest;
+#[doc(hidden)]
+pub use python::is_python_keyword;

@@ -1,4 +1,4 @@
-//! `opdock bindgen`: typed Rust wrappers for a plugin's ops.
+//! `opdock bindgen`: typed Rust wrappers, or Python stubs, for a plugin's ops.
 
 use std::path::PathBuf;
 
@@ -17,10 +17,24 @@ pub struct Args {
     /// Write the module to this file, and not to stdout
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// What to write: a Rust module, or Python type stubs [default: python for a .pyi file, else rust]
+    #[arg(long, value_enum)]
+    lang: Option<Language>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    Rust,
+    Python,
 }
 
 pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
-    let bindings = Bindings::from_library(&args.path).map_err(problem)?;
+    let is_stub = (args.out.as_ref()).is_some_and(|file| file.extension() == Some("pyi".as_ref()));
+    let bindings = match (args.lang, is_stub) {
+        (Some(Language::Python), _) | (None, true) => Bindings::python_stubs(&args.path),
+        _ => Bindings::from_library(&args.path),
+    };
+    let bindings = bindings.map_err(problem)?;
     if let Some(file) = &args.out {
         let id = opdock::dynlib::FileId::of;
         if id(file).ok() == Some(id(&args.path)?) {
