@@ -217,6 +217,14 @@ fn a_folder_is_checked_as_its_program_would_load_it() {
         assert!(printed.contains(words), "{printed}");
     }
     check("app").arg("--no-trial").succeeds();
+
+    // A dependency of the program is tried too, although the program is not run.
+    shop.library("solo/libstart.so", "constructor.c -DBEHAVIOUR=follow_null");
+    shop.compile(
+        "solo/host",
+        "function.c -DNAME=main solo/libstart.so -Wl,-rpath,$ORIGIN",
+    );
+    assert!(check("solo").fails().stderr.contains("SIGSEGV"));
 }
 
 #[test]
@@ -237,4 +245,27 @@ fn a_plugin_without_section_headers_is_told_from_another_library() {
         .fails()
         .json();
     assert_eq!(report["error"]["code"], "sections_stripped");
+}
+
+#[test]
+fn a_library_beside_the_program_is_found_unless_anyone_could_have_put_it_there() {
+    let dir = tempfile::tempdir().unwrap();
+    let shop = Workshop::new(dir.path());
+    let run = |program: &str, arguments: &[&std::ffi::OsStr]| {
+        opdock_fixtures::printed_by(std::process::Command::new(program).args(arguments))
+    };
+    let program = shop.path("app/opdock");
+    run(
+        "cp",
+        &[env!("CARGO_BIN_EXE_opdock").as_ref(), program.as_ref()],
+    );
+    shop.library("app/lib/libhelper.so.1", "function.c -DNAME=helper");
+    let user = shop.link(
+        "user.so",
+        "function.c -DNAME=run -DCALLS=helper app/lib/libhelper.so.1",
+    );
+    let mut check = std::process::Command::new(&program);
+    check.env_clear().arg("check").arg(user).succeeds();
+    run("chmod", &["1777".as_ref(), shop.path("app").as_ref()]);
+    check.fails();
 }

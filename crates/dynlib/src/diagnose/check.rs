@@ -5,7 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use super::{
     Action, Cause, Error, FailedSearch, Warning, dependencies, fatal, leads, refused, warnings,
 };
-use crate::resolve::{Loader, Misses, Outcome, Scene, Searcher, Tree, system, token};
+use crate::format::Binary;
+use crate::resolve::{At, Loader, Misses, Outcome, Scene, Searcher, Tree, system, token};
 
 /// Checks a library and its dependencies without running any of their code.
 ///
@@ -87,7 +88,17 @@ pub(crate) fn locate(asked: &Path, scene: &Scene) -> Result<PathBuf, Error> {
     if let Some(path) = system::loaded_as(name).filter(|path| path.is_absolute()) {
         return Ok(path);
     }
-    let misses = match Searcher::default().find(scene, name, &scene.program_route(name)) {
+    let mut route = scene.program_route(name);
+    // What lies by chance in a folder that only opdock searches must not hide the system's library.
+    route.retain(|stop| match &stop.at {
+        At::Dir(dir) if stop.is_aid => {
+            Binary::open_native(&dir.join(name)).is_ok() || !dir.join(name).exists()
+        }
+        _ => true,
+    });
+    // The library is loaded by its path, whatever its soname.
+    route.iter_mut().for_each(|stop| stop.is_aid = false);
+    let misses = match Searcher::default().find(scene, name, &route) {
         Outcome::Found(path, Ok(_), ..) => return Ok(path),
         Outcome::Found(path, Err(defect), ..) => {
             return Err(Error::of_file(Action::Load, &path, defect));

@@ -71,6 +71,7 @@ impl Warning {
             Self::MissingLater { .. } => "missing_later",
             Self::HiddenCopy { .. } => "hidden_copy",
             Self::TwoOpenMpRuntimes { .. } => "two_openmp_runtimes",
+            Self::NotMovable { .. } => "not_movable",
             Self::BuiltForGlibc { .. } => "built_for_glibc",
         }
     }

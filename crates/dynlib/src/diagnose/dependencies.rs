@@ -11,8 +11,7 @@ use crate::resolve::{Edge, Loader, Misses, Target, Tree, lineage};
 impl Tree {
     /// An error about one node.
     pub(crate) fn blame(&self, node: usize, cause: Cause) -> Error {
-        Error::new(Action::Load, &self.asked, cause)
-            .in_dependency(self.chain(node), self.scene.loader)
+        Error::new(Action::Load, &self.asked, cause).in_dependency(self.chain(node), &self.scene)
     }
 }
 
@@ -25,7 +24,7 @@ pub(super) fn broken(tree: &Tree) -> Option<Error> {
         let mut chain = tree.chain(edge.from);
         chain.push(path.clone());
         let error = Error::of_file(Action::Load, &tree.asked, defect.clone());
-        let error = error.in_dependency(chain, tree.scene.loader);
+        let error = error.in_dependency(chain, &tree.scene);
         other_libc(tree).or_else(|| Some(error.with_hidden(hidden::find(tree, [edge], |_| true))))
     })
 }

@@ -8,7 +8,7 @@ use super::hidden::Hidden;
 use super::{Cause, TrialError, advice, wording};
 use crate::escape::escape;
 use crate::format::Defect;
-use crate::resolve::Loader;
+use crate::resolve::{Loader, Scene};
 
 /// A failure to find, read or load a library.
 ///
@@ -27,6 +27,8 @@ struct Failure {
     loader_message: Option<String>,
     /// The loader that the advice must suit.
     loader: Loader,
+    /// Whether it is about a bundle, whose files must find each other with no help.
+    needs_own_path: bool,
     hidden: Option<Hidden>,
 }
 
@@ -48,6 +50,7 @@ impl Error {
             cause,
             loader_message: None,
             loader: Loader::HOST,
+            needs_own_path: false,
             hidden: None,
         }))
     }
@@ -56,9 +59,10 @@ impl Error {
         Self::new(action, path, Cause::of(defect))
     }
 
-    pub(super) fn in_dependency(mut self, chain: Vec<PathBuf>, loader: Loader) -> Self {
+    pub(super) fn in_dependency(mut self, chain: Vec<PathBuf>, scene: &Scene) -> Self {
         let failure = Arc::make_mut(&mut self.0);
-        (failure.chain, failure.loader) = (chain, loader);
+        (failure.chain, failure.loader) = (chain, scene.loader);
+        failure.needs_own_path = scene.is_bundle();
         self
     }
 
@@ -69,6 +73,10 @@ impl Error {
 
     pub(super) fn hidden(&self) -> Option<&Hidden> {
         self.0.hidden.as_ref()
+    }
+
+    pub(super) fn needs_own_path(&self) -> bool {
+        self.0.needs_own_path
     }
 
     pub(super) fn loader(&self) -> Loader {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::symbols::OTHERS_LIMIT;
 use super::{Cause, Difference, Error, NearSymbol, hidden};
-use crate::format::{Binary, Linkage, bare_name, demangle};
+use crate::format::{Binary, Export, Linkage, bare_name, demangle};
 use crate::resolve::windows::VisualCxx;
 use crate::resolve::{Edge, Target, Tree};
 
@@ -41,7 +41,11 @@ pub(super) fn missing(tree: &Tree, with_system: bool) -> Option<Error> {
                     .or_insert_with(|| Binary::linkage(file, platform)))
                 .as_ref(),
             };
-            if linkage.is_some_and(|it| !it.exports.contains_key(name)) {
+            // A node's forwarder is the last hop only if it is one of a circle.
+            let is_circle = |export: &Export| {
+                export.forward.is_some() && matches!(edge.target, Target::Node(_))
+            };
+            if linkage.is_some_and(|it| it.exports.get(name).is_none_or(is_circle)) {
                 lacking.push((asker, edge, name));
             }
         }

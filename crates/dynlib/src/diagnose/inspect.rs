@@ -8,7 +8,7 @@ use super::{Action, Cause, Error};
 use crate::format::{
     Binary, Defect, Dynamic, Elf, Format, Linkage, NAMES_LIMIT, Platform, split_version,
 };
-use crate::resolve::{Loader, Node, Reach, Scene, Target, Tree};
+use crate::resolve::{Loader, Node, Reach, Scene, Target, Tree, search_dirs};
 
 /// What a library's file says about it. Its text is unescaped; see [`escape`](crate::escape).
 #[derive(Debug, Clone)]
@@ -194,7 +194,10 @@ fn dependencies(path: &Path, binary: &Binary, dynamic: &Dynamic) -> Vec<Dependen
     };
     let scene = match binary.platform().suits(Platform::host()) {
         true => Scene::machine(),
-        false => Scene::bare(Loader::of(binary), binary.platform()),
+        false => Scene {
+            folders: search_dirs(),
+            ..Scene::bare(Loader::of(binary), binary.platform())
+        },
     };
     let absolute = std::path::absolute(path).ok();
     let tree = absolute

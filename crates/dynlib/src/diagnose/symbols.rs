@@ -36,7 +36,16 @@ fn named_in(message: &str) -> Option<&str> {
 }
 
 pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error> {
-    let named = named_in(message)?;
+    Some(unbound(
+        tree,
+        node,
+        named_in(message)?,
+        message.contains(", version "),
+    ))
+}
+
+/// The error for a symbol that a node cannot bind, which it may have asked for by version.
+pub(super) fn unbound(tree: &Tree, node: usize, named: &str, is_versioned: bool) -> Error {
     let culprit = &tree.nodes[node].path;
     let elf = Elf::open(culprit);
     let mut imports = elf
@@ -64,7 +73,11 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
                 true => Some(NearSymbol {
                     symbol: demangle(symbol),
                     library: library.clone(),
-                    difference: Difference::Version,
+                    difference: if is_versioned {
+                        Difference::Version
+                    } else {
+                        Difference::NotLinked
+                    },
                 }),
                 false => Some(near_symbol(
                     symbol,
@@ -88,13 +101,13 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
                 changed.or_else(|| rest().next().filter(|it| hidden_copy(it).is_some()))
             else {
                 let (symbol, others) = (python.to_owned(), listed(python));
-                return Some(tree.blame(node, Cause::NeedsPython { symbol, others }));
+                return tree.blame(node, Cause::NeedsPython { symbol, others });
             };
             changed
         }
     };
     if all().any(|name| name == "Provider_GetHost") {
-        return Some(tree.blame(node, Cause::NeedsOnnxRuntime));
+        return tree.blame(node, Cause::NeedsOnnxRuntime);
     }
     let near = near(symbol);
     let has_twin = |(_, defined): &(_, &Vec<_>)| {
@@ -129,7 +142,7 @@ pub(super) fn undefined(tree: &Tree, node: usize, message: &str) -> Option<Error
             provider: from.and_then(|name| Some(tree.provider(name.as_ref())?.to_owned())),
         }
     };
-    Some(tree.blame(node, cause).with_hidden(hidden_copy(symbol)))
+    tree.blame(node, cause).with_hidden(hidden_copy(symbol))
 }
 
 /// The libraries in which the loader looked for the symbol: those of the tree, the dependencies

@@ -76,6 +76,14 @@ pub enum Warning {
         /// The one that this load brings.
         second: PathBuf,
     },
+    /// A file of a [`Bundle`](crate::Bundle) is found only while the folder stays where it is.
+    #[non_exhaustive]
+    NotMovable {
+        /// The file that has the run path, or the link.
+        path: PathBuf,
+        /// That entry of the run path, or the link's target.
+        leads_to: PathBuf,
+    },
     /// The file is built for glibc, and musl loads it all the same.
     #[non_exhaustive]
     BuiltForGlibc {
@@ -126,7 +134,7 @@ pub(crate) fn warnings(tree: &Tree) -> Vec<Warning> {
 /// or `PATH` has too.
 fn hidden_copies(tree: &Tree) -> Vec<Warning> {
     let scene = &tree.scene;
-    let is_bundle = scene.reach == Reach::Machine && !scene.elsewhere.is_empty();
+    let is_bundle = scene.reach == Reach::Machine && scene.is_bundle();
     if !is_bundle && scene.loader != Loader::Windows {
         return Vec::new();
     }
@@ -251,6 +259,11 @@ impl fmt::Display for Warning {
                 "the process has two OpenMP runtimes, {} and {}, which abort it when both start; build the libraries against one",
                 first.display(),
                 second.display()
+            ),
+            Self::NotMovable { path, leads_to } => format!(
+                "{} relies on the path {}, which does not move with the folder; use a relative link, or a run path that starts with $ORIGIN or @loader_path",
+                path.display(),
+                leads_to.display()
             ),
             Self::BuiltForGlibc { path } => format!(
                 "{} is built for glibc, and may misbehave on musl; use a build marked musl or musllinux",

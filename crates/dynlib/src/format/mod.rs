@@ -27,7 +27,7 @@ pub(crate) use elf::Elf;
 pub(crate) use fatbin::gpu_architectures;
 pub use file_id::FileId;
 pub(crate) use file_id::Stamp;
-pub(crate) use linkage::Linkage;
+pub(crate) use linkage::{Export, Linkage};
 pub use names::is_shared_library_name;
 pub(crate) use names::{family, is_library_name_of, libraries_in, split_version};
 pub use platform::{Format, Platform};

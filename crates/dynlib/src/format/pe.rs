@@ -12,9 +12,12 @@ use super::{Defect, Dynamic, Source};
 
 const EXPORTS: usize = 0;
 const IMPORTS: usize = 1;
+const RELOCATIONS: usize = 5;
 const DELAYED_IMPORTS: usize = 13;
 const CLR_HEADER: usize = 14;
 const PAGE: u64 = 4096;
+/// The most bytes of section headers, which is 1,024 of them. Real files have a few dozen.
+const SECTIONS_LIMIT: u64 = 40 << 10;
 
 pub(super) struct Pe<'a> {
     source: &'a Source,
@@ -49,10 +52,11 @@ impl<'a> Pe<'a> {
             _ => (4, 96),
         };
         let directories = optional.get(first..).unwrap_or_default().chunks_exact(8);
-        let table = source.read(
+        let (at, size) = (
             start + 24 + optional.len() as u64,
             40 * field(&header, 6, 2),
-        )?;
+        );
+        let table = source.read_limited(at, size, SECTIONS_LIMIT, "its section headers")?;
         let section = |entry| {
             (
                 field(entry, 12, 4),
@@ -151,6 +155,16 @@ impl<'a> Pe<'a> {
     }
 
     pub fn dynamic(&mut self) -> Result<Dynamic, Defect> {
+        // A table that is this large has an entry, and not only the zeros that end it.
+        for index in [EXPORTS, IMPORTS, RELOCATIONS] {
+            let table = self.directory(index).filter(|&(_, size)| size >= 40);
+            let start = table.and_then(|(address, _)| self.bytes(address, 40).ok()?.get(..40));
+            if start.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0)) {
+                return Err(malformed(
+                    "one of its tables is all zeros, as after an unfinished download",
+                ));
+            }
+        }
         let mut dynamic = Dynamic::default();
         for descriptor in self.descriptors()? {
             match descriptor.is_delayed {

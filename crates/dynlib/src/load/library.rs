@@ -193,7 +193,8 @@ impl Library {
     ///
     /// # Safety
     /// `T` must be the function's true type, or a pointer to the variable's. If the library
-    /// was loaded with [`UNLOAD`](LoadFlags::UNLOAD), the value must not outlive it.
+    /// was loaded with [`UNLOAD`](LoadFlags::UNLOAD), or was taken over from `libloading` or as a raw
+    /// handle, the value must not outlive it.
     pub unsafe fn get<T: Copy>(&self, name: &str) -> Result<T, Error> {
         // SAFETY: the caller vouches for `T`.
         unsafe { self.find(&[name]) }

@@ -138,8 +138,6 @@ impl Scene {
     /// The stops for a name that the program itself asks for. Relative folders are left out.
     pub fn program_route(&self, name: &OsStr) -> Vec<Stop<'_>> {
         let mut stops = self.route(&[], 0, name, false);
-        // What the program asks for is loaded by its path, wherever it is found.
-        stops.iter_mut().for_each(|stop| stop.is_aid = false);
         stops.retain(|stop| match &stop.at {
             At::Dir(dir) => dir.is_absolute(),
             at => matches!(at, At::Cache),

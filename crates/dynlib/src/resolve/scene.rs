@@ -1,6 +1,8 @@
 //! The loader whose rules a walk follows, and how much of the world it may see.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use opdock_once::fork::Mutex;
@@ -89,6 +91,10 @@ pub(crate) struct Scene {
     pub searches_own_folder: bool,
     /// Folders that nothing searches, but where a missing library may lie.
     pub elsewhere: Vec<PathBuf>,
+    /// Whether the root is a program that is starting, and not a library that is opened.
+    pub is_start_up: bool,
+    /// In a bundle, the files that its program has loaded, by the names that they answer to.
+    pub started_with: HashMap<OsString, PathBuf>,
 }
 
 static SEARCH_DIRS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -117,6 +123,8 @@ impl Scene {
             folders: [folders, &search_dirs(), &paths.beside_program].concat(),
             searches_own_folder: true,
             elsewhere: Vec::new(),
+            is_start_up: false,
+            started_with: HashMap::new(),
         }
     }
 
@@ -147,7 +155,13 @@ impl Scene {
             folders: Vec::new(),
             searches_own_folder: true,
             elsewhere: Vec::new(),
+            is_start_up: false,
+            started_with: HashMap::new(),
         }
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        self.reach != Reach::Process && !self.elsewhere.is_empty()
     }
 
     pub fn is_system_folder(&self, dir: Option<&Path>) -> bool {

@@ -83,7 +83,7 @@ impl Target {
 impl Node {
     pub fn new(path: PathBuf, binary: &Binary, scene: &Scene) -> Result<Self, Defect> {
         let dynamic = binary.dynamic()?;
-        if dynamic.forbids_dlopen {
+        if dynamic.forbids_dlopen && !scene.is_start_up {
             return Err(Defect::NotOpenable);
         }
         // $ORIGIN is the folder of the path as it was found, not of a link's target.
@@ -100,6 +100,14 @@ impl Node {
             Binary::Elf(elf) => Some(elf),
             Binary::Foreign(_) => None,
         };
+        // Windows follows these tables unchecked, so they are read at once.
+        let linkage = match binary {
+            Binary::Foreign(file) if scene.loader == Loader::Windows => match file.linkage() {
+                Err(defect @ Defect::Malformed(_)) => return Err(defect),
+                linkage => linkage.ok().into(),
+            },
+            _ => OnceCell::new(),
+        };
         Ok(Self {
             stamp: binary.source().stamp.clone(),
             parent: None,
@@ -107,7 +115,7 @@ impl Node {
             wants_executable_stack: elf.is_some_and(|elf| elf.wants_executable_stack()),
             rpath: dynamic.rpath.as_ref().map_or_else(of_dyld, split),
             runpath: dynamic.runpath.as_ref().map(split),
-            linkage: OnceCell::new(),
+            linkage,
             dynamic,
             path,
         })
@@ -207,7 +215,11 @@ impl Tree {
             _ => {}
         }
         let is_here = self.scene.reach == Reach::Process;
-        if let Some(used) = is_here.then(|| system::loaded_as(&key)).flatten() {
+        let loaded = match is_here {
+            true => system::loaded_as(&key),
+            false => self.scene.started_with.get(&key).cloned(),
+        };
+        if let Some(used) = loaded {
             if loader == Loader::Windows && self.is_windows_itself(&used) {
                 return Some(Target::System(Some(used)));
             }
@@ -216,8 +228,8 @@ impl Tree {
             };
             // Another thread may be loading `used` and be about to fail, so ask the loader, which
             // waits for that load to end.
-            if system::is_surely_loaded(&key) {
-                if Binary::open_native(&ignored).is_ok() {
+            if !is_here || system::is_surely_loaded(&key) {
+                if Binary::open_for(&ignored, self.scene.platform).is_ok() {
                     self.displaced
                         .push((name.to_owned(), used.clone(), ignored));
                 }
@@ -375,38 +387,55 @@ impl Tree {
         }
     }
 
+    /// The root and its dependencies, by the names that they answer to.
+    pub fn files_by_name(&self) -> HashMap<OsString, PathBuf> {
+        let root = &self.nodes[0].path;
+        let edges = self
+            .edges
+            .iter()
+            .filter(|it| matches!(it.target, Target::Node(_)));
+        let files = edges.filter_map(|edge| Some((&*edge.name, self.file(edge)?)));
+        let files = files.chain(root.file_name().map(|name| (name, &**root)));
+        (files.map(|(name, file)| (self.key(0, name), file.to_owned()))).collect()
+    }
+
     /// The file that answers a dependency name in an ELF file.
     pub fn provider(&self, name: &OsStr) -> Option<&Path> {
         self.file(self.edge(0, name)?)
     }
 
-    /// The files that must be loaded before the library, in order: those that the loader would
-    /// miss, each after all that it needs.
+    /// The files that must be loaded before the library, each after all that it needs: those that
+    /// the loader would miss, and those below them that it finds only by way of the library.
     pub fn load_first(&self) -> Vec<&Path> {
-        fn visit(tree: &Tree, index: usize, seen: &mut [bool], order: &mut Vec<usize>) {
-            if std::mem::replace(&mut seen[index], true) {
-                return;
-            }
-            let listed = tree.nodes[index].dynamic.needed.iter();
-            let first_asked = tree.edges.iter().filter(|edge| edge.from == index);
-            for edge in listed
-                .filter_map(|name| tree.edge(index, name))
-                .chain(first_asked)
-            {
-                if let Target::Node(below) = edge.target {
-                    visit(tree, below, seen, order);
-                }
-            }
-            order.push(index);
-        }
         let (mut seen, mut order) = (vec![false; self.nodes.len()], Vec::new());
         seen[0] = true;
-        for edge in &self.edges {
-            if let (Target::Node(index), true) = (&edge.target, edge.is_aided) {
-                visit(self, *index, &mut seen, &mut order);
-            }
+        for edge in self.edges.iter().filter(|edge| edge.is_aided) {
+            self.visit(edge.from, edge, &mut seen, &mut order);
         }
-        order.into_iter().map(|it| &*self.nodes[it].path).collect()
+        order
+    }
+
+    fn visit<'a>(&'a self, from: usize, edge: &Edge, seen: &mut [bool], order: &mut Vec<&'a Path>) {
+        let Target::Node(index) = edge.target else {
+            return;
+        };
+        if std::mem::replace(&mut seen[index], true) {
+            return;
+        }
+        let (user, node) = (&self.nodes[from], &self.nodes[index]);
+        let listed = node
+            .dynamic
+            .needed
+            .iter()
+            .filter_map(|it| self.edge(index, it));
+        for below in listed.chain(self.edges.iter().filter(|it| it.from == index)) {
+            self.visit(index, below, seen, order);
+        }
+        // One that is loaded alone must link all that it uses, so the loader gets those that it can.
+        let mut own = user.rpath.iter().chain(user.runpath.iter().flatten());
+        let is_found =
+            edge.via != Some(Via::Own) || own.any(|dir| dir.known() == node.path.parent());
+        order.extend((edge.is_aided || !is_found).then_some(&*node.path));
     }
 }
 

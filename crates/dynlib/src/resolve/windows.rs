@@ -46,7 +46,10 @@ pub(super) fn is_known_dll(name: &OsStr) -> bool {
 
 pub(crate) fn is_api_set(name: &OsStr) -> bool {
     let stem = stem(name);
-    stem.starts_with("api-") || stem.starts_with("ext-")
+    // A set's name ends in a level and two numbers, as in `-l1-2-0`.
+    let level = stem.rsplit('-').nth(2).and_then(|it| it.strip_prefix('l'));
+    (stem.starts_with("api-") || stem.starts_with("ext-"))
+        && level.is_some_and(|it| it.parse::<u8>().is_ok())
 }
 
 /// Whether Windows itself provides a DLL of this name.

@@ -190,3 +190,88 @@ fn every_fault_in_a_bundle_is_reported() {
         matches!(error.cause(), Cause::MissingDependency { search, .. } if search.out_of_reach == wanted)
     );
 }
+
+/// A program in `bin`, whose run path leads to `lib/libh.so.1`. That defines `first`.
+fn application(shop: &Workshop, run_path: &str) {
+    shop.library("lib/libh.so.1", "function.c -DNAME=first");
+    let recipe =
+        format!("function.c -DNAME=main -DCALLS=first lib/libh.so.1 -Wl,-rpath,{run_path}");
+    shop.compile("bin/app", &recipe);
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_symbol_that_the_programs_own_copy_lacks_fails_the_program_or_its_plugin() {
+    let shop = Shop::new();
+    application(&shop, "$ORIGIN/../lib");
+    shop.library("plugins/libh.so.1", "function.c -DNAME=second");
+    shop.library(
+        "plugins/libuser.so",
+        "function.c -DNAME=run -DCALLS=second plugins/libh.so.1",
+    );
+    let undefined = |name: &str| [(name.to_owned(), "undefined_symbol")];
+    assert_eq!(
+        failures(&check_bundle(shop.dir()).unwrap()),
+        undefined("libuser.so")
+    );
+    shop.library("lib/libh.so.1", "function.c -DNAME=second");
+    assert_eq!(
+        failures(&check_bundle(shop.dir()).unwrap()),
+        undefined("app")
+    );
+}
+
+#[test]
+fn a_run_path_or_a_link_that_does_not_move_with_the_bundle_is_a_warning() {
+    let shop = Shop::new();
+    let warnings = || {
+        let files = check_bundle(shop.dir()).unwrap().files;
+        let all = files.into_iter().flat_map(|file| file.result.unwrap());
+        all.map(|warning| warning.code()).collect::<Vec<_>>()
+    };
+    application(&shop, shop.path("lib").to_str().unwrap());
+    assert_eq!(warnings(), ["not_movable"]);
+    application(&shop, "$ORIGIN/../lib");
+    shop.write("lib/libh.so.1.sha256", "0f");
+    assert_eq!(warnings(), [""; 0]);
+    std::fs::rename(shop.path("lib/libh.so.1"), shop.path("lib/libh.so.1.0")).unwrap();
+    shop.symlink(
+        "lib/libh.so.1",
+        shop.path("lib/libh.so.1.0").to_str().unwrap(),
+    );
+    assert_eq!(warnings(), ["not_movable"]);
+}
+
+#[test]
+fn libraries_that_suit_no_program_fail_however_many_they_are() {
+    let shop = Shop::new();
+    shop.compile("app", "function.c -DNAME=main");
+    for name in ["plugins/liba.so", "plugins/libb.so"] {
+        shop.library(name, "");
+        shop.retarget(name);
+    }
+    let codes = failures(&check_bundle(shop.dir()).unwrap());
+    assert_eq!(
+        Vec::from_iter(codes.iter().map(|it| it.1)),
+        ["wrong_platform"; 2]
+    );
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn what_the_loader_finds_below_a_named_folder_is_left_to_it() {
+    let shop = Shop::new();
+    shop.library("lib/libfoot.so", "function.c -DNAME=third -DVALUE=9");
+    // It uses the third without linking it, which works as long as the first brings both.
+    shop.library("lib/libunder.so", "function.c -DNAME=second -DCALLS=third");
+    shop.library(
+        "lib/libhead.so",
+        "function.c -DNAME=first -DCALLS=second lib/libunder.so lib/libfoot.so",
+    );
+    let user = shop.link(
+        "user.so",
+        "function.c -DNAME=run -DCALLS=first lib/libhead.so",
+    );
+    let options = LoadOptions::new().dependency_dir(shop.path("lib"));
+    assert_eq!(call(&open_with(user, &options).unwrap(), "run"), 9);
+}

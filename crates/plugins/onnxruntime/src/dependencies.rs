@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use opdock_dynlib::{Cause, Finder, Library, LoadOptions, Place, check};
+use opdock_dynlib::{Cause, Finder, Library, LoadOptions, Origin, Place, check};
 use opdock_plugin::{Error, Result, Status, logging};
 
 /// Checks `provider`, and loads each of its dependencies that the loader would miss.
@@ -21,12 +21,18 @@ pub(crate) unsafe fn load(provider: &Path, engine: &Path, environment: bool) -> 
     let finder = (own.iter()).fold(Finder::new("cudart").environment(environment), Finder::dir);
     let search = finder.find();
     let folders = search.trace().iter().filter_map(|step| match &step.place {
-        Place::Folder(folder) => Some(&**folder),
+        Place::Folder(folder) if step.origin != Origin::Loader => Some(&**folder),
         _ => None,
     });
     let options = folders.fold(LoadOptions::new(), LoadOptions::dependency_dir);
+    // Where the system has all that it needs, those folders are not put before the system's.
+    let chosen = if check(provider).is_ok() {
+        &LoadOptions::new()
+    } else {
+        &options
+    };
     // SAFETY: the caller trusts all of those folders.
-    unsafe { options.load_dependencies(provider) }.map_err(|error| explain(&error, provider))?;
+    unsafe { chosen.load_dependencies(provider) }.map_err(|error| explain(&error, provider))?;
 
     // Recent builds of the CUDA provider open these by name, when a node first needs one.
     for stem in ["nvrtc", "cufft", "cudnn"]

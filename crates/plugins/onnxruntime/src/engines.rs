@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use opdock_dynlib::{Finder, LoadOptions};
+use opdock_dynlib::{Finder, LoadOptions, Origin};
 use opdock_plugin::once::Once;
 use opdock_plugin::{DeviceKind, Error, Result, Settings, Status, logging};
 
@@ -56,12 +56,16 @@ impl Engines {
         let exact = settings.library(LIBRARY).map(|(path, _)| path);
         let mut search = match &exact {
             Some(path) => finder.clone().exact(path).find(),
-            None => beside_program()
-                .into_iter()
-                .fold(finder.clone(), Finder::dir)
-                .find(),
+            None => finder.find(),
         };
         let mut files = search.candidates().to_vec();
+        // An application's own build comes before one that the environment leads to.
+        let own = search
+            .trace()
+            .iter()
+            .filter(|it| it.origin == Origin::Program);
+        let own: Vec<_> = own.flat_map(|step| &step.found).collect();
+        files.sort_by_key(|file| !own.contains(&file));
         if exact.is_none() {
             let wheels = options.environment.then(crate::wheels::folders);
             let wheels = wheels
@@ -127,11 +131,6 @@ impl Engines {
         (files.filter(move |file| is_named || may_serve(file)))
             .map(|file| unsafe { Engine::open(file, &self.options) })
     }
-}
-
-/// The folder of the running program.
-fn beside_program() -> Option<PathBuf> {
-    Some(std::env::current_exe().ok()?.parent()?.to_owned())
 }
 
 /// The files of options such as `library[cuda]`, or else of `OPDOCK_ONNXRUNTIME_CUDA_LIBRARY`.

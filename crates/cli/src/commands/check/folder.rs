@@ -30,9 +30,36 @@ pub fn run(
         // SAFETY: the user named this bundle so that its libraries would run.
         unsafe { dynlib::add_search_dir(dir) };
     }
-    let outcomes: Vec<_> = (bundle.files.iter())
+    let mut outcomes: Vec<_> = (bundle.files.iter())
         .map(|file| judge(file, bundle, trial))
         .collect();
+    // The dependencies of a program or of a Python module have not run yet.
+    let loaded: Vec<_> = (outcomes.iter().filter(|it| it.was_loaded))
+        .map(|it| &it.file.path)
+        .collect();
+    for outcome in &mut outcomes {
+        let BundleFile {
+            path,
+            needed_by,
+            runs_here,
+            ..
+        } = outcome.file;
+        if trial.is_some()
+            && *runs_here
+            && needed_by.as_ref().is_some_and(|it| !loaded.contains(&it))
+        {
+            // Alone it may lack what its user gives it, so only a fault in its own code counts.
+            let is_own = |error: &anyhow::Error| {
+                error
+                    .downcast_ref()
+                    .and_then(dynlib::Error::trial)
+                    .is_some()
+            };
+            if let Some(error) = check(path, trial).err().filter(is_own) {
+                outcome.result = Err(error);
+            }
+        }
+    }
     let root = std::path::absolute(asked)?;
     let short = |path: &Path| {
         path.strip_prefix(&root)

@@ -51,6 +51,9 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     if let Some(bundle) = bundle.transpose()?.filter(|it| !it.files.is_empty()) {
         return folder::run(&args.path, &bundle, trial.as_ref(), shared, report);
     }
+    if args.path.is_dir() {
+        terminal::note("warning: the folder has no program and no library");
+    }
     // A bare name would be looked for on the loader's path.
     let path = match args.path.parent() == Some(Path::new("")) {
         true => Path::new(".").join(&args.path),

@@ -3,7 +3,7 @@
 mod macos;
 mod windows;
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use super::hidden::Hidden;
 use super::wording::file_name;
@@ -114,6 +114,14 @@ fn usual(error: &Error, culprit: &str) -> String {
         }
         Cause::MissingDependency { name, search } => {
             match search.out_of_reach.first().and_then(|path| path.parent()) {
+                Some(dir) if error.needs_own_path() => {
+                    let home = error.culprit().parent().unwrap_or(dir);
+                    let shared = home.components().zip(dir.components()).take_while(|(a, b)| a == b).count();
+                    let up = home.components().skip(shared).map(|_| Component::ParentDir);
+                    let way: PathBuf = up.chain(dir.components().skip(shared)).collect();
+                    let entry = format!("$ORIGIN/{}", way.display());
+                    format!("link {culprit} with -Wl,-rpath,'{}'", entry.trim_end_matches('/'))
+                }
                 Some(dir) if Some(dir) == error.culprit().parent() => {
                     format!(
                         "link {culprit} with -Wl,-rpath,'$ORIGIN', or add {} to LD_LIBRARY_PATH",
@@ -121,7 +129,7 @@ fn usual(error: &Error, culprit: &str) -> String {
                     )
                 }
                 Some(dir) => format!(
-                    "add {} to LD_LIBRARY_PATH, or to the run path of {culprit}",
+                    "add {} to LD_LIBRARY_PATH, to the run path of {culprit}, or to the folders that the program names",
                     dir.display()
                 ),
                 None => search_help(name, search),
@@ -229,7 +237,7 @@ fn search_help(name: &str, search: &FailedSearch) -> String {
     } else if search.passed_over.is_empty() {
         format!("install {name}, or add its folder to the loader's path (LD_LIBRARY_PATH on Linux)")
     } else {
-        format!("install a whole, readable build of {name} for this machine")
+        format!("install a whole, readable build of {name} for the same platform")
     }
 }
 

@@ -8,6 +8,9 @@ use crate::resolve::windows::{self, VisualCxx};
 pub(super) fn help(error: &Error, culprit: &str) -> Option<String> {
     Some(match error.cause() {
         Cause::NotInstalled { search } if search.out_of_reach.is_empty() => missing(culprit, search, "the program")?,
+        Cause::MissingDependency { search, .. } if error.needs_own_path() && !search.out_of_reach.is_empty() => {
+            format!("copy {} beside {}", search.out_of_reach[0].display(), file_name(error.path()))
+        }
         Cause::MissingDependency { name, search } => missing(name, search, &file_name(error.path()))?,
         Cause::BrokenLink { target, .. } => {
             format!("restore {}, or put the DLL itself in the link's place", target.display())

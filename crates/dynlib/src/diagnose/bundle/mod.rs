@@ -1,5 +1,6 @@
 //! Checks a folder that is shipped as a whole, for any platform, without running any of it.
 
+mod faults;
 mod outside;
 mod scan;
 
@@ -10,9 +11,9 @@ pub use outside::Outside;
 use outside::Takings;
 use scan::{Member, scan};
 
-use super::{Action, Cause, Error, Warning, dependencies, fatal, imports, symbols, warnings};
+use super::{Action, Error, Warning, dependencies, fatal, imports, symbols, warnings};
 use crate::format::{Binary, Defect, FileId, Platform, demangle};
-use crate::resolve::{Loader, Node, Reach, Scene, Tree, search_dirs};
+use crate::resolve::{Loader, Node, Reach, Scene, Tree, search_dirs, system};
 
 /// What [`check_bundle`] found.
 #[derive(Debug, Clone)]
@@ -41,7 +42,7 @@ pub struct BundleFile {
     pub platforms: Vec<Platform>,
     /// Whether it is a program.
     pub is_program: bool,
-    /// Whether this machine has all that it needs, so that a library can be loaded here.
+    /// Whether a load from this program would find the same dependencies as the bundle does.
     pub runs_here: bool,
     /// The file that it was checked as a dependency of, if any.
     pub needed_by: Option<PathBuf>,
@@ -84,6 +85,7 @@ pub fn check_bundle(dir: impl AsRef<Path>) -> Result<Bundle, Error> {
         scenes: Vec::new(),
         reached: HashMap::new(),
         global: Vec::new(),
+        definitions: faults::Definitions::default(),
     };
     // A dependency may rely on the run path of what needs it, so that comes first.
     let needed = scan.members.iter().flat_map(|it| &it.dynamic.needed);
@@ -103,7 +105,7 @@ pub fn check_bundle(dir: impl AsRef<Path>) -> Result<Bundle, Error> {
             names.any(|name| needed.contains(&name.to_ascii_lowercase())),
         )
     });
-    let main = main_platform(&scan.members);
+    let main = faults::main_platform(&scan.members);
     let mut files: Vec<_> = order
         .into_iter()
         .map(|it| checker.check(it, main))
@@ -139,25 +141,6 @@ pub fn check_bundle(dir: impl AsRef<Path>) -> Result<Bundle, Error> {
     })
 }
 
-/// The platform of most of the files. In a tie, it is a program's, or else this machine's.
-fn main_platform(members: &[Member]) -> Platform {
-    let mut votes: Vec<(Platform, usize, bool)> = Vec::new();
-    for (member, &platform) in members
-        .iter()
-        .flat_map(|it| it.platforms.iter().map(move |p| (it, p)))
-    {
-        match votes.iter_mut().find(|vote| vote.0 == platform) {
-            Some(vote) => *vote = (platform, vote.1 + 1, vote.2 || member.is_program),
-            None => votes.push((platform, 1, member.is_program)),
-        }
-    }
-    let host = Platform::host();
-    let best = votes
-        .into_iter()
-        .max_by_key(|&(platform, count, has_program)| (count, has_program, platform == host));
-    best.map_or(host, |vote| vote.0)
-}
-
 struct Checker<'a> {
     root: &'a Path,
     members: &'a [Member],
@@ -168,6 +151,7 @@ struct Checker<'a> {
     reached: HashMap<(FileId, Platform), (PathBuf, bool)>,
     /// The programs, and the libraries that they start with.
     global: Vec<PathBuf>,
+    definitions: faults::Definitions,
 }
 
 impl Checker<'_> {
@@ -180,19 +164,9 @@ impl Checker<'_> {
             needed_by: None,
             result: Ok(Vec::new()),
         };
-        // A package may hold builds for several platforms, each in a folder of its own.
-        let mut peers = self
-            .members
-            .iter()
-            .filter(|it| it.platforms.contains(&main));
-        let would_load_it = |it: &Member| it.is_program || it.path.parent() == member.path.parent();
-        if !member.is_program && !member.platforms.contains(&main) && peers.any(would_load_it) {
-            let (found, host) = (member.platforms[0], main);
-            file.result = Err(Error::new(
-                Action::Load,
-                &member.path,
-                Cause::WrongPlatform { found, host },
-            ));
+        let misfit = (!member.is_program).then(|| faults::misfit(member, self.members, main));
+        if let Some(cause) = misfit.flatten() {
+            file.result = Err(Error::new(Action::Load, &member.path, cause));
             return file;
         }
         file.result = (member.platforms.iter()).try_fold(Vec::new(), |mut all, &platform| {
@@ -204,18 +178,19 @@ impl Checker<'_> {
             }
             let fail = |defect| Error::of_file(Action::Load, &member.path, defect);
             let mut tree = self.walk(member, platform).map_err(fail)?;
-            let runs_here = self.takings.add(&mut tree) && tree.scene.reach != Reach::Files;
+            let runs_here = self.takings.add(&mut tree) && would_load_alike_here(&tree);
             let fault = dependencies::broken(&tree)
                 .or_else(|| dependencies::unmet(&tree))
                 .or_else(|| fatal::find(&tree).filter(|_| !member.is_program))
-                .or_else(|| imports::missing(&tree, false));
+                .or_else(|| imports::missing(&tree, false))
+                .or_else(|| (self.definitions).unbound(&tree, member.is_program, &self.takings));
             fault.map_or(Ok(()), Err)?;
             file.runs_here |= runs_here;
             for node in &tree.nodes[1..] {
                 let key = (node.stamp.id.clone(), platform);
                 (self.reached.entry(key)).or_insert_with(|| (member.path.clone(), runs_here));
             }
-            for warning in warnings(&tree) {
+            for warning in [warnings(&tree), faults::not_movable(&tree, &self.takings)].concat() {
                 all.extend((!all.contains(&warning)).then_some(warning));
             }
             Ok(all)
@@ -235,6 +210,7 @@ impl Checker<'_> {
             member.path.parent().unwrap_or(self.root),
         );
         scene.paths.to_mut().add_program_dir(dir);
+        scene.is_start_up = true;
         scene.elsewhere = self.scenes[shared].elsewhere.clone();
         let root = Node::new(member.path.clone(), &binary, &scene)?;
         let inherited = root.rpath.clone();
@@ -247,6 +223,14 @@ impl Checker<'_> {
         );
         // A library that this program loads inherits its run path, and finds what it has loaded.
         let shared = &mut self.scenes[shared];
+        // Of several programs, any may be the one that loads it.
+        let mut programs = self
+            .members
+            .iter()
+            .filter(|it| it.is_program && it.platforms.contains(&platform));
+        if programs.nth(1).is_none() && member.loader != Loader::Dyld {
+            shared.started_with = tree.files_by_name();
+        }
         let paths = shared.paths.to_mut();
         if !paths.program_dirs.iter().any(|known| known == dir) {
             paths.add_program_dir(dir);
@@ -286,6 +270,19 @@ impl Checker<'_> {
             self.scenes.len() - 1
         })
     }
+}
+
+/// Whether a load from this program would map the files of a tree, and no others.
+fn would_load_alike_here(tree: &Tree) -> bool {
+    let ours = system::loader_paths()
+        .library_path
+        .iter()
+        .filter_map(|dir| dir.known());
+    let mut names = ours.flat_map(|dir| tree.edges.iter().map(|edge| dir.join(&edge.name)));
+    tree.scene.reach != Reach::Files
+        && tree.displaced.is_empty()
+        // Windows searches `PATH` last.
+        && (cfg!(windows) || !names.any(|path| path.exists()))
 }
 
 fn extend_once<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {

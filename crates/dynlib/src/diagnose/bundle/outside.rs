@@ -37,7 +37,8 @@ fn provider(loader: Loader, name: &OsStr) -> Option<&'static str> {
     } else if starts("libcuda.so libnvidia- nvcuda.dll nvml.dll amdhip64 opencl.dll vulkan-1.dll") {
         Some("the GPU's driver")
     } else {
-        starts("libpython3 python3").then_some("Python")
+        let version = file.trim_start_matches("lib").strip_prefix("python3")?;
+        (!version.starts_with(char::is_alphabetic) || version.starts_with("t.")).then_some("Python")
     }
 }
 

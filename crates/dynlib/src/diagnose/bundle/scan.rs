@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::diagnose::{Action, Cause, Error};
-use crate::format::{Binary, Content, Defect, Dynamic, Format, Platform, is_library_name_of};
+use crate::format::{Binary, Content, Defect, Dynamic, Platform};
 use crate::resolve::Loader;
 
 /// The most files and folders in a bundle.
@@ -30,9 +30,11 @@ pub(super) struct Scan {
 }
 
 fn is_named_as_library(path: &Path) -> bool {
-    let formats = [Format::Elf, Format::MachO, Format::Pe];
-    path.extension().is_some_and(|it| it == "pyd")
-        || (formats.into_iter()).any(|format| is_library_name_of(path.as_os_str(), format))
+    // A library's companions have names such as `libx.so.1.sha256` and `libx.so.1-gdb.py`.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let ends = |name: &str, ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
+    ends(unversioned, &[".so"]) || ends(&name.to_lowercase(), &[".dll", ".pyd", ".dylib"])
 }
 
 fn read(path: &Path) -> Result<Option<Member>, Defect> {
@@ -72,7 +74,15 @@ pub(super) fn scan(asked: &Path, root: &Path) -> Result<Scan, Error> {
     let real_root = fs::canonicalize(root).unwrap_or_else(|_| root.to_owned());
     while let Some(dir) = pending.pop() {
         let fail = |error| Error::of_file(Action::List, &dir, Defect::of_path(&dir, &error));
-        for entry in fs::read_dir(&dir).map_err(fail)? {
+        let entries = match fs::read_dir(&dir) {
+            Err(error) if dir != root => {
+                scan.broken
+                    .push((dir.clone(), Defect::of_path(&dir, &error)));
+                continue;
+            }
+            entries => entries.map_err(fail)?,
+        };
+        for entry in entries {
             let entry = entry.map_err(fail)?;
             let (path, kind) = (entry.path(), entry.file_type().map_err(fail)?);
             count += 1;

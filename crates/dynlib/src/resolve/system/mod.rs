@@ -62,8 +62,26 @@ impl LoaderPaths {
         }
         let own = [dir.to_owned(), dir.join("lib")].into_iter();
         let own = own.chain(prefix.map(|prefix| prefix.join("lib")));
-        self.beside_program.extend(own.filter(|dir| dir.is_dir()));
+        self.beside_program
+            .extend(own.filter(|own| is_folder_of_owner(own, dir)));
     }
+}
+
+/// Whether a folder exists, and nobody could put a file there who could not replace the program in
+/// `home`. Anyone can in `/tmp`, and could make a `lib` there too.
+#[cfg(unix)]
+fn is_folder_of_owner(dir: &Path, home: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let is_shared = |dir: &Path| {
+        dir.metadata()
+            .is_ok_and(|it| it.mode() & 0o1000 != 0 && it.mode() & 0o022 != 0)
+    };
+    dir.is_dir() && !is_shared(dir) && !dir.parent().is_some_and(|up| dir != home && is_shared(up))
+}
+
+#[cfg(not(unix))]
+fn is_folder_of_owner(dir: &Path, _: &Path) -> bool {
+    dir.is_dir()
 }
 
 pub(crate) fn loader_paths() -> &'static LoaderPaths {
