@@ -1,8 +1,9 @@
 //! `opdock bindgen`: typed Rust wrappers, or Python stubs, for a plugin's ops.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use opdock::fs::{FileSystems, Location};
 use opdock::{Problem, host};
 use opdock_bindgen::{Bindings, Error};
 use serde_json::{Value, json};
@@ -40,7 +41,14 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         if id(file).ok() == Some(id(&args.path)?) {
             anyhow::bail!("--out names the plugin itself, which would be overwritten");
         }
-        bindings.write(file).map_err(problem)?;
+        // A device, or a file in a folder that is missing, has nothing to lose.
+        let has_folder = std::path::absolute(file)?
+            .parent()
+            .is_some_and(Path::is_dir);
+        match file.is_file() || (has_folder && !file.exists()) {
+            true => write_whole(file, bindings.source())?,
+            false => bindings.write(file).map_err(problem)?,
+        }
     } else {
         shared.print(bindings.source())?;
     }
@@ -48,6 +56,18 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         "path": args.out.as_ref().map(|file| file.to_string_lossy()),
         "source": args.out.is_none().then(|| bindings.source()),
     });
+    Ok(())
+}
+
+/// Writes a file whole or not at all. One that already holds the text is left alone.
+fn write_whole(file: &Path, text: &str) -> Result<()> {
+    let has_size = file
+        .metadata()
+        .is_ok_and(|old| old.len() == text.len() as u64);
+    if !(has_size && std::fs::read(file).is_ok_and(|old| old == text.as_bytes())) {
+        crate::interrupt::watch();
+        FileSystems::new().write(Location::path(file), text)?;
+    }
     Ok(())
 }
 
