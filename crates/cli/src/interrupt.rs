@@ -11,7 +11,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
-/// How long the writes that are under way may take to stop. A second signal does not wait.
+/// How long the writes that are under way may take to stop. A later Ctrl-C does not wait.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The signal that has come, or 0.
@@ -29,17 +29,14 @@ pub fn watch() {
                 end_if_signalled();
             }
         });
-        let has_come = Arc::default();
         #[cfg(unix)]
         let more = [libc::SIGHUP];
         #[cfg(not(unix))]
         let more = [];
         let signals = [SIGINT, SIGTERM].into_iter().chain(more);
         for signal in signals.filter(|&signal| watcher.is_ok() && !is_ignored(signal)) {
-            // If one of these fails, the signal only keeps its usual effect.
-            let _ = flag::register_conditional_default(signal, Arc::clone(&has_come))
-                .and_then(|_| flag::register(signal, Arc::clone(&has_come)))
-                .and_then(|_| flag::register_usize(signal, SIGNAL.clone(), signal as usize));
+            // If this fails, the signal only keeps its usual effect.
+            let _ = flag::register_usize(signal, SIGNAL.clone(), signal as usize);
         }
         // A write beyond `ulimit -f` then fails as on a full disk, instead of ending the process.
         #[cfg(unix)]
@@ -56,6 +53,11 @@ pub fn defer() -> MutexGuard<'static, ()> {
 /// Ends the process as the signal would have, if one has come.
 pub fn end_if_signalled() {
     if let signal @ 1.. = SIGNAL.load(Ordering::Relaxed) {
+        // A terminal that closes sends two signals at once, so only a later one is in earnest.
+        let _ = thread::Builder::new().spawn(|| {
+            thread::sleep(Duration::from_secs(1));
+            flag::register_conditional_default(SIGINT, Arc::new(true.into()))
+        });
         let _deferred = DEFERRED.lock();
         opdock::fs::abandon_writes(PATIENCE);
         let _ = low_level::emulate_default_handler(signal as c_int);

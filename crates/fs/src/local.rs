@@ -90,9 +90,13 @@ pub(crate) fn create(
     source: Option<&Path>,
 ) -> io::Result<Box<dyn WriteFile>> {
     let mut target = path(file)?.to_owned();
-    let replaced = match links == Links::Replace && target.is_symlink() {
-        true => None,
-        false => check_target(&target)?,
+    let (replaced, source) = match links == Links::Replace && target.is_symlink() {
+        // What the link led to may have been private.
+        true => (None, fs::metadata(&target).ok().filter(|it| it.is_file())),
+        false => (
+            check_target(&target)?,
+            source.map(fs::metadata).transpose()?,
+        ),
     };
     // `check_target` has refused a loop of links.
     for _ in (0..MAX_LINKS).filter(|_| links == Links::Follow) {
@@ -106,7 +110,7 @@ pub(crate) fn create(
     create_parent(&target)?;
     let random = RandomState::new().hash_one(std::process::id());
     let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
-    let (mut options, source) = (File::options(), source.map(fs::metadata).transpose()?);
+    let mut options = File::options();
     access::restrict(&mut options, replaced.as_ref(), source.as_ref());
     let draft = Draft {
         file: options.write(true).create_new(true).open(&draft)?,

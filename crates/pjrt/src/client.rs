@@ -215,7 +215,7 @@ pub(crate) fn kind_of(platform: &str) -> Option<DeviceKind> {
 /// An option whose type is that of its text, and which borrows both texts.
 fn option((name, value): (&String, &String)) -> NamedValue {
     let (mut payload, mut count) = (Payload { int: 0 }, 1);
-    let kind = if let Ok(boolean) = value.parse::<bool>() {
+    let kind = if let Ok(boolean) = value.to_ascii_lowercase().parse::<bool>() {
         payload.boolean = boolean.into();
         named::BOOL
     } else if let Ok(int) = value.parse() {

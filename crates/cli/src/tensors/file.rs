@@ -10,7 +10,7 @@ use opdock::tensor::DType;
 
 use super::inputs::Given;
 use super::literal::Literal;
-use super::{npy, npz, safetensors};
+use super::{npy, npz, recheck, safetensors};
 use crate::location::{self, Source};
 use crate::problem::with_help;
 use crate::wording::{did_you_mean, quoted_list};
@@ -64,7 +64,11 @@ pub fn read(files: &FileSystems, argument: &OsStr, input: &str) -> Result<Given>
         chosen = Some(name.to_string_lossy());
     }
     location::open(files, &file)
-        .and_then(|mut source| read_from(&mut *source, chosen.as_deref(), input))
+        .and_then(|mut source| {
+            recheck::read(&mut *source, &file, |source| {
+                read_from(source, chosen.as_deref(), input)
+            })
+        })
         .map_err(|error| location::cannot_read(&file, error))
 }
 
@@ -110,15 +114,22 @@ pub fn read_from(source: &mut dyn Source, chosen: Option<&str>, input: &str) -> 
 fn read_text(source: &mut dyn Source, start: &[u8]) -> Result<Literal> {
     let mut bytes = Vec::new();
     source.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     let is_number = |word: &str| word.is_empty() || word.parse::<f64>().is_ok();
     let is_row = |line: &str| line.split([',', ';', ' ', '\t']).all(is_number);
+    // A table's first line may be a header.
+    let rows: Vec<_> = text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .take(6)
+        .collect();
+    let is_table = !rows.is_empty()
+        && rows
+            .iter()
+            .skip(usize::from(rows.len() > 1))
+            .all(|row| is_row(row));
     match Literal::parse(&text) {
-        Ok(None)
-            if !text.trim().is_empty()
-                && text.lines().skip(1).take(5).all(is_row)
-                && text.lines().take(2).any(is_row) =>
-        {
+        Ok(None) | Err(_) if is_table => {
             bail!(with_help(
                 "it is a table of numbers, which does not say what its shape is",
                 "put its rows in brackets, or save it with numpy.save"
@@ -132,6 +143,7 @@ fn read_text(source: &mut dyn Source, start: &[u8]) -> Result<Literal> {
             format!("it is text of more than {MAX_TEXT_BYTES} bytes"),
             "save it with numpy.save"
         )),
+        _ if is_damaged => bail!("it is text in another encoding than UTF-8"),
         Ok(Some(literal)) => Ok(literal),
         Err(error) => Err(error),
     }

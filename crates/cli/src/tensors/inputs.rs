@@ -205,9 +205,12 @@ fn literal_type(index: usize, declared: &[Declared<'_>], given: &[Vec<Given>]) -
         .iter()
         .chain(group.iter().copied())
         .find_map(Given::dtype);
-    let mut allowed = PREFERENCE
-        .into_iter()
-        .filter(|dtype| input.dtypes.contains(dtype));
+    let usual = group.iter().find_map(|given| match given {
+        Given::Literal(literal) => literal.usual,
+        Given::File(_) => None,
+    });
+    let mut allowed =
+        (usual.into_iter().chain(PREFERENCE)).filter(|dtype| input.dtypes.contains(dtype));
     let fits_all = |&dtype: &DType| {
         group.iter().all(
             |given| matches!(given, Given::Literal(literal) if literal.to_tensor(dtype).is_ok()),

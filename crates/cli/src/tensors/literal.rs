@@ -1,5 +1,6 @@
 //! Tensors that are written out, such as `[[1, 2], [3, 4]]`, `[1. 2.]`, `f64:0.5`, `1+2j` or `["a", "b"]`.
 
+use std::mem::take;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -16,6 +17,8 @@ const QUOTES: [char; 2] = ['"', '\''];
 pub struct Literal {
     /// The type that it states, if any.
     pub dtype: Option<DType>,
+    /// The type that it had in NumPy, which it keeps where there is a choice.
+    pub usual: Option<DType>,
     shape: Vec<usize>,
     values: Vec<Scalar>,
     text: String,
@@ -49,7 +52,16 @@ impl Literal {
         if !is_list && !is_scalar && !printed.is_certain {
             return Ok(None);
         }
-        let mut shape = parser.value(0)?;
+        // A string that is in no array is printed without quotes.
+        let mut shape =
+            if printed.dtype == Some(DType::Str) && printed.shape.as_deref() == Some(&[]) {
+                parser
+                    .elements
+                    .push((Scalar::Text(take(&mut parser.rest).into()), 0..0));
+                Vec::new()
+            } else {
+                parser.value(0)?
+            };
         ensure!(
             parser.rest.is_empty(),
             "`{}` follows the end of the literal",
@@ -64,9 +76,17 @@ impl Literal {
             ),
             None => {}
         }
-        let (values, words) = parser.elements.into_iter().unzip();
+        let (values, words): (Vec<_>, Vec<_>) = parser.elements.into_iter().unzip();
+        let usual = match (values.first(), printed.is_numpy) {
+            (Some(Scalar::Float(_)), true) => Some(DType::F64),
+            (Some(Scalar::Complex(_)), true) => Some(DType::C128),
+            _ => words
+                .first()
+                .and_then(|at| Some(numpy_scalar(&body[at.clone()])?.0)),
+        };
         Ok(Some(Self {
             dtype: printed.dtype,
+            usual,
             shape,
             values,
             text: body.to_owned(),
@@ -123,6 +143,13 @@ impl<'a> Parser<'a> {
                     "use one or the other, with a point for decimals and no mark between thousands"
                 ));
             }
+            let word = self.next_word();
+            if count > 0 && word.len() == 3 && word.starts_with('0') && word.parse::<u8>().is_ok() {
+                bail!(with_help(
+                    format!("the literal has `{word}`, which may be the end of a larger number"),
+                    "write numbers with no mark between thousands, and no zeros in front"
+                ));
+            }
             let shape = self.value(depth + 1)?;
             ensure!(
                 count == 0 || shape == inner,
@@ -163,7 +190,10 @@ impl<'a> Parser<'a> {
         };
         let (word, rest) = self.rest.split_at(end(self.rest));
         // NumPy 2 prints a scalar as `np.float32(1.5)`.
-        if let Some(close) = rest.find(')').filter(|_| word.starts_with("np.")) {
+        if word.starts_with("np.")
+            && rest.starts_with('(')
+            && let Some(close) = rest.find(')')
+        {
             return &self.rest[..=word.len() + close];
         }
         // NumPy puts spaces inside a complex number to line up its points, as in `1. +2.5j`.
@@ -194,19 +224,29 @@ fn complex(word: &str) -> Option<[&str; 2]> {
     readings.find(|parts| parts.iter().all(|part| part.parse::<f64>().is_ok()))
 }
 
+/// The type and the value of `np.float32(1.5)`.
+fn numpy_scalar(word: &str) -> Option<(DType, &str)> {
+    let (name, value) = word
+        .strip_prefix("np.")?
+        .strip_suffix(')')?
+        .split_once('(')?;
+    Some((name.parse().ok()?, value)).filter(|_| !value.starts_with("np."))
+}
+
 fn scalar(word: &str) -> Result<Scalar> {
     if word.starts_with(QUOTES) {
         return match Value::parse(AttrType::Strings, word) {
             Ok(Value::Strings(texts)) => Ok(Scalar::Text(texts.concat())),
             Ok(other) => unreachable!("{other} was read as strings"),
-            Err(error) => Err(anyhow!(error).context(format!("the string {word}"))),
+            // Python has more escapes, such as `\x01`.
+            Err(error) => match word.parse() {
+                Ok(py_literal::Value::String(text)) => Ok(Scalar::Text(text)),
+                _ => Err(anyhow!(error).context(format!("the string {word}"))),
+            },
         };
     }
-    let inner = word
-        .strip_prefix("np.")
-        .and_then(|call| call.strip_suffix(')')?.split_once('('));
-    if let Some((_, inner)) = inner.filter(|(_, inner)| !inner.starts_with("np.")) {
-        return scalar(inner);
+    if let Some((_, value)) = numpy_scalar(word) {
+        return scalar(value);
     }
     if word == "..." || word == "…" {
         bail!(with_help(

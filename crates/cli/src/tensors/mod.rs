@@ -9,6 +9,7 @@ mod npz;
 mod out_dir;
 mod outputs;
 mod printed;
+mod recheck;
 mod safetensors;
 pub mod scalar;
 mod summary;

@@ -12,6 +12,8 @@ pub struct Printed<'a> {
     pub shape: Option<Vec<usize>>,
     /// Whether it has the form of a printed array, and so is no file's name.
     pub is_certain: bool,
+    /// Whether NumPy printed it, whose floats have 64 bits unless it says otherwise.
+    pub is_numpy: bool,
 }
 
 /// Takes off `f32:`, `y: f32[2, 3]`, `array(..., dtype=float32)` or `tensor(..., device='cuda:0')`.
@@ -23,85 +25,112 @@ pub fn unwrap(text: &str) -> Result<Printed<'_>> {
     if let Some(printed) = with_title(text) {
         return Ok(printed);
     }
-    let (mut printed, mut values) = (Printed::default(), text);
+    let mut printed = Printed {
+        values: text,
+        ..Printed::default()
+    };
     if let Some((name, rest)) = text.split_once(':') {
-        match name.trim().parse() {
-            Ok(dtype) => (printed.dtype, values) = (Some(dtype), rest.trim_start()),
-            Err(error) if is_ambiguous(name.trim()) => return Err(anyhow::Error::from(error)),
+        let (name, rest) = (name.trim().to_lowercase(), rest.trim_start());
+        let is_vague = ["float", "int", "complex"].contains(&&*name);
+        let is_literal = rest.starts_with('[') || rest.parse::<f64>().is_ok();
+        match name.parse() {
+            Ok(dtype) => (printed.dtype, printed.values) = (Some(dtype), rest),
+            Err(error) if is_vague && is_literal => return Err(anyhow::Error::from(error)),
             Err(_) => {}
         }
     }
-    let is_constructor = |name: &str| {
-        let name = name.rsplit('.').next().unwrap_or(name);
-        ["array", "asarray", "tensor"].contains(&&*name.to_lowercase())
+    let Some((function, arguments)) = printed.values.split_once('(') else {
+        return Ok(printed);
     };
-    let call = values
-        .split_once('(')
-        .filter(|(name, _)| is_constructor(name));
-    let Some((_, arguments)) = call.filter(|_| !values.ends_with(".npy")) else {
-        return Ok(Printed { values, ..printed });
-    };
+    let function = function
+        .rsplit('.')
+        .next()
+        .unwrap_or(function)
+        .to_lowercase();
+    // A browser calls a second download `tensor(1).npy`.
+    let is_call = arguments.ends_with(')') || arguments.starts_with('[');
+    if !is_call || !["array", "asarray", "tensor"].contains(&&*function) {
+        return Ok(printed);
+    }
     let arguments = (arguments.strip_suffix(')'))
         .context("the literal lacks a closing `)`; if it has spaces, quote it")?;
-    // Keywords follow the values, and no keyword's value has a square bracket.
-    let end = arguments
-        .rfind(']')
-        .or(arguments
-            .starts_with(['\'', '"'])
-            .then(|| arguments.rfind(", dtype").unwrap_or(arguments.len()) - 1))
-        .unwrap_or(0);
-    let first = arguments[end..]
-        .find('=')
-        .and_then(|at| arguments[..end + at].rfind(','));
-    let (values, keywords) = arguments.split_at(first.unwrap_or(arguments.len()));
-    let keyword = |name| Some(keywords.split_once(name)?.1.trim_start());
-    if let Some(rest) = keyword("dtype=") {
-        let name = rest
-            .split(',')
-            .next()
-            .unwrap_or(rest)
-            .trim()
-            .trim_matches(['\'', '"']);
-        printed.dtype = match name {
-            "object" => printed.dtype,
-            _ if name.starts_with("<U") => Some(DType::Str),
-            "float" => Some(DType::F64),
-            "int" => Some(DType::I64),
-            // To NumPy these count bytes, and to opdock bits.
-            "i4" | "u4" | "i8" | "u8" => bail!(with_help(
-                format!("dtype={name} is ambiguous"),
-                "write the type in full, as in int64 or uint8"
-            )),
-            _ => Some(name.parse()?),
-        };
+    let mut arguments = split(arguments).into_iter();
+    printed.values = arguments.next().unwrap_or_default();
+    (printed.is_certain, printed.is_numpy) = (true, function != "tensor");
+    for argument in arguments.filter(|argument| !argument.is_empty()) {
+        let (key, value) = argument.split_once('=').unwrap_or(("dtype", argument));
+        match (key.trim(), value.trim()) {
+            ("dtype", "object") | ("device" | "grad_fn" | "requires_grad", _) => {}
+            ("dtype", name) => {
+                let stated = dtype(name)?;
+                let other = printed.dtype.replace(stated).unwrap_or(stated);
+                ensure!(
+                    other == stated,
+                    "the literal states both {other} and {stated}"
+                );
+            }
+            ("shape" | "size", list) => printed.shape = sizes(list.trim_matches(['(', ')'])),
+            (key, _) => bail!(
+                "the literal has the keyword `{key}`, which would change its values or its shape"
+            ),
+        }
     }
-    let shape = keyword("shape=(").or(keyword("size=("));
-    printed.shape = shape.and_then(|rest| sizes(rest.split(')').next()?));
-    ensure!(
-        keyword("layout=").is_none() && keyword("scale=").is_none(),
-        "it is a sparse or quantised tensor"
-    );
-    Ok(Printed {
-        values: values.trim(),
-        is_certain: true,
-        ..printed
+    Ok(printed)
+}
+
+/// The arguments of a call: its text between the commas that are in no brackets and no quotes.
+fn split(text: &str) -> Vec<&str> {
+    let (mut depth, mut quote, mut is_escaped) = (0, None, false);
+    let is_end = |c: char| {
+        match (quote, c) {
+            (Some(_), _) if std::mem::take(&mut is_escaped) => {}
+            (Some(_), '\\') => is_escaped = true,
+            (Some(open), _) => quote = Some(open).filter(|_| c != open),
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '[' | '(') => depth += 1,
+            (None, ']' | ')') => depth -= 1,
+            (None, _) => return c == ',' && depth == 0,
+        }
+        false
+    };
+    text.split(is_end).map(str::trim).collect()
+}
+
+/// A type as NumPy's or PyTorch's `dtype=` gives it.
+fn dtype(name: &str) -> Result<DType> {
+    let name = name.trim_matches(['\'', '"']);
+    // NumPy's codes, such as `>i4`, count bytes.
+    let code = name
+        .strip_prefix(['<', '>', '|', '='])
+        .and_then(|code| code.split_at_checked(1));
+    Ok(match (name, code) {
+        ("StringDType()", _) | (_, Some(("U", _))) => DType::Str,
+        (_, Some((kind, bytes))) => {
+            format!("{kind}{}", u32::from(bytes.parse::<u8>().unwrap_or(0)) * 8).parse()?
+        }
+        ("float", _) => DType::F64,
+        ("int", _) => DType::I64,
+        ("i4" | "u4" | "i8" | "u8", _) => bail!(with_help(
+            format!("dtype={name} is ambiguous: NumPy counts bytes, and opdock bits"),
+            "write the type in full, as in int64 or uint8"
+        )),
+        _ => name.parse()?,
     })
 }
 
-fn is_ambiguous(name: &str) -> bool {
-    ["float", "int", "complex"].contains(&name)
-}
-
-/// An output as opdock prints it: its name, type and shape on one line, and then its values.
+/// An output as opdock prints it: its name, type and shape, and then its values.
 fn with_title(text: &str) -> Option<Printed<'_>> {
     let (title, values) = text.split_once(']')?;
     let (start, shape) = title.rsplit_once('[')?;
     let dtype = start.rsplit(": ").next()?.parse().ok()?;
     Some(Printed {
-        values: Some(values.trim_start()).filter(|values| !values.is_empty())?,
+        values: values
+            .starts_with(char::is_whitespace)
+            .then(|| values.trim_start())?,
         dtype: Some(dtype),
         shape: Some(sizes(shape)?),
         is_certain: true,
+        is_numpy: false,
     })
 }
 

@@ -16,7 +16,9 @@ use super::{describe, file, npy};
 fn shown(given: anyhow::Result<Given>, dtype: DType) -> String {
     let tensor = given.and_then(|given| match given {
         Given::File(tensor) => Ok(tensor),
-        Given::Literal(literal) => literal.to_tensor(literal.dtype.unwrap_or(dtype)),
+        Given::Literal(literal) => {
+            literal.to_tensor(literal.dtype.or(literal.usual).unwrap_or(dtype))
+        }
     });
     match tensor {
         Ok(it) => format!(
@@ -64,6 +66,12 @@ fn an_array_is_read_as_numpy_pytorch_and_opdock_print_it() {
             "f32[1] [0.5]",
         ),
         ("tensor([], size=(2, 0))", "f32[2, 0] []"),
+        ("y: str[]\n'a' b", "str[] 'a' b"),
+        (r"array(['\x01'], dtype=StringDType())", r"str[1] ['\x01']"),
+        ("array([1], dtype = '>i2')", "i16[1] [1]"),
+        ("np.array([1], np.int8)", "i8[1] [1]"),
+        ("array([1700000000.5])", "f64[1] [1.7e+09]"),
+        ("np.uint8(3)", "u8[] 3"),
         ("tensor(3)", "f32[] 3.0"),
         ("y: i64[2, 1]\n[[1]\n [2]]", "i64[2, 1] [[1]\n [2]]"),
         ("y: f64[]\n0.5", "f64[] 0.5"),
@@ -81,6 +89,11 @@ fn a_form_that_could_mean_two_things_is_refused_with_the_cause() {
     for (text, cause) in [
         ("[1,5 2,5]", "commas between some values and only spaces"),
         ("[1 2 ... 8 9]", "values were left out"),
+        ("[1,000, 2,000]", "the end of a larger number"),
+        ("[np.sqrt(4)]", "where a number"),
+        ("array([1], ndmin=2)", "the keyword `ndmin`"),
+        ("f64:array([1], dtype=int32)", "both f64 and i32"),
+        ("array('é)", "the string"),
         ("float:[1]", "f32 or f64"),
         ("array([1], dtype='i8')", "ambiguous"),
         ("y: f32[3]\n[1. 2.]", "states the shape [3], but has [2]"),
@@ -105,7 +118,8 @@ fn a_printed_array_is_read_from_a_text_file_in_any_usual_encoding() {
     for bytes in [text.as_bytes(), &wide] {
         assert_eq!(saved(bytes, None), "i32[2] [1 2]");
     }
-    assert!(saved(b"1,2\n3,4\n", None).contains("does not say what its shape is"));
+    assert!(saved(b"['caf\xe9']", None).contains("another encoding"));
+    assert!(saved(b"\"a\",\"b\"\n1,2\n3,4\n", None).contains("does not say what its shape is"));
 }
 
 fn archive(method: zip::CompressionMethod, names: &[&str]) -> Vec<u8> {

@@ -93,7 +93,7 @@ pub(crate) fn pause_asked_for(headers: &HeaderMap) -> Option<Duration> {
         ))
     };
     match text(RETRY_AFTER)?.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Ok(seconds) => Duration::try_from_secs_f64(f64::min(seconds, 1e12)).ok(),
         Err(_) => {
             (date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now))).ok()
         }

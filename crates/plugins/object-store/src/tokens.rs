@@ -37,7 +37,8 @@ impl Tokens {
             let (host, token) = entry.split_once('=')?;
             let scheme = if host.contains("://") { "" } else { "https://" };
             let server = Url::parse(&format!("{scheme}{}", host.trim())).ok()?;
-            let token = token.trim().trim_start_matches("Bearer ");
+            // People copy the word `Bearer` with a token.
+            let token = token.split_whitespace().last()?;
             // A token that is given alone may end in `=`, and must not pass for a host.
             let is_token = !token.trim_matches('=').is_empty() && token.is_ascii();
             let is_bare =

@@ -95,10 +95,12 @@ impl Transport {
         })
     }
 
-    /// One attempt. Any answer but a success is a fault.
+    /// One attempt. Any answer but a success is a fault, which hides the secrets of the URL that
+    /// was `asked` for too.
     pub(crate) async fn get(
         &self,
         url: Url,
+        asked: &Url,
         headers: reqwest::header::HeaderMap,
     ) -> Result<Response, Fault> {
         let host = host(&url);
@@ -108,19 +110,29 @@ impl Transport {
             .headers(headers)
             .build()
             .map_err(|error| broken(&host, error))?;
-        self.send(request, Progress::new(), self.timeout).await
+        let token = self.tokens.get(asked)?.map(|token| (AUTHORIZATION, token));
+        let mut secrets = Vec::from_iter(refusal::secrets_of_headers(&token.into_iter().collect()));
+        secrets.extend(refusal::secrets_of_url(asked));
+        self.send(request, secrets, Progress::new(), self.timeout)
+            .await
     }
 
     async fn send(
         &self,
         mut request: Request,
+        mut secrets: Vec<String>,
         progress: Progress,
         limit: Duration,
     ) -> Result<Response, Fault> {
         let first = host(request.url());
         let pauses = || self.pauses.lock().unwrap_or_else(PoisonError::into_inner);
-        let pause = pauses().get(&first).copied();
-        if let Some(end) = pause {
+        let pause = || {
+            pauses()
+                .get(&first)
+                .copied()
+                .filter(|&end| end > Instant::now())
+        };
+        while let Some(end) = pause() {
             sleep_until(end).await;
             progress.note();
         }
@@ -132,9 +144,8 @@ impl Transport {
                 None => request.headers_mut().remove(AUTHORIZATION),
             };
         }
-        let secrets: Vec<_> = refusal::secrets_of_headers(request.headers())
-            .chain(refusal::secrets_of_url(request.url()))
-            .collect();
+        secrets.extend(refusal::secrets_of_headers(request.headers()));
+        secrets.extend(refusal::secrets_of_url(request.url()));
         let mut pending = pin!(self.client.execute(request));
         let mut response = loop {
             let last = progress.last();
@@ -168,7 +179,8 @@ impl Transport {
                 opdock_plugin::logging::info!("{first} asks to wait {} s", pause.as_secs_f64());
                 let (now, mut pauses) = (Instant::now(), pauses());
                 pauses.retain(|_, end| *end > now);
-                pauses.insert(first, now + pause);
+                let end = pauses.entry(first.clone()).or_insert(now);
+                *end = (now + pause).max(*end);
             }
             None => {}
         }
@@ -223,7 +235,7 @@ impl Transport {
         *request.headers_mut() = parts.headers;
         *request.body_mut() = Some(watched(body, progress.clone()));
 
-        let mut response = self.send(request, progress, limit).await?;
+        let mut response = self.send(request, Vec::new(), progress, limit).await?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         // Any web page would parse as a listing of nothing.
         let kind = headers.get(reqwest::header::CONTENT_TYPE);

@@ -104,7 +104,11 @@ impl Resource {
             )
         };
         for _ in 0..=MAX_REDIRECTS {
-            let fault = match self.transport.get(url.clone(), headers.clone()).await {
+            let fault = match self
+                .transport
+                .get(url.clone(), &self.url, headers.clone())
+                .await
+            {
                 Err(fault) => fault,
                 answer => return answer,
             };
@@ -112,7 +116,7 @@ impl Resource {
                 return Err(match fault.code {
                     Some(401 | 403) if url.origin() == self.url.origin() => {
                         fault.help(format_args!(
-                            "if it needs a token, set {} to {}=TOKEN",
+                            "if it needs a token, or another one, set {} to {}=TOKEN",
                             self.token_setting,
                             url.origin()
                                 .ascii_serialization()

@@ -64,10 +64,12 @@ impl<'a> ModelOptions<'a> {
                         _ => return Err(wrong("must be none, basic, extended or all")),
                     });
                 }
-                ("session.enable_cpu_mem_arena" | "session.enable_mem_pattern", _)
-                    if !matches!(value, "0" | "1") =>
-                {
-                    return Err(wrong("must be 0 or 1"));
+                ("session.enable_cpu_mem_arena" | "session.enable_mem_pattern", _) => {
+                    this.entries.push(match &*value.to_ascii_lowercase() {
+                        "1" | "true" | "yes" | "on" => (key, "1"),
+                        "0" | "false" | "no" | "off" => (key, "0"),
+                        _ => return Err(wrong("must be 0 or 1")),
+                    });
                 }
                 (
                     _,
