@@ -17,6 +17,7 @@ pub(crate) type Job = (&'static str, fn(&Path) -> anyhow::Result<f64>);
 
 /// If this process was started to do a job, does it and exits. It comes first in `main`.
 pub fn serve() {
+    opdock::trial_main();
     let args: Vec<_> = std::env::args_os().collect();
     if let [_, flag, name, folder] = &args[..]
         && flag == FLAG
@@ -40,10 +41,16 @@ pub(crate) fn side(name: &str, job: &'static str, folder: &Rc<Folder>) -> Side {
     })
 }
 
-/// The cost of a job in a new process, without that of starting the process.
-fn run(job: &str, folder: &Path) -> f64 {
+/// A process that does a job, and prints its cost.
+pub(crate) fn command(job: &str, folder: &Path) -> Command {
     let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
     command.args([FLAG, job]).arg(folder);
+    command
+}
+
+/// The cost of a job in a new process, without that of starting the process.
+fn run(job: &str, folder: &Path) -> f64 {
+    let mut command = command(job, folder);
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.expect("start a child");
     let cost = String::from_utf8_lossy(&output.stdout).trim().parse();

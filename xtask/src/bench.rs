@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::interop::bench_peers::{
-    self, CANDLE, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, Peer, TVM_FFI,
+    self, CANDLE, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, PYTORCH, Peer, TVM_FFI,
 };
 use crate::process::{cargo, run};
 use crate::workspace::Workspace;
@@ -36,6 +36,7 @@ const ROWS: &[(&str, Option<&str>, &[Peer])] = &[
     ("decoder", Some("ort"), &[ONNX_RUNTIME]),
     ("weights", Some("ort"), &[ONNX_RUNTIME]),
     ("ops", Some("candle"), &[CANDLE]),
+    ("torchvision", Some("torch"), &[PYTORCH]),
 ];
 
 /// The arguments of `bench`.

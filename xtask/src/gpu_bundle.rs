@@ -23,7 +23,8 @@ memory pool, pinned memory and graph capture. For CUDA it also times a checked l
 cuLaunchKernel. It exits with 1 if a check fails.
 
 To check ONNX Runtime's CUDA provider too, first run `pip install 'onnxruntime-gpu[cuda,cudnn]'` with
-the Python on the PATH. Without it, that step is listed as not run.
+the Python on the PATH. To check torchvision's CUDA `nms`, run `pip install --no-deps torchvision==0.29.2`,
+which needs a driver for CUDA 13. Without these, their steps are listed as not run.
 
 The machine needs no Rust and no toolkit, but a C library as new as that of the one that built this.
 ";

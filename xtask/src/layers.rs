@@ -20,6 +20,7 @@ const LAYERS: &[&[&str]] = &[
         "opdock-fallback",
         "opdock-host",
         "opdock-pjrt",
+        "opdock-torch",
         "opdock-tvm-ffi",
         SDK,
         MACROS,

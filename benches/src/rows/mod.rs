@@ -13,6 +13,8 @@ mod onnxruntime;
 mod ops;
 mod signatures;
 mod threads;
+#[cfg(feature = "torch")]
+mod torchvision;
 
 use anyhow::{Result, bail};
 
@@ -24,6 +26,8 @@ pub(crate) const JOBS: &[&[Job]] = &[
     loading::JOBS,
     #[cfg(feature = "ort")]
     onnxruntime::weights::JOBS,
+    #[cfg(feature = "torch")]
+    torchvision::JOBS,
 ];
 
 /// The pairs of a row, ready to run. `xtask/src/bench.rs` says what each row needs.
@@ -54,6 +58,8 @@ pub fn pairs(row: &str) -> Result<Vec<Pair>> {
         "weights" => onnxruntime::weights::pairs(),
         #[cfg(feature = "candle")]
         "ops" => ops::pairs(),
+        #[cfg(feature = "torch")]
+        "torchvision" => torchvision::pairs(),
         _ => bail!("this build has no row `{row}`"),
     }
 }

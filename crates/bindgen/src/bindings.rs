@@ -35,7 +35,12 @@ impl Bindings {
 
     /// Type stubs, as a `.pyi` file, for calling the plugin at `path` from the Python package.
     pub fn python_stubs(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(&read(path.as_ref())?, python::source)
+        Self::python_stubs_from_manifest(&read(path.as_ref())?)
+    }
+
+    /// [`Self::python_stubs`], for the library that has this manifest.
+    pub fn python_stubs_from_manifest(manifest: &Manifest) -> Result<Self, Error> {
+        Self::new(manifest, python::source)
     }
 
     /// The wrappers of the plugin that has this manifest.

@@ -31,10 +31,14 @@ impl<'a> Function<'a> {
 
     /// Takes a tensor, and passes it on as `role`: `input`, `input_mut` or `output`.
     pub(crate) fn give_tensor(&mut self, name: &str, tensor: &TensorParam, role: &str) {
-        let element = self.element(tensor.element());
-        let (borrow, item) = match role {
-            "input" => ("&", format!("typed::RefOf<{element}>")),
-            _ => ("&mut ", format!("typed::ViewMutOf<'_, {element}>")),
+        let (borrow, item) = match (role, tensor.element()) {
+            ("input", Element::Any) => ("&", "::opdock::TensorRef".to_owned()),
+            (_, Element::Any) => ("&mut ", "::opdock::ViewMut<'_>".to_owned()),
+            ("input", element) => ("&", format!("typed::RefOf<{}>", self.element(element))),
+            (_, element) => (
+                "&mut ",
+                format!("typed::ViewMutOf<'_, {}>", self.element(element)),
+            ),
         };
         let (ty, step) = match tensor.list_len() {
             Some(_) if role == "input" => (format!("&[&{item}]"), format!("{role}_list")),
@@ -46,14 +50,20 @@ impl<'a> Function<'a> {
             None => (format!("{borrow}{item}"), role.to_owned()),
         };
         self.parameter(name, &ty);
-        self.step(&format!(".{step}({name})"));
+        match tensor.element() {
+            Element::Any if tensor.list_len().is_some() => {
+                self.step(&format!(".{step}_untyped({name})"))
+            }
+            Element::Any => self.step(&format!(".{role}_untyped({name})")),
+            _ => self.step(&format!(".{step}({name})")),
+        }
     }
 
     pub(crate) fn element(&self, element: Element) -> &'a str {
         match element {
             Element::Fixed(ty) => scalar(ty),
             Element::Var(index) => &self.generics[index],
-            _ => unreachable!("opdock-schema is pinned to this crate's version"),
+            _ => unreachable!("`_` and `?` have no Rust type"),
         }
     }
 

@@ -162,11 +162,17 @@ impl{bounds} {name}{generics} {{
         self.entries[0].signature()
     }
 
-    /// The methods that run the op. A tensor of `str` is read-only, so a caller cannot supply one.
+    /// The methods that run the op. A tensor of `str` is read-only, so a caller cannot supply one. Nor
+    /// does a caller know what to supply for the type `?`.
     fn calls(&self, start: &str) -> String {
         let outputs = self.signature().results();
-        let is_text = |output: &TensorParam| output.element() == Element::Fixed(ElementType::Str);
-        if outputs.is_empty() || outputs.iter().any(is_text) {
+        let is_made_only = |output: &TensorParam| {
+            matches!(
+                output.element(),
+                Element::Fixed(ElementType::Str) | Element::Dynamic
+            )
+        };
+        if outputs.is_empty() || outputs.iter().any(is_made_only) {
             return self.allocating(start);
         }
         self.allocating(start) + "\n" + &self.supplying(start)
@@ -181,14 +187,20 @@ impl{bounds} {name}{generics} {{
                 function.parameter(wanted, "bool");
                 function.step(&format!(".want({}, {wanted})", string(output.name())));
             }
-            let tensor = format!("typed::TensorOf<{}>", function.element(output.element()));
+            let (tensor, untyped) = match output.element() {
+                Element::Dynamic => ("::opdock::Tensor".to_owned(), "_untyped"),
+                element => (
+                    format!("typed::TensorOf<{}>", function.element(element)),
+                    "",
+                ),
+            };
             let (ty, take) = match output.list_len() {
                 Some(_) => (format!("::std::vec::Vec<{tensor}>"), "take_list"),
                 None if output.is_optional() => (format!("Option<{tensor}>"), "take_optional"),
                 None => (tensor, "take"),
             };
             returned.push(ty);
-            taken.push(format!("outputs.{take}()"));
+            taken.push(format!("outputs.{take}{untyped}()"));
         }
         self.arguments.give_attrs(&mut function);
         let binding = if taken.is_empty() { "_" } else { "mut outputs" };

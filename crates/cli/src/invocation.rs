@@ -82,22 +82,25 @@ impl<'a> Invocation<'a> {
         call
     }
 
-    /// Makes one call, and waits for the device. The outputs stay there.
-    pub fn run(&mut self, prepared: &PreparedOp) -> Result<Vec<Tensor>> {
-        let outputs = self.call(prepared).run()?;
+    /// Makes one call, and waits for the device. The tensors stay there, each with its output's index.
+    pub fn run(&mut self, prepared: &PreparedOp) -> Result<Vec<(usize, Tensor)>> {
+        let outputs = self.call(prepared).run_indexed()?;
         self.wait()?;
         Ok(outputs)
     }
 
-    /// Names the `outputs` of a call, and brings them to the CPU.
-    pub fn fetch(&self, plan: &[Planned], outputs: Vec<Tensor>) -> Result<Vec<(String, Tensor)>> {
-        let fetch = |(planned, mut tensor): (&Planned, Tensor)| {
-            if tensor.device() != DeviceId::CPU {
+    /// Names the `outputs` of a call, and makes them contiguous on the CPU.
+    pub fn fetch(&self, outputs: Vec<(usize, Tensor)>) -> Result<Vec<(String, Tensor)>> {
+        let params = self.op.kernel(self.device.kind())?.signature().outputs();
+        let mut counts = vec![0..; params.len()];
+        let fetch = |(index, mut tensor): (usize, Tensor)| {
+            if tensor.device() != DeviceId::CPU || !tensor.is_contiguous() {
                 tensor = self.devices.copy(&tensor, DeviceId::CPU)?;
             }
-            Ok((item_name(&planned.output, planned.item), tensor))
+            let item = params[index].list_len().and(counts[index].next());
+            Ok((item_name(params[index].name(), item), tensor))
         };
-        plan.iter().zip(outputs).map(fetch).collect()
+        outputs.into_iter().map(fetch).collect()
     }
 
     /// A copy on the CPU of each tensor of the chosen inputs, with its name.

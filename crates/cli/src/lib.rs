@@ -19,6 +19,7 @@ mod runtime;
 mod slow_load;
 mod tensors;
 mod terminal;
+mod torch;
 mod tvm_ffi;
 mod wording;
 

@@ -20,7 +20,7 @@ pub struct TvmFfiOptions {
     #[arg(long = "tvm-ffi", value_name = "PATH", value_parser = crate::location::library_path())]
     libraries: Vec<PathBuf>,
     /// Declare an op for the function of the same name, which gets its inputs, outputs and
-    /// attributes in that order; may be repeated
+    /// attributes in that order, or give a PyTorch op a stricter signature; may be repeated
     #[arg(long = "signature", value_name = "SIGNATURE")]
     signatures: Vec<String>,
     /// Name an op's function, and optionally order its arguments: ext::f=main or 'ext::f=main(y, x, n)'
@@ -67,8 +67,11 @@ type Declared = (Library, Vec<Declaration>);
 impl TvmFfiOptions {
     /// The paths of `--plugin` and `--tvm-ffi`, each with the declarations for its functions.
     pub fn libraries(&self, shared: &Shared) -> Result<Vec<Named>> {
-        let declarations = self.declarations()?;
-        let (kernels, mut named): (Vec<_>, Vec<_>) = (runtime::plugins(shared).into_iter())
+        let (mut declarations, mut plugins) = (self.declarations()?, runtime::plugins(shared));
+        let signatures = declarations.iter().map(|it| it.signature().clone());
+        let others = crate::torch::attach(&mut plugins, signatures.collect(), shared)?;
+        declarations.retain(|it| others.contains(it.signature()));
+        let (kernels, mut named): (Vec<_>, Vec<_>) = (plugins.into_iter())
             .partition(|(path, _)| !declarations.is_empty() && has_kernels(path));
         let mut libraries = Vec::new();
         for path in kernels.iter().map(|(path, _)| path).chain(&self.libraries) {
@@ -153,7 +156,9 @@ fn library_of<'a>(function: &str, libraries: &'a mut [Declared]) -> Result<&'a m
             let message = format!("{first} and {second} both have a function {name}");
             bail!(with_help(message, "give only one of them"))
         }
-        (None, _) if count == 0 => bail!(usage("--signature needs a TVM FFI library in --plugin")),
+        (None, _) if count == 0 => bail!(usage(
+            "--signature needs a TVM FFI library in --plugin, or a PyTorch library that has its op"
+        )),
         (None, _) => bail!(with_help(
             format!("none of the TVM FFI libraries has a function {name}"),
             "`opdock inspect PATH` lists a library's functions"

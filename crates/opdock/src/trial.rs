@@ -25,6 +25,10 @@ pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
     if let Some(answer) = opdock_pjrt::answer_trial(task) {
         return Some(answer);
     }
+    #[cfg(feature = "torch")]
+    if let Some(answer) = opdock_torch::answer_trial(task) {
+        return Some(answer);
+    }
     opdock_host::answer_trial(task).or_else(|| answer_probe(task, None))
 }
 

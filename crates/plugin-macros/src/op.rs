@@ -37,6 +37,11 @@ pub(crate) fn expand(declaration: &Declaration, function: &ItemFn) -> Result<Tok
                        build the plugin for that CPU, and say so with `cpu` in `plugin!`";
         return Err(Error::new_spanned(attr, message));
     }
+    let mut tensors = signature.inputs().iter().chain(signature.outputs());
+    if tensors.any(|tensor| matches!(tensor.element(), Element::Any | Element::Dynamic)) {
+        let message = "a Rust op must name each tensor's type; use a type variable for `_` and `?`";
+        return Err(Error::new(*span, message));
+    }
     let parameters = parameter::match_up(declaration, &function.sig)?;
     let instances = signature
         .type_vars()

@@ -32,7 +32,7 @@ pub struct Args<'a> {
     pub(crate) frame: &'a Frame<'a>,
     pub(crate) tensors: Placed<'a>,
     attrs: &'a [Attr<'a>],
-    outputs: &'a [Output<'a>],
+    pub(crate) outputs: &'a [Output<'a>],
     pub(crate) state: &'a State,
     pub(crate) stage: Stage,
     /// Whether a supplied output with a `?` may be larger than needed.
@@ -266,7 +266,7 @@ impl<'a> Args<'a> {
     }
 
     /// Records the shape in `check`, and makes the tensor in `run`.
-    fn request(
+    pub(crate) fn request(
         &mut self,
         output: &'a Output<'a>,
         shape: &[usize],
@@ -287,10 +287,10 @@ impl<'a> Args<'a> {
         }
         match (self.stage, strings) {
             (Stage::Check, None) => _ = output.asked.set(shape.to_vec()),
-            (Stage::Run, Some(strings)) if output.dtype == DType::Str => {
+            (Stage::Run, Some(strings)) if output.dtype == Some(DType::Str) => {
                 _ = output.made.set(strings)
             }
-            (Stage::Run, None) if output.dtype != DType::Str => {
+            (Stage::Run, None) if output.dtype != Some(DType::Str) => {
                 // SAFETY: it is zeroed.
                 if let Err(error) = unsafe { output.make(self.frame, shape, self.roomy, true) } {
                     let Error::Argument { message, .. } = &*error else {
@@ -304,7 +304,7 @@ impl<'a> Args<'a> {
             _ => {
                 return Err(format!(
                     "{name} is {}; `run` gives the texts of an output of str, and of no other",
-                    output.dtype
+                    output.dtype.map_or("?", DType::name)
                 )
                 .into());
             }

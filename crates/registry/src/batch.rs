@@ -87,6 +87,15 @@ impl Batch {
         }
         self
     }
+
+    /// Says whether models and plugins are kept from the kernel added last.
+    #[doc(hidden)]
+    pub fn for_host_only(&mut self, is_for_host_only: bool) -> &mut Self {
+        if let Some(last) = self.kernels.last_mut() {
+            last.is_for_host_only = is_for_host_only;
+        }
+        self
+    }
 }
 
 /// A batch that is known to fit. Dropping it registers nothing.

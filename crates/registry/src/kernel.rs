@@ -102,6 +102,7 @@ pub struct KernelInfo {
     pub(crate) device: DeviceKind,
     pub(crate) owner: Arc<str>,
     pub(crate) doc: String,
+    pub(crate) is_for_host_only: bool,
 }
 
 impl KernelInfo {
@@ -130,6 +131,7 @@ impl KernelInfo {
             device,
             owner,
             doc: String::new(),
+            is_for_host_only: false,
         }
     }
 
@@ -148,6 +150,12 @@ impl KernelInfo {
     /// Who registered it.
     pub fn owner(&self) -> &str {
         &self.owner
+    }
+
+    /// Whether models and plugins are kept from it. Shared with opdock-host only.
+    #[doc(hidden)]
+    pub fn is_for_host_only(&self) -> bool {
+        self.is_for_host_only
     }
 
     /// Whether it accepts inputs of these element types, given in order, with `None` for an absent one.

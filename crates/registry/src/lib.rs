@@ -10,6 +10,7 @@ mod check;
 mod error;
 mod foreign;
 mod frame;
+mod hand_over;
 mod inline;
 mod kernel;
 mod lent;

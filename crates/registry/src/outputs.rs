@@ -1,9 +1,9 @@
 //! The outputs that a call has yet to make.
 #![allow(unsafe_code, reason = "skips zeroing, and reshapes a supplied buffer")]
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
-use opdock_schema::Signature;
+use opdock_schema::{Dim, Signature};
 use opdock_tensor::{BoxError, DType, DeviceKind, RawParts, StreamRef, Tensor, TensorRef, class};
 use smallvec::SmallVec;
 
@@ -20,13 +20,18 @@ pub(crate) struct Output<'a> {
     pub(crate) place: usize,
     /// Its position, if the output is a list.
     pub(crate) item: Option<usize>,
-    pub(crate) dtype: DType,
+    /// It is `None` if the kernel gives it.
+    pub(crate) dtype: Option<DType>,
+    /// Whether this stands for a whole list, whose length the kernel gives.
+    pub(crate) is_open: bool,
     /// The caller's buffer, for an output with a `?`.
     pub(crate) supplied: Option<&'a TensorRef>,
     /// The shape that the kernel's `check` gave it.
     pub(crate) asked: OnceCell<Vec<usize>>,
     /// For a supplied buffer, it only borrows the memory, and must not leave the call.
     pub(crate) made: OnceCell<Tensor>,
+    /// What the kernel handed over, if that is an open list or takes the place of `made`.
+    pub(crate) given: Cell<Option<Box<[Tensor]>>>,
 }
 
 /// They are sorted by place and item.
@@ -42,16 +47,28 @@ pub(crate) fn gather<'a>(frame: &Frame<'a>, outputs: &mut Outputs<'a>) -> Result
         let is_makeable = plan.places.dynamic >> place & 1 == 0 || frame.facts().is_makeable(place);
         let dtype = plan.dtype(place, frame.registers).filter(|_| is_makeable);
         let dtype = dtype.ok_or_else(|| frame.facts().unmakeable(place))?;
-        let output = |item, supplied| Output {
+        let dtype = Some(dtype).filter(|_| plan.places.untyped >> place & 1 == 0);
+        let output = |item, supplied: Option<&'a TensorRef>| Output {
             place,
             item,
-            dtype,
+            dtype: dtype.or(supplied.map(TensorRef::dtype)),
+            is_open: false,
             supplied,
             asked: OnceCell::new(),
             made: OnceCell::new(),
+            given: Cell::new(None),
         };
         if plan.places.lists >> place & 1 == 0 {
             outputs.push(output(None, tensors[place]));
+            continue;
+        }
+        if tensors[place].is_none()
+            && param(&plan.signature, place).list_len() == Some(&Dim::Dynamic)
+        {
+            outputs.push(Output {
+                is_open: true,
+                ..output(None, None)
+            });
             continue;
         }
         let len = usize::try_from(plan.list_len(place, frame.registers))
@@ -104,12 +121,21 @@ impl Output<'_> {
         roomy: bool,
         zeroed: bool,
     ) -> Result<&TensorRef, Box<Error>> {
-        let tensor = match self.supplied {
-            Some(buffer) => self
+        let tensor = match (self.supplied, self.dtype) {
+            (Some(buffer), _) => self
                 .borrow(frame, buffer, shape, roomy)
                 .map_err(|refusal| refusal.boxed(frame.info.signature()))?,
-            // SAFETY: the caller's promise.
-            None => unsafe { allocate(frame, self.place, self.item, self.dtype, shape, zeroed) }?,
+            (None, Some(dtype)) => {
+                // SAFETY: the caller's promise.
+                unsafe { allocate(frame, self.place, self.item, dtype, shape, zeroed) }?
+            }
+            (None, None) => {
+                let cause = format!(
+                    "the type of {} is `?`, which only an adapter's kernel can give",
+                    self.name(frame)
+                );
+                return Err(frame.info.failed(cause.into()));
+            }
         };
         Ok(self.made.get_or_init(|| tensor))
     }
@@ -123,8 +149,8 @@ impl Output<'_> {
     ) -> Result<Tensor, Refusal> {
         let param = param(frame.info.signature(), self.place);
         let roomy = roomy || param.is_scratch();
-        let fits = self
-            .dtype
+        let fits = buffer
+            .dtype()
             .byte_len(shape)
             .is_ok_and(|bytes| bytes <= buffer.byte_len());
         let mut parts: RawParts<'_> = buffer.raw_parts();

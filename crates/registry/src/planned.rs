@@ -17,7 +17,8 @@ pub struct Planned {
     pub output: String,
     /// Its position, if the output is a list.
     pub item: Option<usize>,
-    pub dtype: DType,
+    /// It is `None` if the kernel gives it. A list whose length it gives too has one entry.
+    pub dtype: Option<DType>,
     /// It is `None` if the kernel gives a part of it.
     pub shape: Option<Vec<usize>>,
 }

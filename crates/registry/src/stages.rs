@@ -31,6 +31,19 @@ pub(crate) enum Goal<'g> {
     Shapes(&'g mut Vec<Option<Vec<usize>>>),
 }
 
+impl Goal<'_> {
+    /// Returns a tensor of the output at `index` to the caller.
+    #[inline(always)]
+    fn take(&mut self, index: usize, tensor: Tensor) {
+        match self {
+            Self::All(all) => all.push(tensor),
+            Self::One(one) => **one = Some(tensor),
+            Self::Indexed(all) => all.push((index, tensor)),
+            Self::Filled(_) | Self::Shapes(_) => {}
+        }
+    }
+}
+
 #[inline(never)]
 pub(crate) fn run(frame: &Frame<'_>, goal: Goal<'_>) -> Result<(), Box<Error>> {
     let info = frame.info;
@@ -57,13 +70,13 @@ pub(crate) fn run(frame: &Frame<'_>, goal: Goal<'_>) -> Result<(), Box<Error>> {
 
     let mut has_bools = frame.has_bools;
     for output in &outputs {
-        has_bools |= output.dtype == DType::Bool;
+        has_bools |= output.dtype == Some(DType::Bool);
         let mut room = Sizes::new();
         let shape = output.shape(frame, &mut room).map_err(refused)?;
         match (&goal, shape) {
             (Goal::Shapes(_), _) | (_, None) => {}
             // The kernel gives the texts together with the shape.
-            (_, Some(_)) if output.dtype == DType::Str => {}
+            (_, Some(_)) if output.dtype == Some(DType::Str) => {}
             (_, Some(shape)) => {
                 let zeroed = !body.writes_all(output.place - info.signature().inputs().len());
                 // SAFETY: the kernel promises to write it, and only a success delivers it.
@@ -162,6 +175,12 @@ pub(crate) fn is_returned(frame: &Frame<'_>, output: &Output<'_>) -> bool {
 fn check_goal(frame: &Frame<'_>, outputs: &[Output<'_>], goal: &Goal<'_>) -> Result<(), Refusal> {
     let mut returned = outputs.iter().filter(|output| is_returned(frame, output));
     match goal {
+        Goal::One(_) if outputs.iter().any(|output| output.is_open) => Err(Refusal::new(
+            Mismatch::Count,
+            "",
+            "`run_one` needs one output to return, but the op returns a list of any length"
+                .to_owned(),
+        )),
         Goal::One(_) => match returned.count() {
             1 => Ok(()),
             count => Err(Refusal::new(
@@ -259,6 +278,13 @@ fn deliver(
         .iter_mut()
         .filter(|output| frame.info.plan.places.scratch >> output.place & 1 == 0)
     {
+        let index = output.place - frame.info.signature().inputs().len();
+        if let Some(given) = output.given.take() {
+            given
+                .into_iter()
+                .for_each(|tensor| goal.take(index, tensor));
+            continue;
+        }
         let Some(tensor) = output.made.take() else {
             let forgot = format!(
                 "the kernel did not allocate its output {}",
@@ -269,12 +295,7 @@ fn deliver(
         match &mut goal {
             Goal::Filled(shapes) => shapes.push(tensor.shape().to_vec()),
             _ if output.supplied.is_some() => {}
-            Goal::All(all) => all.push(tensor),
-            Goal::One(one) => **one = Some(tensor),
-            Goal::Indexed(all) => {
-                all.push((output.place - frame.info.signature().inputs().len(), tensor))
-            }
-            Goal::Shapes(_) => {}
+            _ => goal.take(index, tensor),
         }
     }
     Ok(())

@@ -190,6 +190,8 @@ impl Declaration {
         };
         let problem = if may_be_text {
             "can hold str, but TVM FFI has no tensors of text"
+        } else if tensor.element() == Element::Dynamic {
+            "has the type `?`, but the outputs of a TVM FFI function need a declared type"
         } else if tensor.is_const() {
             "is `const`, but a TVM FFI function has no `prepare` that could read it; remove the `const`"
         } else if tensor.is_scratch() && tensor.is_dynamic() {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::{Setup, onnxruntime, python_peers};
+use super::{Setup, onnxruntime, python_peers, torch};
 use crate::workspace::Workspace;
 
 /// Installs something, and names it in variables.
@@ -19,6 +19,15 @@ pub(crate) const TVM_FFI: Peer = |setup| {
 pub(crate) const LIBTORCH: Peer = |setup| {
     let prefix = setup.conda("libtorch", &["libtorch=2.13.0=cpu_generic*"])?;
     setup.set("OPDOCK_BENCH_LIBTORCH", prefix);
+    Ok(())
+};
+
+/// What `pip install torchvision` gives, which takes 5.5 GB, and the wheel without any of that.
+pub(crate) const PYTORCH: Peer = |setup| {
+    let python = setup.pypi("pytorch-pypi", &["torch==2.14.1", torch::WHEELS[0]])?;
+    setup.set("OPDOCK_BENCH_PYTORCH_PYTHON", python.interpreter);
+    setup.set("OPDOCK_BENCH_PYTORCH_SITE", python.site_packages);
+    setup.set("OPDOCK_BENCH_TORCH_WHEELS", torch::wheels(setup)?);
     Ok(())
 };
 

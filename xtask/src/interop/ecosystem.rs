@@ -95,7 +95,9 @@ fn lint_python(setup: &Setup) -> Result<()> {
     let scripts = [
         "fixtures/pjrt/cases.py",
         "fixtures/rust/dlpack/round_trip.py",
+        "fixtures/torch/reference.py",
         "fixtures/tvm-ffi/compile.py",
+        "benches/peers/nms.py",
     ];
     let tool = |arguments: &[&str]| {
         run(Command::new(&tools.interpreter)

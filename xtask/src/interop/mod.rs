@@ -16,6 +16,7 @@ mod providers;
 pub(crate) mod ptx;
 mod python_peers;
 pub(crate) mod tools;
+mod torch;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ const GROUPS: &[Group] = &[
     pjrt::PJRT,
     devices::DEVICES,
     ecosystem::TVM,
+    torch::TORCH,
     ecosystem::DLPACK,
     ecosystem::CANDLE,
 ];

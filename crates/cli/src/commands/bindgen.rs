@@ -4,20 +4,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use opdock::fs::{FileSystems, Location};
-use opdock::{Problem, host};
+use opdock::{Module, Problem, Signature, host};
 use opdock_bindgen::{Bindings, Error};
 use serde_json::{Value, json};
 
 use crate::options::Shared;
+use crate::torch;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A plugin for any machine, which is read and not run
+    /// A plugin for any machine, which is read and not run, or a library of PyTorch ops, which is loaded
     #[arg(value_parser = crate::location::library_path())]
     path: PathBuf,
     /// Write the module to this file, and not to stdout
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Give a PyTorch op a stricter signature than its schema; may be repeated
+    #[arg(long = "signature", value_name = "SIGNATURE")]
+    signatures: Vec<Signature>,
     /// What to write: a Rust module, or Python type stubs [default: python for a .pyi file, else rust]
     #[arg(long, value_enum)]
     lang: Option<Language>,
@@ -31,9 +35,22 @@ enum Language {
 
 pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let is_stub = (args.out.as_ref()).is_some_and(|file| file.extension() == Some("pyi".as_ref()));
-    let bindings = match (args.lang, is_stub) {
-        (Some(Language::Python), _) | (None, true) => Bindings::python_stubs(&args.path),
-        _ => Bindings::from_library(&args.path),
+    let is_python = matches!(
+        (args.lang, is_stub),
+        (Some(Language::Python), _) | (None, true)
+    );
+    // Only loading tells the ops of a library for PyTorch.
+    let loaded = (torch::is_for_pytorch(&args.path) || !args.signatures.is_empty())
+        .then(|| torch::load_alone(&args.path, &args.signatures, shared))
+        .transpose()?;
+    for (name, reason) in loaded.iter().flat_map(Module::unavailable_ops) {
+        tracing::warn!("{name} gets no wrapper: {reason}");
+    }
+    let bindings = match (&loaded, is_python) {
+        (Some(module), true) => Bindings::python_stubs_from_manifest(module.manifest()),
+        (Some(module), false) => Bindings::from_manifest(module.manifest()),
+        (None, true) => Bindings::python_stubs(&args.path),
+        (None, false) => Bindings::from_library(&args.path),
     };
     let bindings = bindings.map_err(problem)?;
     if let Some(file) = &args.out {

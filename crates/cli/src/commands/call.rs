@@ -52,9 +52,15 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
     Assignment::check_unique(&args.attrs, "attribute")?;
     let builder = Runtime::builder().threads(args.threads.map_or(0, usize::from));
     let runtime = runtime::open_with(builder, args.tvm_ffi.libraries(shared)?, shared)?;
+    let modules = runtime.modules();
+    let mut unavailable = modules.iter().flat_map(opdock::Module::unavailable_ops);
+    let unavailable = unavailable.find(|(name, _)| *name == args.op);
     let op = runtime
         .op(&op_name(&runtime, &args.op))
         .map_err(|error| match &error {
+            _ if let Some((name, reason)) = unavailable => {
+                Problem::new("unsupported", format!("{name} is unavailable: {reason}"))
+            }
             opdock::registry::Error::UnknownOp { near, .. } if near.is_empty() => {
                 Problem::of(&error)
                     .with_help("add its plugin with --plugin PATH; `opdock ops` lists the ops")
@@ -80,11 +86,11 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
         .select()?
         .id();
     let mut invocation = Invocation::new(&runtime, &op, device, inputs, &attrs, &args.wanted)?;
-    let plan = invocation.plan()?;
-    for planned in &plan {
+    for planned in invocation.plan()? {
         let name = item_name(&planned.output, planned.item);
-        args.outputs
-            .check(&name, planned.dtype, planned.shape.as_deref())?;
+        if let Some(dtype) = planned.dtype {
+            args.outputs.check(&name, dtype, planned.shape.as_deref())?;
+        }
     }
     let unchanged = invocation.inputs(TensorParam::is_mut)?;
     for (name, tensor) in &unchanged {
@@ -98,7 +104,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
     op.load(device.kind())?;
     let (prepared, preparing) = timed(|| invocation.prepare())?;
     let outputs = invocation.run(&prepared)?;
-    let mut outputs = invocation.fetch(&plan, outputs)?;
+    let mut outputs = invocation.fetch(outputs)?;
     outputs.extend(invocation.inputs(TensorParam::is_mut)?);
 
     let mut details = json!({

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use opdock::Op;
 use opdock::registry::KernelInfo;
+use opdock::{Module, Op};
 use serde_json::{Value, json};
 
 use crate::options::Shared;
@@ -20,14 +20,18 @@ pub struct Args {
 
 pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let device = runtime::exact_device(shared)?;
-    let all = runtime::open(shared)?.ops();
+    let runtime = runtime::open(shared)?;
+    let (all, modules) = (runtime.ops(), runtime.modules());
     let filter = args.filter.as_deref().unwrap_or_default();
+    let matches = |name: &str| name.to_lowercase().contains(&filter.to_lowercase());
+    let unavailable = modules.iter().flat_map(Module::unavailable_ops);
+    let unavailable: Vec<_> = unavailable.filter(|(name, _)| matches(name)).collect();
     let ops: Vec<_> = all
         .iter()
-        .filter(|op| op.name().to_lowercase().contains(&filter.to_lowercase()))
+        .filter(|op| matches(op.name()))
         .filter(|op| device.is_none_or(|device| op.kernel(device.kind()).is_ok()))
         .collect();
-    if ops.is_empty() {
+    if ops.is_empty() && unavailable.is_empty() {
         let hint = did_you_mean(filter, all.iter().map(Op::name));
         terminal::note(match (device.map(|device| device.kind()), filter) {
             (Some(kind), "") => format!("no op has a kernel for {kind}"),
@@ -37,7 +41,14 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         });
     }
     report["ops"] = ops.iter().copied().map(to_json).collect();
-    shared.print(ops.into_iter().map(to_text).collect::<Result<String>>()?)
+    report["unavailable"] = (unavailable.iter())
+        .map(|(name, reason)| json!({ "name": name, "reason": reason }))
+        .collect();
+    let mut text = ops.into_iter().map(to_text).collect::<Result<String>>()?;
+    for (name, reason) in unavailable {
+        writeln!(text, "{name}\n    unavailable: {reason}")?;
+    }
+    shared.print(text)
 }
 
 fn to_text(op: &Op) -> Result<String> {

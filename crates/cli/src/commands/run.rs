@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use opdock::graph::{Placement, Refusal, TensorInfo};
-use opdock::{DeviceId, ModelSpec, RunOptions, Runtime};
+use opdock::{AddOptions, DeviceId, ModelSpec, RunOptions, Runtime};
 use serde_json::{Value, json};
 
 use crate::latency::{Latency, MAX_REPEATS, timed};
@@ -45,6 +45,9 @@ pub struct Args {
     /// Run N more times after the first, and report how long those took
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
     repeat: Option<u32>,
+    /// Let the model's nodes call this PyTorch op; may be repeated
+    #[arg(long = "allow-op", value_name = "OP")]
+    allowed: Vec<String>,
     #[command(flatten)]
     inputs: InputOptions,
     #[command(flatten)]
@@ -57,7 +60,15 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
     args.inputs.check_unique(|_| false)?;
     let mut spec = ModelSpec::file(&args.model);
     runtime::exact_device(shared)?;
-    let runtime = runtime::open_with(Runtime::builder(), args.tvm_ffi.libraries(shared)?, shared)?;
+    let allow = |options| {
+        args.allowed
+            .iter()
+            .fold(options, AddOptions::allow_in_models)
+    };
+    let libraries = args.tvm_ffi.libraries(shared)?.into_iter();
+    let libraries = libraries.map(|(path, options)| (path, allow(options)));
+    let runtime = runtime::open_with(Runtime::builder(), libraries.collect(), shared)?;
+    crate::torch::check_allowed(&runtime, &args.allowed)?;
     let backends = runtime.backends().list();
     if let Some(backend) = &args.backend {
         let known = spelt_as(backend, backends.iter().map(|it| it.name()));

@@ -240,6 +240,10 @@ fn check_of_a_folder_keeps_its_shape() {
 fn ops_keeps_its_shape() {
     let mut shape = Shape::of("ops");
     shape.run(0, "");
+    shape
+        .folder
+        .copy(opdock_fixtures::torch::bare(&[], &[]), "torch.so");
+    shape.run(0, "--plugin torch.so");
     shape.assert_as_pinned();
 }
 

@@ -20,5 +20,6 @@ mod plugins;
 mod require_gpu;
 mod run;
 mod selftest;
+mod torch;
 mod tvm_ffi;
 mod usage;

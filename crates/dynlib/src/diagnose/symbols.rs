@@ -60,6 +60,12 @@ pub(super) fn unbound(tree: &Tree, node: usize, named: &str, is_versioned: bool)
         .filter(|name| *name != named && !names.contains(name) && !system::is_global_symbol(name))
         .collect();
     others.sort_unstable();
+    // A dependency that is only in memory may define any of them.
+    let has_no_file =
+        |target: &Target| matches!(target, Target::Loaded(path) if path.is_relative());
+    if tree.edges.iter().any(|edge| has_no_file(&edge.target)) {
+        others.clear();
+    }
 
     let all = || std::iter::once(named).chain(others.iter().copied());
     let libraries = || scope.iter().zip(&defined);

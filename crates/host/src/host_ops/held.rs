@@ -15,7 +15,7 @@ use opdock_registry::{Call, Op, PreparedOp, Repeat};
 use opdock_schema::{MAX_ATTRS, MAX_TENSORS, TensorParam, Value};
 use opdock_tensor::{BoxError, DType, DeviceId, MAX_RANK, RawParts, StreamRef, View};
 
-use super::{kind, refused, registry};
+use super::{find, kind, refused, registry};
 use crate::Failure;
 use crate::failure::{ask, invalid, utf8};
 
@@ -83,7 +83,7 @@ impl Held {
         // SAFETY: it is null or what `store` boxed, which the plugin has not released.
         let (op, prepared) = match unsafe { request.prepared.cast::<Self>().as_ref() } {
             Some(earlier) => (earlier.op.clone(), earlier.prepared.clone()),
-            None => (registry.op(name).map_err(refused)?, None),
+            None => (find(registry, name)?, None),
         };
         let results = op.kernel(kind).map_err(refused)?.signature().results();
         let outputs = results

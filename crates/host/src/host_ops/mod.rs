@@ -9,7 +9,7 @@ use opdock_abi::{
     DLManagedTensorVersioned, DLTensor, OpdockContext, OpdockLend, OpdockOpRequest,
     OpdockPreparedOp, OpdockSink, OpdockStatus, OpdockStr, borrow_slice,
 };
-use opdock_registry::{Error, Registry};
+use opdock_registry::{Error, KernelInfo, Op, Registry};
 use opdock_tensor::DeviceKind;
 
 use self::held::{Held, Lender, not_held};
@@ -27,7 +27,7 @@ pub(crate) unsafe extern "C" fn find_op(
     let body = || {
         // SAFETY: the plugin passes a live context, and lends both texts.
         let (registry, name, kind) = unsafe { (registry(context)?, utf8(op)?, kind(device)?) };
-        let op = registry.op(name).map_err(refused)?;
+        let op = find(registry, name)?;
         op.load(kind).map_err(refused)?;
         let text = op.kernel(kind).map_err(refused)?.signature().to_string();
         // SAFETY: the plugin's sink, during this call.
@@ -130,6 +130,22 @@ unsafe fn registry<'a>(context: *const OpdockContext) -> Result<&'a Registry, Fa
 unsafe fn kind(name: OpdockStr) -> Result<DeviceKind, Failure> {
     // SAFETY: the caller guarantees that the text is valid.
     unsafe { utf8(name) }?.parse().map_err(invalid)
+}
+
+/// The op, unless it is one that the host keeps to itself.
+fn find(registry: &Registry, name: &str) -> Result<Op, Failure> {
+    let op = registry.op(name).map_err(refused)?;
+    if op.kernels().any(KernelInfo::is_for_host_only) {
+        return Err(Failure::new(
+            OpdockStatus::NOT_FOUND,
+            format_args!(
+                "the host has not allowed models and plugins to call {name}\n\
+                 help: if any arguments are safe for it, pass `--allow-op {name}`, or name it to \
+                 `allow_in_models` where its library is added"
+            ),
+        ));
+    }
+    Ok(op)
 }
 
 #[cold]

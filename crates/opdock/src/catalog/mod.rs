@@ -215,9 +215,10 @@ impl Catalog {
         options: &AddOptions,
         replaced: Option<&Module>,
     ) -> Result<Module, AddError> {
-        let (code, batches) = library.open(self, replaced.map(|old| &old.code))?;
+        let (code, mut batches) = library.open(self, replaced.map(|old| &old.code))?;
+        let unavailable = std::mem::take(&mut batches.unavailable_ops);
         self.register(&code, batches, options)?;
-        let module = Module::new(library.kind(), code, &self.registries.ops);
+        let module = Module::new(library.kind(), code, &self.registries.ops, unavailable);
         let mut lists = self.lists.lock();
         if let Some(old) = replaced {
             lists.modules.retain(|known| known != old);

@@ -16,18 +16,29 @@ pub struct Module {
     pub(super) code: Code,
     /// Sorted by name.
     ops: Arc<[Op]>,
+    unavailable: Arc<[(String, String)]>,
 }
 
 impl Module {
     /// The library must have just been registered, so that the registry's ops are still its own.
-    pub(super) fn new(kind: LibraryKind, code: Code, registry: &Registry) -> Self {
+    pub(super) fn new(
+        kind: LibraryKind,
+        code: Code,
+        registry: &Registry,
+        unavailable: Vec<(String, String)>,
+    ) -> Self {
         let entries = code.manifest().ops().iter();
         let mut names: Vec<_> = entries.map(|op| op.signature().name()).collect();
         names.sort_unstable();
         names.dedup();
         let ops = names.iter().filter_map(|name| registry.op(name).ok());
         let ops = ops.collect();
-        Self { kind, code, ops }
+        Self {
+            kind,
+            code,
+            ops,
+            unavailable: unavailable.into(),
+        }
     }
 
     /// The interface that it was built for.
@@ -76,6 +87,11 @@ impl Module {
     /// kernels even after another plugin has overridden them.
     pub fn ops(&self) -> Vec<Op> {
         self.ops.to_vec()
+    }
+
+    /// The name of each op that it has and that cannot be called, with the reason.
+    pub fn unavailable_ops(&self) -> &[(String, String)] {
+        &self.unavailable
     }
 
     /// One of [`Self::ops`], by full name or, where that is unambiguous, without the namespace.

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::vec;
 
 use opdock_registry::{Attr, Call};
-use opdock_tensor::Tensor;
+use opdock_tensor::{Tensor, TensorRef, ViewMut};
 
 use super::{CallError, Prepared, RefOf, Scalar, TensorOf, ViewMutOf};
 
@@ -49,6 +49,32 @@ impl<'a> TypedCall<'a> {
     pub fn input_mut_list<T>(&mut self, list: &'a mut [ViewMutOf<'_, T>]) -> &mut Self {
         self.0
             .input_list_mut(list.iter_mut().map(ViewMutOf::untyped_mut));
+        self
+    }
+
+    pub fn input_untyped(&mut self, tensor: impl Into<Option<&'a TensorRef>>) -> &mut Self {
+        self.0.optional_input(tensor.into());
+        self
+    }
+
+    pub fn input_mut_untyped<'v: 'a>(
+        &mut self,
+        tensor: impl Into<Option<&'a mut ViewMut<'v>>>,
+    ) -> &mut Self {
+        match tensor.into() {
+            Some(tensor) => self.0.input_mut(tensor),
+            None => self.0.optional_input(None),
+        };
+        self
+    }
+
+    pub fn input_list_untyped(&mut self, list: &[&'a TensorRef]) -> &mut Self {
+        self.0.input_list(list.iter().copied());
+        self
+    }
+
+    pub fn input_mut_list_untyped(&mut self, list: &'a mut [ViewMut<'_>]) -> &mut Self {
+        self.0.input_list_mut(list);
         self
     }
 
@@ -139,12 +165,30 @@ impl Outputs {
         self.next_output().collect()
     }
 
+    pub fn take_untyped(&mut self) -> Tensor {
+        self.take_optional_untyped().expect(CHECKED)
+    }
+
+    pub fn take_optional_untyped(&mut self) -> Option<Tensor> {
+        self.next_untyped().next()
+    }
+
+    pub fn take_list_untyped(&mut self) -> Vec<Tensor> {
+        self.next_untyped().collect()
+    }
+
     #[inline]
     fn next_output<T: Scalar>(&mut self) -> impl Iterator<Item = TensorOf<T>> {
+        self.next_untyped()
+            .map(|tensor| tensor.try_into().expect(CHECKED))
+    }
+
+    #[inline]
+    fn next_untyped(&mut self) -> impl Iterator<Item = Tensor> {
         let output = self.taken;
         self.taken += 1;
         iter::from_fn(move || self.made.next_if(|(index, _)| *index == output))
-            .map(|(_, tensor)| tensor.try_into().expect(CHECKED))
+            .map(|(_, tensor)| tensor)
     }
 }
 

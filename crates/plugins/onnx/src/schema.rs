@@ -64,7 +64,7 @@ macro_rules! numbers {
 numbers! {
     model: u32 { IR_VERSION = 1, PRODUCER_NAME = 2, MODEL_VERSION = 5, DOC_STRING = 6, GRAPH = 7, OPSET_IMPORT = 8, METADATA_PROPS = 14, FUNCTIONS = 25 }
     opset: u32 { DOMAIN = 1, VERSION = 2 }
-    function: u32 { NAME = 1, INPUT = 4, NODE = 7, OPSET_IMPORT = 9, DOMAIN = 10, ATTRIBUTE_PROTO = 11 }
+    function: u32 { NAME = 1, INPUT = 4, OUTPUT = 5, NODE = 7, OPSET_IMPORT = 9, DOMAIN = 10, ATTRIBUTE_PROTO = 11 }
     graph: u32 { NODE = 1, NAME = 2, INITIALIZER = 5, INPUT = 11, OUTPUT = 12, VALUE_INFO = 13, SPARSE_INITIALIZER = 15 }
     node: u32 { INPUT = 1, OUTPUT = 2, NAME = 3, OP_TYPE = 4, ATTRIBUTE = 5, DOMAIN = 7 }
     attribute: u32 {

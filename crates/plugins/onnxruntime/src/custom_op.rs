@@ -28,6 +28,9 @@ pub(crate) const DOMAIN: &str = "opdock.host";
 /// Such a node's one attribute: its place among the op's nodes.
 const NODE_INDEX: &CStr = c"node";
 
+/// `ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED`, with which an input takes every type.
+pub(crate) const ANY_TYPE: Code = 0;
+
 /// The most choices of element types for one op.
 const MAX_VARIANTS: usize = 4096;
 
@@ -150,6 +153,7 @@ fn types_of(engine: &Engine, bound: &BoundOp<'_>) -> Result<BTreeSet<Types>> {
                 value::probe(engine, dtype).and(element_types::code(dtype))
             }
             Element::Var(index) => element_types::code(choice[index]),
+            Element::Any => Ok(ANY_TYPE),
             _ => Err(format!("ONNX Runtime cannot express {signature}").into()),
         };
         let inputs = signature
@@ -157,7 +161,15 @@ fn types_of(engine: &Engine, bound: &BoundOp<'_>) -> Result<BTreeSet<Types>> {
             .iter()
             .map(|input| Ok((code(input)?, input.is_optional())));
         let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
-        let outputs = signature.outputs()[..bound.form.outputs].iter().map(code);
+        let outputs = signature.outputs()[..bound.form.outputs].iter();
+        let outputs = outputs.zip(&bound.form.declared).map(|(output, declared)| {
+            match (output.element(), declared) {
+                (Element::Dynamic, Some(declared)) => Ok(*declared),
+                // Nothing reads it, and the kernel leaves it out.
+                (Element::Dynamic, None) => element_types::code(DType::F32),
+                _ => code(output),
+            }
+        });
         let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
         types.insert((inputs, outputs));
     }
@@ -266,7 +278,7 @@ unsafe extern "system" fn create(
             Op::Plugin(bound) => {
                 let node = bound.nodes.get(index).ok_or(stray)?;
                 // SAFETY: `info` is lent for this call, and these are the variant's types.
-                Work::Plugin(unsafe { Kernel::new(api, &bound.op, node, types, info) }?)
+                Work::Plugin(unsafe { Kernel::new(api, bound, node, types, info) }?)
             }
             Op::Division(divisions) => Work::Division(divisions.nodes.get(index).ok_or(stray)?),
         };

@@ -4,15 +4,15 @@
 use std::ptr;
 
 use opdock_plugin::once::{self, Once};
-use opdock_plugin::schema::{AttrParam, TensorParam, Value};
+use opdock_plugin::schema::{AttrParam, Element, TensorParam, Value};
 use opdock_plugin::{
     DType, DeviceId, Error, HeldOp, HostOp, Result, Status, StreamRef, Tensor, TensorRef,
 };
 use smallvec::SmallVec;
 
-use crate::custom_op::Types;
+use crate::custom_op::{ANY_TYPE, Types};
 use crate::element_types;
-use crate::plugin_ops::BoundNode;
+use crate::plugin_ops::{BoundNode, BoundOp};
 use crate::sys::{self, Api, KernelContext, KernelInfo};
 use crate::value::{self, Contents};
 
@@ -27,6 +27,8 @@ pub(crate) struct Kernel<'a> {
     /// Whether [`value::parts`] can describe every input.
     is_direct: bool,
     outputs: SmallVec<[DType; 16]>,
+    /// A bit for each output whose type is `?` and that nothing reads.
+    unread: u32,
     held: Once<HeldOp<'a>, Error>,
 }
 
@@ -66,7 +68,7 @@ impl<'a> Kernel<'a> {
     /// `outputs` the types that its custom op declares.
     pub(crate) unsafe fn new(
         api: Api,
-        op: &'a HostOp<'a>,
+        BoundOp { op, form, .. }: &'a BoundOp<'a>,
         node: &BoundNode,
         (inputs, outputs): &Types,
         info: *const KernelInfo,
@@ -97,8 +99,16 @@ impl<'a> Kernel<'a> {
                 true => Arguments::of(op, node, |is_const| !is_const),
                 false => Arguments::of(op, node, |_| true),
             },
-            is_direct: value::has_parts(api) && inputs.iter().all(|&(code, _)| code != text),
+            is_direct: value::has_parts(api)
+                && inputs
+                    .iter()
+                    .all(|&(code, _)| code != text && code != ANY_TYPE),
             outputs: outputs.collect::<Result<_>>()?,
+            unread: (signature.results().iter().zip(&form.declared).enumerate())
+                .filter(|(_, (output, code))| {
+                    output.element() == Element::Dynamic && code.is_none()
+                })
+                .fold(0, |all, (index, _)| all | 1 << index),
             held: Once::new(),
         };
         // The library does not count as constant an outer graph's weight, or one that is also listed as
@@ -165,6 +175,10 @@ impl<'a> Kernel<'a> {
         for (index, result) in &results {
             // SAFETY: the output has the result's shape, and is this kernel's alone to write.
             unsafe {
+                if self.unread >> index & 1 != 0 {
+                    value::output(self.api, context, *index, &[0])?;
+                    continue;
+                }
                 let output = value::output(self.api, context, *index, result.shape())?;
                 value::fill(self.api, output, result)?;
             }

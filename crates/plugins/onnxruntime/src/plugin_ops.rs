@@ -3,15 +3,16 @@
 //! Each such node moves to one domain of ours, and its attributes become an index into a list of
 //! them. They are checked here, at load, and include kinds that a kernel cannot read from the C API.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use opdock_onnx::schema::{Kind, node};
+use opdock_onnx::schema::{Kind, function, graph, node, value_info};
 use opdock_onnx::{Model, Node, unsupported};
-use opdock_plugin::schema::{Signature, Value};
+use opdock_plugin::schema::{Element, Signature, Value};
 use opdock_plugin::{DType, DeviceId, DeviceKind, Error, HostOp, HostOps, Result, Status};
 
 use crate::attributes;
 use crate::custom_op::{self, DOMAIN, Op};
+use crate::element_types::Code;
 
 pub(crate) struct Bound<'a> {
     pub(crate) ops: Vec<Op<'a>>,
@@ -36,6 +37,8 @@ pub(crate) struct Form {
     pub(crate) outputs: usize,
     /// For each type variable, the type that an attribute chooses.
     pub(crate) types: Vec<Option<DType>>,
+    /// For each output whose type is `?`, the type that the model declares for it, if anything reads it.
+    pub(crate) declared: Vec<Option<Code>>,
 }
 
 /// A node's arguments, in the order of the signature.
@@ -81,6 +84,13 @@ pub(crate) fn bind<'a>(
         });
     }
 
+    let mut results = ops.values().flat_map(|(op, _)| op.signature().results());
+    let needs_types = results.any(|output| output.element() == Element::Dynamic);
+    let types = if needs_types {
+        read_values(model)
+    } else {
+        HashMap::new()
+    };
     let weights = model.weight_names();
     model.root_mut().edit(Kind::Node, &mut |message| {
         let name = Node(message).op();
@@ -88,12 +98,13 @@ pub(crate) fn bind<'a>(
             return Ok(());
         };
         let signature = op.signature();
-        let (form, arguments) = read(Node(message), signature, &weights).map_err(|fault| {
-            Error::new(
-                Status::INVALID_ARGUMENT,
-                format_args!("{} {fault}\nthe op is {signature}", Node(message)),
-            )
-        })?;
+        let (form, arguments) =
+            read(Node(message), signature, &weights, &types).map_err(|fault| {
+                Error::new(
+                    Status::INVALID_ARGUMENT,
+                    format_args!("{} {fault}\nthe op is {signature}", Node(message)),
+                )
+            })?;
         let known = forms.iter().position(|bound| bound.form == form);
         let place = known.unwrap_or(forms.len());
         if known.is_none() {
@@ -134,6 +145,34 @@ pub(crate) fn bind<'a>(
     })
 }
 
+/// The values that something in the model reads, each with its element type if that is declared.
+fn read_values(model: &Model<'_>) -> HashMap<String, Option<Code>> {
+    let root = model.root();
+    let nodes = root.all(Kind::Node).into_iter();
+    let read = nodes.flat_map(|message| Node(message).inputs());
+    let graphs = root.all(Kind::Graph);
+    let outputs = || graphs.iter().flat_map(|it| it.children(graph::OUTPUT));
+    let returned = (root.all(Kind::Function).into_iter()).flat_map(|it| it.texts(function::OUTPUT));
+    let mut values: HashMap<_, _> = (read.chain(returned))
+        .chain(outputs().map(|it| it.text(value_info::NAME)))
+        .filter(|name| !name.is_empty())
+        .map(|name| (name.to_owned(), None))
+        .collect();
+    let inner = graphs.iter().flat_map(|it| it.children(graph::VALUE_INFO));
+    for info in inner.chain(outputs()) {
+        let code = (info.child(value_info::TYPE))
+            .and_then(|ty| {
+                ty.child(value_info::TENSOR_TYPE)?
+                    .int(value_info::ELEM_TYPE)
+            })
+            .and_then(|code| code.try_into().ok().filter(|&code| code != 0));
+        if let Some(known) = values.get_mut(info.text(value_info::NAME)) {
+            *known = code.or(*known);
+        }
+    }
+    values
+}
+
 /// Refuses an op that no node could run.
 fn check_op(signature: &Signature) -> Result<()> {
     for param in signature.inputs().iter().chain(signature.results()) {
@@ -158,6 +197,7 @@ fn read(
     node: Node<'_, '_>,
     signature: &Signature,
     weights: &HashSet<String>,
+    types: &HashMap<String, Option<Code>>,
 ) -> Result<(Form, BoundNode), String> {
     let (params, results) = (signature.inputs(), signature.results());
     for (what, found, limit) in [
@@ -185,7 +225,21 @@ fn read(
         .iter()
         .filter(|output| !output.is_optional())
         .count();
+    let names = node.outputs().chain(std::iter::repeat(""));
+    let declared = results.iter().zip(names).map(|(param, name)| {
+        match types
+            .get(name)
+            .filter(|_| param.element() == Element::Dynamic)
+        {
+            Some(None) => Err(format!(
+                "has the output {name:?}, whose type neither the op nor the model gives; \
+                 declare it in the graph's value_info, or attach a signature to the op"
+            )),
+            code => Ok(code.copied().flatten()),
+        }
+    });
     let form = Form {
+        declared: declared.collect::<Result<_, _>>()?,
         outputs: named.map(|(_, count)| count).fold(required, usize::max),
         types: attributes::chosen_types(node, signature, &attrs)?,
     };

@@ -129,6 +129,10 @@ pub(crate) unsafe fn fill(api: Api, value: *mut Value, tensor: &TensorRef) -> Re
     if found != dtype {
         return Err(format!("the op returned {found} where the model has {dtype}").into());
     }
+    if !tensor.is_contiguous() {
+        // SAFETY: the copy has the same shape.
+        return unsafe { fill(api, value, &*tensor.to_contiguous()?) };
+    }
     if dtype == DType::Str {
         for (index, text) in tensor.strings()?.into_iter().enumerate() {
             let mut room = ptr::null_mut();

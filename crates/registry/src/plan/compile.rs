@@ -176,6 +176,7 @@ fn places(signature: &Signature) -> Places {
         consts: those(&TensorParam::is_const),
         lists: those(&|param| param.list_len().is_some()),
         dynamic: those(&TensorParam::is_dynamic),
+        untyped: those(&|param| param.element() == Element::Dynamic),
         on_host: those(&|param| param.memory() != Memory::Device),
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Places {
     pub(crate) consts: u32,
     pub(crate) lists: u32,
     pub(crate) dynamic: u32,
+    /// The outputs whose type is `?`.
+    pub(crate) untyped: u32,
     /// Those that are `host` or `host?`.
     pub(crate) on_host: u32,
     /// The single tensors that are not scratch, and hold neither `bool` nor `str`.
@@ -261,7 +263,8 @@ pub(crate) fn choices(signature: &Signature, element: Element) -> impl Iterator<
     let (fixed, listed) = match element {
         Element::Fixed(fixed) => (Some(fixed), &[][..]),
         Element::Var(var) => (None, signature.type_vars()[var].choices()),
-        _ => (None, &[][..]),
+        // Every type but `str`, which is the last.
+        _ => (None, &ElementType::ALL[..ElementType::Str as usize]),
     };
     fixed.into_iter().chain(listed.iter().copied()).map(dtype)
 }
@@ -285,5 +288,6 @@ mod tests {
             .iter()
             .map(|&ty| (ty.name(), super::dtype(ty)));
         assert!(names.eq(super::DType::ALL.iter().map(|&dtype| (dtype.name(), dtype))));
+        assert_eq!(super::DType::ALL.last(), Some(&super::DType::Str));
     }
 }

@@ -120,6 +120,10 @@ pub enum Element {
     Fixed(ElementType),
     /// The type variable at this index of [`Signature::type_vars`](crate::Signature::type_vars).
     Var(usize),
+    /// `_`: any type but `str`. Inputs only.
+    Any,
+    /// `?`: the kernel hands over a tensor of its own, of any type and with any strides. Outputs only.
+    Dynamic,
 }
 
 /// One entry between a [`TensorParam`]'s brackets.

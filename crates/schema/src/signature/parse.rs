@@ -124,8 +124,8 @@ impl<'a> Parser<'a> {
             |element: &Element| !matches!(element, Element::Fixed(ty) if !ty.is_in_abi_1_0());
         if let Some(taken) = self.lookup(text).filter(is_taken) {
             let first = match taken {
-                Element::Fixed(_) => "an element type",
                 Element::Var(_) => "a type variable",
+                _ => "an element type",
             };
             return Err(s.error(at, Kind::DuplicateName { name, first }));
         }

@@ -40,7 +40,9 @@ impl<'a> Parser<'a> {
             Element::Var(var) => self.signature.type_vars[var]
                 .choices
                 .contains(&ElementType::Str),
+            Element::Any | Element::Dynamic => false,
         };
+        let is_handed_over = tensor.element == Element::Dynamic;
         let len = tensor.list_len();
         let broadcasts = tensor
             .dims
@@ -73,6 +75,14 @@ impl<'a> Parser<'a> {
                 "a tensor of str cannot be `mut` or scratch",
             ),
             (
+                is_output && tensor.element == Element::Any,
+                "`_` is only for inputs; write `?` for a type that the kernel gives",
+            ),
+            (
+                is_handed_over && (!tensor.is_dynamic() || tensor.is_scratch),
+                "the type `?` is only for a result with a `?` in its shape; write `_` for an input of any type",
+            ),
+            (
                 tensor.is_strided && tensor.is_dynamic(),
                 "an output with a `?` in its shape cannot be strided",
             ),
@@ -82,9 +92,11 @@ impl<'a> Parser<'a> {
             ),
             (
                 len.is_some_and(|len| {
-                    len.is_group() || matches!(len, Dim::Dynamic | Dim::Fixed(0))
+                    len.is_group()
+                        || *len == Dim::Fixed(0)
+                        || *len == Dim::Dynamic && !is_handed_over
                 }),
-                "the length of a list is one size above 0, such as `n`, and never `?`",
+                "the length of a list is one size above 0, such as `n`, and `?` only if its type is `?`",
             ),
         ];
         rules
@@ -93,6 +105,16 @@ impl<'a> Parser<'a> {
     }
 
     fn element(&mut self, s: &mut Scanner<'a>, tensor: Name<'a>, role: Role) -> Result<Element> {
+        let at = s.offset();
+        let is_any = { *s }.name("").is_ok_and(|name| name.text == "_") && s.eat("_");
+        if is_any || s.eat("?") {
+            self.positions.push(at as u16);
+            return Ok(if is_any {
+                Element::Any
+            } else {
+                Element::Dynamic
+            });
+        }
         let Name { text, at } = s.name("an element type such as `f32`")?;
         self.positions.push(at as u16);
         self.lookup(text).ok_or_else(|| {

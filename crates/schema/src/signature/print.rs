@@ -94,6 +94,8 @@ impl Signature {
         let element = match tensor.element {
             Element::Fixed(ty) => ty.name(),
             Element::Var(index) => self.type_vars()[index].name(),
+            Element::Any => "_",
+            Element::Dynamic => "?",
         };
         write!(f, "{element}[")?;
         write_joined(f, &tensor.dims, ", ", |f, dim| write!(f, "{dim}"))?;

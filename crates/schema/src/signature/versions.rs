@@ -61,7 +61,11 @@ impl Signature {
         let is_old_tensor = |tensor: &TensorParam| {
             !(tensor.is_const || tensor.is_strided || tensor.is_scratch)
                 && (tensor.memory, tensor.list_len()) == (Memory::Device, None)
-                && !matches!(tensor.element, Element::Fixed(ty) if !ty.is_in_abi_1_0())
+                && match tensor.element {
+                    Element::Fixed(ty) => ty.is_in_abi_1_0(),
+                    Element::Var(_) => true,
+                    Element::Any | Element::Dynamic => false,
+                }
                 && tensor.dims.iter().all(is_old_dim)
         };
         let is_old_attr = |attr: &AttrParam| {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use opdock::device::Device;
 use opdock::registry::{self, Mismatch};
+use opdock::schema::Element;
 use opdock::{DType, DeviceId, DeviceKind, Op, Runtime, Signature};
 
 use super::cases::{Arguments, Case, Subject};
@@ -28,6 +29,11 @@ pub fn check(runtime: &Runtime, op: &Op, device: &Device, args: &Args) -> Result
         let detail = "the CPU has no kernel to compare with";
         return Ok((Status::Skipped, detail.to_owned()));
     };
+    let mut tensors = (cpu.signature().inputs().iter()).chain(cpu.signature().outputs());
+    if tensors.any(|tensor| matches!(tensor.element(), Element::Any | Element::Dynamic)) {
+        let detail = "its signature does not say which element types it takes and returns";
+        return Ok((Status::Skipped, detail.to_owned()));
+    }
     op.load(DeviceKind::CPU)?;
     let own = op.kernel(device.id().kind())?.signature();
     // One of the two kernels may be of a later version, so they get only what both have.

@@ -26,8 +26,8 @@ pub struct LibraryKind {
 type Read = unsafe fn(&Path, &AddOptions) -> Result<Box<dyn Library>, AddError>;
 
 impl LibraryKind {
-    /// A stable key: `plugin`, `tvm-ffi`, `pjrt`, `onnxruntime-provider` or `onnxruntime-ops`. Later
-    /// versions may add kinds.
+    /// A stable key: `plugin`, `tvm-ffi`, `torch`, `torch-unstable`, `pjrt`, `onnxruntime-provider` or
+    /// `onnxruntime-ops`. Later versions may add kinds.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -143,4 +143,6 @@ pub(crate) struct Batches {
     pub(crate) drivers: Option<opdock_device::Batch>,
     pub(crate) backends: Option<opdock_graph::Batch>,
     pub(crate) filesystems: Option<opdock_fs::Batch>,
+    /// The ops that it has and that cannot be called, each with the reason.
+    pub(crate) unavailable_ops: Vec<(String, String)>,
 }

@@ -12,6 +12,8 @@ mod onnxruntime;
 #[cfg(feature = "pjrt")]
 mod pjrt;
 pub(crate) mod plugin;
+#[cfg(feature = "torch")]
+pub mod torch;
 #[cfg(feature = "tvm-ffi")]
 pub mod tvm_ffi;
 
@@ -33,6 +35,10 @@ const KINDS: &[LibraryKind] = &[
     pjrt::KIND,
     onnxruntime::PROVIDER,
     onnxruntime::OPS,
+    #[cfg(feature = "torch")]
+    torch::STABLE,
+    #[cfg(feature = "torch")]
+    torch::UNSTABLE,
 ];
 
 impl LibraryKind {

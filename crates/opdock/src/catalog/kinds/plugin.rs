@@ -68,6 +68,7 @@ impl Library for Builds {
             drivers: Some(plugin.drivers()),
             backends: Some(plugin.backends(&catalog.registries.ops)),
             filesystems: Some(plugin.filesystems()),
+            ..Batches::default()
         };
         Ok((Code::Plugin(plugin), batches))
     }
