@@ -73,12 +73,22 @@ impl Tensor {
     pub unsafe fn allocate(dtype: DType, shape: &[usize], zeroed: bool) -> Result<Self, Error> {
         /// What `malloc` gives at no extra cost.
         const ALIGNMENT: usize = 16;
+        /// What a large tensor's elements start on. XLA and TVM copy a tensor that has less.
+        const WIDE_ALIGNMENT: usize = 64;
         let bytes = layout::byte_len(dtype, shape)?;
+        let is_small = bytes <= 1024;
+        // Asking the allocator for that alignment would cost it the zeros that it gets for free.
+        let slack = if is_small {
+            0
+        } else {
+            WIDE_ALIGNMENT - ALIGNMENT
+        };
         let header = size_of_val(shape).max(1).next_multiple_of(ALIGNMENT);
         let no_room = || Error::OutOfMemory { bytes };
-        let layout = Layout::from_size_align(header + bytes, ALIGNMENT).map_err(|_| no_room())?;
+        let layout =
+            Layout::from_size_align(header + slack + bytes, ALIGNMENT).map_err(|_| no_room())?;
         // Zeros in a large block cost nothing until touched, but `calloc` is slow for a small one.
-        let (zeroed, is_small) = (zeroed || dtype == DType::Str, bytes <= 1024);
+        let zeroed = zeroed || dtype == DType::Str;
         // SAFETY: the layout's size is not zero.
         let start = unsafe {
             match zeroed && !is_small {
@@ -87,10 +97,11 @@ impl Tensor {
             }
         };
         let block = Block(NonNull::new(start).ok_or_else(no_room)?, layout);
-        // SAFETY: the block has room for the shape and then `bytes`, both aligned, and is stored
-        // beside `inner`. A zeroed `OpdockStr` is an empty string.
+        // SAFETY: the block has room for the shape and then `bytes`, both aligned, with at most `slack`
+        // between them, and is stored beside `inner`. A zeroed `OpdockStr` is an empty string.
         let inner = unsafe {
-            let (kept, data) = (start.cast::<usize>(), start.add(header));
+            let gap = (start.addr() + header).wrapping_neg() & slack;
+            let (kept, data) = (start.cast::<usize>(), start.add(header + gap));
             if zeroed && is_small {
                 data.write_bytes(0, bytes);
             }
