@@ -6,7 +6,7 @@ use crate::workspace::{Package, Workspace};
 
 /// A crate depends only on lower layers.
 const LAYERS: &[&[&str]] = &[
-    &["opdock-abi", "opdock-once", "opdock-schema"],
+    &["opdock-abi", "opdock-cache", "opdock-once", "opdock-schema"],
     &["opdock-tensor"],
     &[
         "opdock-dynlib",

@@ -1728,6 +1728,38 @@ typedef struct OpdockBackend {
    * turns as `run` does.
    */
   OpdockStatus (*release_memory)(void *graph, struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. Writes to `facts` all that a saved graph depends on besides its program
+   * and the processor, as lines of `name: value`. `settings` is the program without its bytes and
+   * its files. A failure says that no graph is saved with these settings. A host uses this and the
+   * next two only if all are set, and they take turns as `compile` does.
+   */
+  OpdockStatus (*identity)(void *engine,
+                           const struct OpdockProgram *settings,
+                           struct OpdockSink facts,
+                           struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. As `compile`, and also saves the graph as plain files in the empty
+   * `folder`, which may be moved or removed afterwards. If only the saving fails, it succeeds and
+   * writes the reason to `unsaved`.
+   */
+  OpdockStatus (*compile_and_save)(void *engine,
+                                   const struct OpdockProgram *program,
+                                   struct OpdockStr folder,
+                                   const struct OpdockGraphReport *report,
+                                   void **graph,
+                                   struct OpdockSink unsaved,
+                                   struct OpdockSink error);
+  /**
+   * Optional, since ABI 1.1. As `compile`, from the files that an engine with the same `identity`
+   * saved in `folder`. The host has checked them. They may be removed at any time, but do not change.
+   */
+  OpdockStatus (*restore)(void *engine,
+                          const struct OpdockProgram *settings,
+                          struct OpdockStr folder,
+                          const struct OpdockGraphReport *report,
+                          void **graph,
+                          struct OpdockSink error);
 } OpdockBackend;
 
 /**

@@ -129,6 +129,44 @@ pub struct OpdockBackend {
     /// turns as `run` does.
     pub release_memory:
         Option<unsafe extern "C" fn(graph: *mut c_void, error: OpdockSink) -> OpdockStatus>,
+    /// Optional, since ABI 1.1. Writes to `facts` all that a saved graph depends on besides its program
+    /// and the processor, as lines of `name: value`. `settings` is the program without its bytes and
+    /// its files. A failure says that no graph is saved with these settings. A host uses this and the
+    /// next two only if all are set, and they take turns as `compile` does.
+    pub identity: Option<
+        unsafe extern "C" fn(
+            engine: *mut c_void,
+            settings: *const OpdockProgram,
+            facts: OpdockSink,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional, since ABI 1.1. As `compile`, and also saves the graph as plain files in the empty
+    /// `folder`, which may be moved or removed afterwards. If only the saving fails, it succeeds and
+    /// writes the reason to `unsaved`.
+    pub compile_and_save: Option<
+        unsafe extern "C" fn(
+            engine: *mut c_void,
+            program: *const OpdockProgram,
+            folder: OpdockStr,
+            report: *const OpdockGraphReport,
+            graph: *mut *mut c_void,
+            unsaved: OpdockSink,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
+    /// Optional, since ABI 1.1. As `compile`, from the files that an engine with the same `identity`
+    /// saved in `folder`. The host has checked them. They may be removed at any time, but do not change.
+    pub restore: Option<
+        unsafe extern "C" fn(
+            engine: *mut c_void,
+            settings: *const OpdockProgram,
+            folder: OpdockStr,
+            report: *const OpdockGraphReport,
+            graph: *mut *mut c_void,
+            error: OpdockSink,
+        ) -> OpdockStatus,
+    >,
 }
 
 /// Receives a backend's execution providers. One thread at a time may call its function.

@@ -38,9 +38,6 @@ pub fn watch() {
             // If this fails, the signal only keeps its usual effect.
             let _ = flag::register_usize(signal, SIGNAL.clone(), signal as usize);
         }
-        // A write beyond `ulimit -f` then fails as on a full disk, instead of ending the process.
-        #[cfg(unix)]
-        let _ = flag::register(libc::SIGXFSZ, Arc::default());
     });
 }
 

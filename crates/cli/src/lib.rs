@@ -52,6 +52,12 @@ pub unsafe fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     opdock::dynlib::trial_main_with(|task| {
         opdock::answer_trial(task).or_else(|| commands::check::answer_trial(task))
     });
+    // A write beyond `ulimit -f` then fails as on a full disk, instead of ending the process.
+    #[cfg(unix)]
+    // SAFETY: no handler is installed.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN)
+    };
     results::reserve();
     let (command, shared) = match commands::parse() {
         Ok(parsed) => parsed,

@@ -30,6 +30,12 @@ pub struct Shared {
     /// Fail instead of falling back to the CPU
     #[arg(long)]
     pub require_gpu: bool,
+    /// Keep compiled models in this folder, for later runs
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub cache: Option<PathBuf>,
+    /// The most that the cache keeps, such as 500MB [default: 10GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub cache_limit: Option<bytesize::ByteSize>,
     /// Print the result, or the error, as one JSON object
     #[arg(long)]
     pub json: bool,
@@ -50,6 +56,8 @@ impl Shared {
             shared.plugins.extend(later.plugins);
             shared.library_dirs.extend(later.library_dirs);
             shared.device = later.device.or(shared.device);
+            shared.cache = later.cache.or(shared.cache);
+            shared.cache_limit = later.cache_limit.or(shared.cache_limit);
             shared.overriding |= later.overriding;
             shared.require_gpu |= later.require_gpu;
             shared.json |= later.json;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use opdock::{
-    AddError, AddOptions, Builder, DeviceId, DevicePolicy, DeviceSelector, Origin, Runtime,
+    AddError, AddOptions, Builder, Cache, DeviceId, DevicePolicy, DeviceSelector, Origin, Runtime,
     Shadowed, Trial,
 };
 
@@ -76,7 +76,10 @@ pub fn open_despite_errors(
     if let Some(trial) = trial(shared) {
         builder = builder.trial(trial);
     }
-    let runtime = builder.build()?;
+    let runtime = cache(shared)
+        .into_iter()
+        .fold(builder, Builder::cache)
+        .build()?;
     let options = AddOptions::new().overriding(shared.overriding);
     // SAFETY: the user set the variable so that its plugins would run.
     let add_from_env = || drop(unsafe { runtime.add_from_env(&options) });
@@ -116,6 +119,13 @@ fn add(runtime: &Runtime, path: &Path, options: &AddOptions) -> Result<(), AddEr
         );
     }
     Ok(())
+}
+
+/// The cache that `--cache`, or else `OPDOCK_CACHE`, names.
+pub fn cache(shared: &Shared) -> Option<Cache> {
+    let named = env::var_os("OPDOCK_CACHE").filter(|folder| !folder.is_empty());
+    let limit = shared.cache_limit.map_or(Cache::DEFAULT_LIMIT, |it| it.0);
+    Some(Cache::new(shared.cache.clone().or(named.map(PathBuf::from))?).with_limit(limit))
 }
 
 /// The child process in which foreign code runs first, unless `--no-trial` is given.

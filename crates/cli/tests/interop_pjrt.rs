@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use opdock::{
-    DType, DeviceId, DeviceKind, DevicePolicy, Model, ModelSpec, RunOptions, Runtime, Tensor, View,
+    Cache, CacheUse, DType, DeviceId, DeviceKind, DevicePolicy, Model, ModelSpec, RunOptions,
+    Runtime, Tensor, View,
 };
 use opdock_fixtures::{Cc, Folder, c_sample, pjrt_proxy};
 use peers::driver::{Run, opdock};
@@ -27,7 +28,11 @@ fn proxy(macros: &[&str]) -> PathBuf {
 }
 
 fn runtime_on(plugin: &Path) -> Runtime {
-    let runtime = Runtime::new().unwrap();
+    runtime_from(Runtime::builder(), plugin)
+}
+
+fn runtime_from(builder: opdock::Builder, plugin: &Path) -> Runtime {
+    let runtime = builder.build().unwrap();
     // SAFETY: one is XLA's, perhaps behind our proxy, and the other is ours.
     unsafe { runtime.load(plugin).and(runtime.add(c_sample())) }.unwrap();
     runtime
@@ -254,6 +259,14 @@ fn two_runtimes_call_their_own_ops_of_one_name() {
     let x = View::new(&[0.0f32], &[1]).unwrap();
     let results = models.map(|it| it.run(&[("arg0", &x)]).unwrap()[0].to_vec::<f32>().unwrap());
     assert_eq!(results, [[2.0], [3.0]]);
+
+    // XLA has a handler for the name now, which a third runtime's program reaches without the op.
+    let lacking = load(
+        &runtime_on(&cpu_plugin()),
+        &calling("own::fill", "", "1xf32", "1xf32"),
+    );
+    let error = lacking.unwrap().run(&[("arg0", &x)]).unwrap_err();
+    assert!(error.to_string().contains("its runtime lacks"), "{error}");
 }
 
 #[test]
@@ -275,8 +288,11 @@ fn host_tensors_cross_in_both_directions_without_a_copy() {
     );
     added.unwrap();
     runtime.registry().register(batch).unwrap();
-    let model = load(&runtime, &calling("own::addresses", "", "64xf32", "2xui64"));
-    let x = Tensor::zeros(DType::F32, &[64]).unwrap();
+    let model = load(
+        &runtime,
+        &calling("own::addresses", "", "512xf32", "2xui64"),
+    );
+    let x = Tensor::zeros(DType::F32, &[512]).unwrap();
     let y = &model.unwrap().run(&[("arg0", &x)]).unwrap()[0];
     let addresses = [&x, y].map(|it| it.as_bytes().unwrap().as_ptr().addr() as u64);
     assert_eq!(y.as_slice::<u64>().unwrap(), addresses);
@@ -386,6 +402,78 @@ fn the_report_has_the_devices_of_each_plugin() {
     let driver = report.drivers.last().unwrap();
     assert_eq!((driver.kind.name(), &*driver.owner), ("tpu", "pjrt"));
     assert!(report.to_string().contains("tpu:1 (pjrt): cpu"), "{report}");
+}
+
+#[test]
+#[ignore = "needs XLA's plugins and JAX; run by cargo xtask test-interop"]
+fn every_program_matches_jax_when_it_comes_from_the_cache() {
+    let folder = Folder::new();
+    for is_warm in [false, true] {
+        let builder = Runtime::builder().cache(Cache::new(folder.path().join("cache")));
+        let runtime = runtime_from(builder, &cpu_plugin());
+        for (name, case) in CASES.map(|name| (name, Case::read(name))) {
+            let model = runtime.load_model(&case.model).unwrap();
+            assert_eq!(model.cache_use() == Some(&CacheUse::Hit), is_warm, "{name}");
+            case.check(&model);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs XLA's plugins and JAX; run by cargo xtask test-interop"]
+fn eight_processes_compile_once_and_another_build_or_other_flags_compile_again() {
+    let (folder, plugin) = (Folder::new(), proxy(&[]));
+    let run = |plugin: &Path, flags: &str| {
+        let own = Folder::new();
+        let mut command = run_double(&own, &[plugin]);
+        command.current_dir(folder.path()).args(["--cache", "c"]);
+        command.env("PJRT_PROXY_LOG", "log").env("XLA_FLAGS", flags);
+        command.succeeds().json()
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| run(&plugin, ""))));
+    let log = fs::read_to_string(folder.path().join("log")).unwrap();
+    assert_eq!(log.matches("compile").count(), 1);
+
+    let miss = |plugin: &Path, flags| run(plugin, flags)["cache_miss"].to_string();
+    assert!(miss(&plugin, "--xla_cpu_enable_fast_math=true").contains("differs in: XLA_FLAGS"));
+    assert!(miss(&proxy(&["MINOR=80"]), "").contains("differs in: engine"));
+}
+
+#[test]
+#[ignore = "needs XLA's plugins and JAX; run by cargo xtask test-interop"]
+fn a_graph_that_cannot_be_saved_still_runs() {
+    for fault in ["UNIMPLEMENTED=49", "MISSING=49"] {
+        let (folder, plugin) = (Folder::new(), proxy(&[fault]));
+        let mut run = run_double(&folder, &[&plugin]);
+        let warning = run
+            .arg("--cache")
+            .arg(folder.path().join("c"))
+            .succeeds()
+            .stderr;
+        assert!(
+            warning.contains("not kept") && warning.contains("_Serialize"),
+            "{warning}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs XLA's plugins and JAX; run by cargo xtask test-interop"]
+fn a_program_that_crashes_the_compiler_is_caught_by_the_trial() {
+    let folder = Folder::new();
+    let model = folder.write(
+        "m.mlir",
+        "func.func private @main(%x: tensor<f32>) -> tensor<f32>",
+    );
+    let mut run = opdock();
+    let said = run
+        .arg("run")
+        .arg(model)
+        .arg("--plugin")
+        .arg(cpu_plugin())
+        .fails()
+        .stderr;
+    assert!(said.contains("during PJRT compilation"), "{said}");
 }
 
 #[test]

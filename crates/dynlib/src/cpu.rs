@@ -101,6 +101,12 @@ pub fn rank(needs: impl IntoIterator<Item = impl AsRef<str>>) -> u32 {
         .map_or(0, |&(tier, _)| tier * 1000 + implied.len() as u32)
 }
 
+/// Every feature that [`supports`] knows and this processor has.
+pub fn features() -> Vec<&'static str> {
+    let all = X86.iter().chain(X86_EXTRAS).chain(ARM);
+    all.filter(|it| (it.present)()).map(|it| it.name).collect()
+}
+
 /// The best x86-64 level of this processor, or else the name of its architecture.
 pub fn level() -> &'static str {
     LEVELS

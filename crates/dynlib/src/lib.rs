@@ -15,7 +15,9 @@ pub use diagnose::{
     read_section, scan_dir,
 };
 pub use escape::escape;
-pub use format::{Content, FileId, Format, Platform, demangle, is_shared_library_name};
+pub use format::{
+    Content, FileId, Format, Platform, build_stamp, demangle, is_shared_library_name,
+};
 #[doc(hidden)]
 pub use load::support as __support;
 pub use load::{Finder, Library, LoadFlags, LoadOptions, Origin, Search, Step, add_search_dir};

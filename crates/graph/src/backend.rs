@@ -1,8 +1,10 @@
 //! The traits that an inference engine implements.
 
+use std::path::Path;
+
 use opdock_tensor::{DeviceId, DeviceKind, Tensor, TensorRef};
 
-use crate::{Failure, Program, Run, TensorInfo};
+use crate::{Failure, FailureKind, Program, Run, TensorInfo};
 
 /// A way to compile and run programs. Register it with [`Backends`](crate::Backends).
 ///
@@ -45,10 +47,41 @@ pub trait Engine: Send + Sync + 'static {
     /// Compiles `program`, keeping a copy of whatever it needs from it.
     fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure>;
 
+    /// All that a saved graph depends on besides its program and the processor, as names and values:
+    /// the build of the engine, for one. Of the program, `settings` has all but the bytes and the files.
+    ///
+    /// By default it fails, which says that this engine saves no graphs.
+    fn identity(&self, _settings: &Program<'_>) -> Result<Vec<(String, String)>, Failure> {
+        Err(cannot_save())
+    }
+
+    /// [`compile`](Self::compile), which also saves the graph as plain files in the empty `folder`. That
+    /// may be moved or removed afterwards. If only the saving fails, the graph comes with the reason.
+    fn compile_and_save(
+        &self,
+        program: &Program<'_>,
+        _folder: &Path,
+    ) -> Result<Saving<Box<dyn Graph>>, Failure> {
+        Ok((self.compile(program)?, Err(cannot_save())))
+    }
+
+    /// The graph that an engine with this [`identity`](Self::identity) saved in `folder`. The files may
+    /// be removed at any time, but do not change.
+    fn restore(&self, _settings: &Program<'_>, _folder: &Path) -> Result<Box<dyn Graph>, Failure> {
+        Err(cannot_save())
+    }
+
     /// Frees the engine, after its graph. A failure is logged.
     fn close(self: Box<Self>) -> Result<(), Failure> {
         Ok(())
     }
+}
+
+/// A graph that has been compiled, and whether it could be saved too.
+pub type Saving<G> = (G, Result<(), Failure>);
+
+fn cannot_save() -> Failure {
+    Failure::new(FailureKind::Unsupported, "the backend saves no graphs")
 }
 
 /// A compiled program, as its backend holds it.

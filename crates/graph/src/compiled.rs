@@ -35,7 +35,8 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    pub(crate) fn of(graph: &dyn Graph, program: &Program<'_>) -> Self {
+    /// `size` stands for the memory of a graph that does not say.
+    pub(crate) fn of(graph: &dyn Graph, program: &Program<'_>, size: u64) -> Self {
         let given: HashSet<_> = program.weights().map(|(name, _)| name).collect();
         let mut weights = graph.weights();
         weights.retain(|weight| !given.contains(weight.name()));
@@ -49,7 +50,7 @@ impl Interface {
             inputs: graph.inputs(),
             outputs: graph.outputs().into(),
             weights,
-            memory: graph.memory().unwrap_or_else(|| program.size()),
+            memory: graph.memory().unwrap_or(size),
             metadata: graph.metadata().into_iter().collect(),
             placement: graph.placement(),
         }

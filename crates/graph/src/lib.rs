@@ -21,7 +21,7 @@ mod tensor_info;
 
 pub use opdock_tensor as tensor;
 
-pub use backend::{Backend, BackendInfo, Engine, Graph, Placement, Provider, Requirements};
+pub use backend::{Backend, BackendInfo, Engine, Graph, Placement, Provider, Requirements, Saving};
 pub use backends::{Backends, Batch, Prepared};
 pub use compiled::CompiledGraph;
 pub use error::{Error, Failure, FailureKind, Refusal};

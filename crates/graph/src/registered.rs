@@ -1,4 +1,5 @@
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use opdock_once::Once;
@@ -7,8 +8,8 @@ use opdock_tensor::{DeviceId, DeviceKind};
 use crate::gate::Gate;
 use crate::release::Parts;
 use crate::{
-    Backend, BackendInfo, CompiledGraph, Error, Failure, FailureKind, Program, Provider, Refusal,
-    Requirements, Target,
+    Backend, BackendInfo, CompiledGraph, Engine, Error, Failure, FailureKind, Graph, Program,
+    Provider, Refusal, Requirements, Saving, Target,
 };
 
 /// A [`Backend`] with its name, as [`Backends`](crate::Backends) hands it out. Clones are cheap.
@@ -126,10 +127,79 @@ impl RegisteredBackend {
         self.build(program, target.into())?.serving(program)
     }
 
+    /// What a graph that it saves for `device` [depends on](Engine::identity).
+    ///
+    /// # Errors
+    ///
+    /// The backend does not work on that device, or saves no graphs with these settings.
+    pub fn identity(
+        &self,
+        settings: &Program<'_>,
+        device: DeviceId,
+    ) -> Result<Vec<(String, String)>, Failure> {
+        let gate = self.gate(self.probe()?.serial_builds);
+        let mut parts = Parts::new(self.clone(), gate, device.into());
+        Gate::pass(gate, || {
+            (parts.engine.insert(self.0.backend.open(device)?)).identity(settings)
+        })
+    }
+
+    /// [`compile`](Self::compile), which also [saves](Engine::compile_and_save) the graph in `folder`.
+    ///
+    /// # Errors
+    ///
+    /// As for `compile`.
+    pub fn compile_and_save(
+        &self,
+        program: &Program<'_>,
+        target: impl Into<Target>,
+        folder: &Path,
+    ) -> Result<Saving<CompiledGraph>, Error> {
+        program.check()?;
+        let mut saved = Ok(());
+        let graph = self.make(program, program.size(), target.into(), |engine| {
+            let graph;
+            (graph, saved) = engine.compile_and_save(program, folder)?;
+            Ok(graph)
+        })?;
+        Ok((graph.serving(program)?, saved))
+    }
+
+    /// The graph that was saved in `folder` for these settings, this device and this
+    /// [`identity`](Self::identity). The files are code, and are trusted as the backend is. The caller
+    /// checks that they are the ones that were saved.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] with this backend's reason.
+    pub fn restore(
+        &self,
+        settings: &Program<'_>,
+        target: impl Into<Target>,
+        folder: &Path,
+    ) -> Result<CompiledGraph, Error> {
+        let files = folder.read_dir().into_iter().flatten().flatten();
+        let size = files.filter_map(|it| Some(it.metadata().ok()?.len())).sum();
+        let restore = |engine: &dyn Engine| engine.restore(settings, folder);
+        self.make(settings, size, target.into(), restore)?
+            .serving(settings)
+    }
+
     pub(crate) fn build(
         &self,
         program: &Program<'_>,
         target: Target,
+    ) -> Result<CompiledGraph, Refusal> {
+        self.make(program, program.size(), target, |it| it.compile(program))
+    }
+
+    /// Opens an engine, from which `make` gets a graph of about `size` bytes.
+    fn make(
+        &self,
+        program: &Program<'_>,
+        size: u64,
+        target: Target,
+        make: impl FnOnce(&dyn Engine) -> Result<Box<dyn Graph>, Failure>,
     ) -> Result<CompiledGraph, Refusal> {
         let device = target.device();
         let build = || {
@@ -143,8 +213,8 @@ impl RegisteredBackend {
             let mut parts = Parts::new(self.clone(), gate, target);
             let interface = Gate::pass(gate, || {
                 let engine = parts.engine.insert(self.0.backend.open(device)?);
-                let graph = parts.graph.insert(engine.compile(program)?);
-                Ok(crate::compiled::Interface::of(&**graph, program))
+                let graph = parts.graph.insert(make(&**engine)?);
+                Ok(crate::compiled::Interface::of(&**graph, program, size))
             })?;
             Ok(CompiledGraph::new(
                 parts,

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use opdock_abi::{
     OPDOCK_BACKEND_OPENS_FILES, OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS,
-    OpdockBackend, OpdockSink, OpdockStatus, OpdockStr, OpdockTarget,
+    OpdockBackend, OpdockGraphReport, OpdockProgram, OpdockSink, OpdockStatus, OpdockStr,
+    OpdockTarget,
 };
 use opdock_dynlib::escape;
 use opdock_graph::{
     Backend, BackendInfo, Batch, Engine, Failure, FailureKind, Graph, Placement, Program, Provider,
-    Requirements, Run, TensorInfo,
+    Requirements, Run, Saving, TensorInfo,
 };
 use opdock_registry::Registry;
 use opdock_schema::Manifest;
@@ -236,14 +237,22 @@ unsafe impl Send for Compiled {}
 // SAFETY: as for `Opened`.
 unsafe impl Sync for Compiled {}
 
-impl Engine for Opened {
-    fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
-        let (compile, mut graph) = (self.table.compile.expect(VALIDATED), ptr::null_mut());
-        let mut description = Description::default();
+impl Opened {
+    /// The graph that `call` describes and stores.
+    fn make(
+        &self,
+        program: &Program<'_>,
+        call: impl FnOnce(
+            &OpdockProgram,
+            &OpdockGraphReport,
+            &mut *mut c_void,
+            OpdockSink,
+        ) -> OpdockStatus,
+    ) -> Result<Box<dyn Graph>, Failure> {
+        let (mut description, mut graph) = (Description::default(), ptr::null_mut());
         let report = description.report();
         lend(program, |program| {
-            // SAFETY: the engine is open, and the program, the description and the sink outlive the call.
-            ask(|error| unsafe { compile(self.engine, program, &report, &mut graph, error) })
+            ask(|error| call(program, &report, &mut graph, error))
         })?;
 
         let fault = description.fault.take();
@@ -260,6 +269,83 @@ impl Engine for Opened {
             tracing::warn!("a backend failed to release a graph: {failure}");
         }
         Err(Failure::new(FailureKind::Other, fault))
+    }
+}
+
+fn cannot_save() -> Failure {
+    Failure::new(FailureKind::Unsupported, "the backend saves no graphs")
+}
+
+fn as_text(folder: &Path) -> Result<OpdockStr, Failure> {
+    let refuse = || Failure::new(FailureKind::Unsupported, "the folder's path is not UTF-8");
+    folder.to_str().map(OpdockStr::new).ok_or_else(refuse)
+}
+
+impl Engine for Opened {
+    fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
+        let compile = self.table.compile.expect(VALIDATED);
+        // SAFETY: the engine is open, and the rest outlives the call.
+        self.make(program, |program, report, graph, error| unsafe {
+            compile(self.engine, program, report, graph, error)
+        })
+    }
+
+    fn identity(&self, settings: &Program<'_>) -> Result<Vec<(String, String)>, Failure> {
+        let (table, mut facts) = (&self.table, Vec::new());
+        let can_save = table.compile_and_save.is_some() && table.restore.is_some();
+        let identity = table
+            .identity
+            .filter(|_| can_save)
+            .ok_or_else(cannot_save)?;
+        lend(settings, |settings| {
+            // SAFETY: the engine is open, and the program and both sinks outlive the call.
+            ask(|error| unsafe { identity(self.engine, settings, sink(&mut facts), error) })
+        })?;
+        let fact = |line: &str| {
+            let (name, value) = line.split_once(": ").unwrap_or(("engine", line));
+            (name.to_owned(), value.to_owned())
+        };
+        Ok(String::from_utf8_lossy(&facts).lines().map(fact).collect())
+    }
+
+    fn compile_and_save(
+        &self,
+        program: &Program<'_>,
+        folder: &Path,
+    ) -> Result<Saving<Box<dyn Graph>>, Failure> {
+        let (save, mut unsaved) = (
+            self.table.compile_and_save.ok_or_else(cannot_save),
+            Vec::new(),
+        );
+        let (save, folder) = match save.and_then(|save| Ok((save, as_text(folder)?))) {
+            Ok(both) => both,
+            Err(failure) => return Ok((self.compile(program)?, Err(failure))),
+        };
+        // SAFETY: the engine is open, and the rest outlives the call.
+        let graph = self.make(program, |program, report, graph, error| unsafe {
+            save(
+                self.engine,
+                program,
+                folder,
+                report,
+                graph,
+                sink(&mut unsaved),
+                error,
+            )
+        })?;
+        let failure = Failure::new(FailureKind::Other, String::from_utf8_lossy(&unsaved));
+        Ok((graph, unsaved.is_empty().then_some(()).ok_or(failure)))
+    }
+
+    fn restore(&self, settings: &Program<'_>, folder: &Path) -> Result<Box<dyn Graph>, Failure> {
+        let (restore, folder) = (
+            self.table.restore.ok_or_else(cannot_save)?,
+            as_text(folder)?,
+        );
+        // SAFETY: the engine is open, and the rest outlives the call.
+        self.make(settings, |settings, report, graph, error| unsafe {
+            restore(self.engine, settings, folder, report, graph, error)
+        })
     }
 
     fn close(self: Box<Self>) -> Result<(), Failure> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use opdock_abi::LinkedPlugin;
+use opdock_cache::Cache;
 use opdock_dynlib::Trial;
 use opdock_host::{Build, Settings};
 use opdock_registry::Pool;
@@ -51,6 +52,7 @@ pub struct Builder {
     max_models: Option<usize>,
     max_model_bytes: Option<u64>,
     backoff: Option<(Duration, Duration)>,
+    cache: Option<Cache>,
     /// The options of each built-in plugin, by its name.
     options: BTreeMap<String, AddOptions>,
 }
@@ -89,7 +91,7 @@ impl Builder {
         self
     }
 
-    /// Lets the runtime and its plugins read `OPDOCK_DEVICE`, the `OPDOCK_*_LIBRARY` variables and
+    /// Lets the runtime and its plugins read `OPDOCK_DEVICE`, `OPDOCK_CACHE`, the `OPDOCK_*_LIBRARY` variables and
     /// those that say where vendor libraries are. Off by default. For `OPDOCK_PLUGIN_PATH`, call
     /// [`Runtime::add_from_env`].
     ///
@@ -131,6 +133,15 @@ impl Builder {
     /// every load is tried.
     pub fn load_backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.backoff = Some((first, longest));
+        self
+    }
+
+    /// Keeps compiled models on disk too, where later processes find them. It outranks `OPDOCK_CACHE`,
+    /// and without either there is no cache. A fault in the cache is a warning, and never fails a load.
+    ///
+    /// Its entries are code, so a folder that other users can write is not used.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = Some(cache);
         self
     }
 
@@ -180,8 +191,14 @@ impl Builder {
     /// Makes the runtime. No plugin is initialised and no driver is touched.
     pub fn build(mut self) -> Result<Runtime, AddError> {
         let registries = Arc::new(Registries::new());
+        let named = self
+            .defaults
+            .environment
+            .then(|| std::env::var_os("OPDOCK_CACHE"));
+        let named = named.flatten().filter(|folder| !folder.is_empty());
+        let cache = self.cache.or(named.map(Cache::new));
         let runtime = Runtime {
-            models: Models::new(self.max_models, self.max_model_bytes, self.backoff),
+            models: Models::new(self.max_models, self.max_model_bytes, self.backoff, cache),
             catalog: Catalog::new(Arc::clone(&registries), self.defaults.clone()),
             policy: Policy::new(self.device_policy, Arc::clone(&registries), self.defaults),
             ops: registries.ops.clone(),

@@ -299,12 +299,17 @@ impl Runtime {
     /// Keep the result if the map has bounds, as they may drop a model that nobody holds. Put new
     /// files in place by renaming, as the old model [may have mapped](ModelSpec::file) its own.
     pub fn replace_model(&self, key: &str, spec: &ModelSpec<'_>) -> Result<Model, ModelError> {
-        self.models.replace(key, spec, &self.policy)
+        self.models.replace(key, spec, &self.catalog, &self.policy)
     }
 
     /// The map of compiled models, by [`Model::key`]: for looking up, removing and evicting.
     pub fn models(&self) -> &GraphMap<String, CompiledGraph, ModelCause> {
         &self.models.map
+    }
+
+    /// The [cache on disk](Builder::cache), if there is one.
+    pub fn cache(&self) -> Option<&crate::Cache> {
+        self.models.cache.as_ref()
     }
 
     /// Every backend, in the order in which they are tried. No plugin is loaded for this.

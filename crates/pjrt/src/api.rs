@@ -83,8 +83,15 @@ impl Api {
         format!("its table, of PJRT API 0.{}, has no {name}", self.minor)
     }
 
-    pub(crate) fn has<F: Function>(self) -> bool {
-        self.entry(F::PLACE).is_some()
+    /// The function that takes `F`, if the table has it.
+    pub(crate) fn require<F: Function>(self) -> Result<Entry, Failure> {
+        let lacks = || {
+            unsupported(format!(
+                "the plugin cannot do this: {}",
+                self.lacks(F::NAME)
+            ))
+        };
+        self.entry(F::PLACE).ok_or_else(lacks)
     }
 
     /// The function at `place` among those of the extension of this kind, if the plugin has it.
@@ -111,16 +118,7 @@ impl Api {
     ///
     /// The arguments must be as the header describes them.
     pub(crate) unsafe fn call<F: Function>(self, arguments: F) -> Result<F, Failure> {
-        let lacks = || {
-            unsupported(format!(
-                "the plugin cannot do this: {}",
-                self.lacks(F::NAME)
-            ))
-        };
-        let (entry, mut framed) = (
-            self.entry(F::PLACE).ok_or_else(lacks)?,
-            self.frame(arguments),
-        );
+        let (entry, mut framed) = (self.require::<F>()?, self.frame(arguments));
         // SAFETY: the caller's promise, and the result is null or an error that is ours.
         unsafe { self.check(F::NAME, entry((&raw mut framed).cast())) }?;
         Ok(framed.fields)

@@ -1,9 +1,12 @@
 //! The one backend that all of a runtime's plugins serve.
+#![allow(unsafe_code, reason = "loads executables that were saved")]
 
+use std::path::Path;
 use std::sync::Arc;
 
 use opdock_graph::{
     Backend, BackendInfo, Engine, Failure, FailureKind, Graph, Program, Provider, Requirements,
+    Saving,
 };
 use opdock_once::fork::Mutex;
 use opdock_registry::Registry;
@@ -13,8 +16,10 @@ use crate::client::{Client, kind_of};
 use crate::custom_call::{self, Calls};
 use crate::executable::Executable;
 use crate::graph::Compiled;
+use crate::plugin::UNKNOWN;
+use crate::saved::Saved;
 use crate::signature::Signature;
-use crate::{Plugin, unsupported};
+use crate::{Plugin, sys, unsupported};
 
 /// How MLIR's bytecode starts.
 const BYTECODE: &[u8] = b"ML\xefR";
@@ -101,8 +106,12 @@ impl Backend for Pjrt {
         let (plugins, kind, mut failures) = (self.plugins(), device.kind(), Vec::new());
         for plugin in plugins.iter().filter(|plugin| plugin.kind() == kind) {
             match plugin.client() {
-                // Its file's name was misleading.
-                Ok(client) if client.kind != kind => {}
+                Ok(client) if client.kind != kind => {
+                    let (name, found) = (plugin.name(), client.kind);
+                    failures.push(unsupported(format!(
+                        "{name} is for {found}, despite its name"
+                    )));
+                }
                 Ok(client) if device.ordinal() as usize >= client.devices.len() => {
                     let (name, count) = (plugin.name(), client.devices.len());
                     failures.push(unsupported(format!("{name} has only {count} of this kind")));
@@ -110,12 +119,18 @@ impl Backend for Pjrt {
                 Ok(client) => {
                     return Ok(Box::new(Opened {
                         backend: self.clone(),
+                        plugin: Arc::clone(plugin),
                         client,
                         device,
                     }));
                 }
                 Err(failure) => failures.push(failure),
             }
+        }
+        if failures.is_empty() {
+            // One that has not started, and whose name does not tell, may have been meant for it.
+            let unknown = plugins.iter().filter(|plugin| plugin.kind() == UNKNOWN);
+            failures.extend(unknown.filter_map(|plugin| plugin.summary().err()));
         }
         let joined = |all: Failure, next| Failure::new(all.kind(), format!("{all}\n{next}"));
         Err(failures.into_iter().reduce(joined).unwrap_or_else(|| {
@@ -139,6 +154,7 @@ fn provider(program: &Program<'_>) -> Result<Option<DeviceKind>, Failure> {
 
 struct Opened {
     backend: Pjrt,
+    plugin: Arc<Plugin>,
     client: &'static Client,
     /// It is one of the client's.
     device: DeviceId,
@@ -163,15 +179,28 @@ impl Opened {
         Calls::bind((self.client.api, self.device), &self.backend.ops, ops)
     }
 
-    fn build(&self, program: &Program<'_>) -> Result<Compiled, Failure> {
+    /// The graph, and its executable's bytes if the trial has given those already.
+    fn build(
+        &self,
+        program: &Program<'_>,
+        ops: &[String],
+    ) -> Result<(Compiled, Option<Vec<u8>>), Failure> {
         let (Self { client, device, .. }, code) = (self, program.bytes());
         self.check(program)?;
         self.backend.check_start(program, 0)?;
         let written = (!code.starts_with(BYTECODE)).then(|| Signature::of_text(code));
         let written = written.flatten().transpose()?;
-        let calls = self.bind(&custom_call::named_in(code, &self.backend.ops))?;
+        let calls = self.bind(ops)?;
         let target = &client.devices[device.ordinal() as usize];
-        let executable = Executable::compile(client, target, code)?;
+        let tried = self.plugin.try_compiling(client, code, ops)?;
+        // SAFETY: this plugin has just made the bytes, in the trial.
+        let restored = tried
+            .as_ref()
+            .map(|it| unsafe { Executable::deserialize(client, it) });
+        let (executable, tried) = match restored {
+            Some(Ok(executable)) => (executable, tried),
+            _ => (Executable::compile(client, target, code)?, None),
+        };
         let signature = executable.signature().unwrap_or_else(|failure| {
             written.ok_or_else(|| {
                 unsupported(format!(
@@ -180,12 +209,68 @@ impl Opened {
                 ))
             })
         })?;
-        Compiled::new((client, *device), executable, signature, calls)
+        Ok((
+            Compiled::new((client, *device), executable, signature, calls)?,
+            tried,
+        ))
     }
 }
 
 impl Engine for Opened {
     fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
-        Ok(Box::new(self.build(program)?))
+        let ops = custom_call::named_in(program.bytes(), &self.backend.ops);
+        Ok(Box::new(self.build(program, &ops)?.0))
+    }
+
+    fn identity(&self, _: &Program<'_>) -> Result<Vec<(String, String)>, Failure> {
+        let Self { client, plugin, .. } = self;
+        client.api.require::<sys::Executable_Serialize>()?;
+        client.api.require::<sys::Executable_DeserializeAndLoad>()?;
+        let stamp = plugin.stamp.as_ref();
+        let stamp = stamp.ok_or_else(|| unsupported("the plugin's file cannot be read"))?;
+        // XLA reads this by itself, whether or not the host reads the environment.
+        let flags = std::env::var_os("XLA_FLAGS").unwrap_or_default();
+        let facts = [
+            ("engine", format!("{stamp} {}", client.version)),
+            ("client options", format!("{:?}", plugin.settings())),
+            (
+                "hardware",
+                client.devices[self.device.ordinal() as usize].name.clone(),
+            ),
+            ("XLA_FLAGS", flags.to_string_lossy().into_owned()),
+        ];
+        Ok(facts.map(|(name, value)| (name.to_owned(), value)).into())
+    }
+
+    fn compile_and_save(
+        &self,
+        program: &Program<'_>,
+        folder: &Path,
+    ) -> Result<Saving<Box<dyn Graph>>, Failure> {
+        let ops = custom_call::named_in(program.bytes(), &self.backend.ops);
+        let (graph, tried) = self.build(program, &ops)?;
+        let executable = tried.map_or_else(|| graph.executable.serialize(), Ok);
+        let saved = executable.map(|executable| Saved {
+            executable,
+            signature: graph.signature.clone(),
+            ops,
+        });
+        Ok((Box::new(graph), saved.and_then(|it| it.write(folder))))
+    }
+
+    fn restore(&self, settings: &Program<'_>, folder: &Path) -> Result<Box<dyn Graph>, Failure> {
+        self.check(settings)?;
+        let saved = Saved::read(folder)?;
+        // The handlers come first, as loading the executable looks them up.
+        let calls = self.bind(&saved.ops)?;
+        // SAFETY: whoever loaded the plugin has vouched for the folders that it is given.
+        let executable = unsafe { Executable::deserialize(self.client, &saved.executable) }?;
+        let place = (self.client, self.device);
+        Ok(Box::new(Compiled::new(
+            place,
+            executable,
+            saved.signature,
+            calls,
+        )?))
     }
 }

@@ -99,7 +99,9 @@ impl Buffer {
         if port.layout != Layout::RowMajor
             || is_packed(port.dtype)
             || size == 0
-            || !api.has::<sys::Buffer_DecreaseExternalReferenceCount>()
+            || api
+                .require::<sys::Buffer_DecreaseExternalReferenceCount>()
+                .is_err()
         {
             return None;
         }

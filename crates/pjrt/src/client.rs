@@ -20,7 +20,6 @@ pub(crate) struct Client {
     pub(crate) raw: Handle,
     pub(crate) kind: DeviceKind,
     /// The platform's version and the plugin's attributes, which name its compiler.
-    #[expect(dead_code, reason = "it is for the key of a saved executable")]
     pub(crate) version: String,
     pub(crate) devices: Vec<Device>,
 }

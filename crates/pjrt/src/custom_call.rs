@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opdock_graph::Failure;
 use opdock_once::{Once, fork};
@@ -65,7 +65,7 @@ pub(crate) struct Calls {
 struct Table {
     device: DeviceId,
     /// Each with its slot.
-    ops: Vec<(usize, Op)>,
+    ops: OnceLock<Vec<(usize, Op)>>,
 }
 
 // SAFETY: runs only read the context, from any thread, and the table is `Send` and `Sync`.
@@ -82,22 +82,31 @@ impl Drop for Calls {
 }
 
 impl Calls {
-    /// Makes the plugin ready for a program that calls the ops of these names, if there are any.
+    /// Makes the plugin ready for a program that calls the ops of these names.
+    ///
+    /// One that calls none gets a context too, if the plugin has them. It may reach a handler that
+    /// another runtime registered, and XLA crashes if that asks for user data without a context.
     pub(crate) fn bind(
         (api, device): (Api, DeviceId),
         registry: &Registry,
         names: &[String],
     ) -> Result<Option<Self>, Failure> {
-        if names.is_empty() {
-            return Ok(None);
-        }
+        let this = match Self::empty(api, device) {
+            Ok(this) => this,
+            Err(_) if names.is_empty() => return Ok(None),
+            Err(failure) => return Err(failure),
+        };
         let bind = |name: &String| {
             let bound = usable(registry, name, device.kind())
                 .and_then(|op| Ok((register(api, device.kind(), name)?, op)));
             bound.map_err(|cause| unsupported(format!("it has a custom call to {name}: {cause}")))
         };
-        let ops = names.iter().map(bind).collect::<Result<_, _>>()?;
-        let add = function(api, ffi::USER_DATA_ADD)?;
+        let _ = (this.table.ops).set(names.iter().map(bind).collect::<Result<_, _>>()?);
+        Ok(Some(this))
+    }
+
+    fn empty(api: Api, device: DeviceId) -> Result<Self, Failure> {
+        let (add, ops) = (function(api, ffi::USER_DATA_ADD)?, OnceLock::new());
         // SAFETY: the context is ours, and is destroyed before the table that it points to.
         unsafe {
             let created = api.call(sys::ExecuteContext_Create::default())?;
@@ -113,7 +122,7 @@ impl Calls {
                 deleter: Handle::default(),
             });
             api.check("PJRT_FFI_UserData_Add", add((&raw mut data).cast()))?;
-            Ok(Some(this))
+            Ok(this)
         }
     }
 
@@ -124,7 +133,7 @@ impl Calls {
 
 fn function(api: Api, place: usize) -> Result<crate::api::Entry, Failure> {
     (api.extension(ffi::EXTENSION, place))
-        .ok_or_else(|| unsupported("the plugin lacks the extension for XLA's FFI"))
+        .ok_or_else(|| unsupported("the plugin takes no custom calls, as it lacks XLA's FFI"))
 }
 
 fn usable(registry: &Registry, name: &str, kind: DeviceKind) -> Result<Op, BoxError> {
@@ -140,7 +149,7 @@ fn usable(registry: &Registry, name: &str, kind: DeviceKind) -> Result<Op, BoxEr
 }
 
 /// Gives the plugin a handler for `name` unless it has ours, and returns the slot.
-fn register(api: Api, kind: DeviceKind, name: &str) -> Result<usize, BoxError> {
+pub(crate) fn register(api: Api, kind: DeviceKind, name: &str) -> Result<usize, BoxError> {
     let platform = match kind {
         DeviceKind::CPU => "Host",
         DeviceKind::CUDA => "CUDA",
@@ -243,7 +252,8 @@ unsafe fn call(slot: usize, frame: &CallFrame) -> Result<(), BoxError> {
         ((*frame.api).get_user_data)((&raw mut asked).cast());
         asked.fields.data.cast::<Table>().as_ref().ok_or(UNBOUND)?
     };
-    let (_, op) = table.ops.iter().find(|it| it.0 == slot).ok_or(UNBOUND)?;
+    let mut ops = table.ops.get().into_iter().flatten();
+    let (_, op) = ops.find(|it| it.0 == slot).ok_or(UNBOUND)?;
     let device = table.device;
     let named = |error: BoxError| format!("the custom call to {}: {error}", op.name());
 

@@ -68,6 +68,37 @@ impl Executable {
 
     /// # Safety
     ///
+    /// `saved` is code. It must be what [`Self::serialize`] gave with this build of the plugin.
+    pub(crate) unsafe fn deserialize(client: &Client, saved: &[u8]) -> Result<Self, Failure> {
+        // SAFETY: the caller's promise, and the plugin makes the executable for us.
+        unsafe {
+            let loaded = client.api.call(sys::Executable_DeserializeAndLoad {
+                client: client.raw,
+                serialized_executable: saved.as_ptr(),
+                serialized_executable_size: saved.len(),
+                ..Default::default()
+            })?;
+            Self::adopt(client.api, loaded.loaded_executable)
+        }
+    }
+
+    pub(crate) fn serialize(&self) -> Result<Vec<u8>, Failure> {
+        // SAFETY: the executable is live, and the bytes are copied before their owner is deleted.
+        unsafe {
+            let saved = self.api.call(sys::Executable_Serialize {
+                executable: self.bare,
+                ..Default::default()
+            })?;
+            let bytes = items(saved.serialized_bytes, saved.serialized_bytes_size).to_vec();
+            if let Some(delete) = saved.serialized_executable_deleter {
+                delete(saved.serialized_executable);
+            }
+            Ok(bytes)
+        }
+    }
+
+    /// # Safety
+    ///
     /// `loaded` must be null, or a loaded executable of `api` that nothing else destroys.
     unsafe fn adopt(api: Api, loaded: Handle) -> Result<Self, Failure> {
         let mut this = Self {

@@ -18,7 +18,7 @@ pub(crate) struct Compiled {
     device: DeviceId,
     pub(crate) executable: Executable,
     pub(crate) signature: Signature,
-    pub(crate) calls: Option<Calls>,
+    calls: Option<Calls>,
 }
 
 impl Compiled {

@@ -29,11 +29,14 @@ mod ffi;
 mod graph;
 mod plugin;
 mod proto;
+mod saved;
 mod signature;
 mod sys;
+mod trial;
 
 pub use backend::Pjrt;
-pub use plugin::{Error, Options, Plugin, answer_trial};
+pub use plugin::{Error, Options, Plugin};
+pub use trial::answer_trial;
 
 use opdock_graph::{Failure, FailureKind};
 

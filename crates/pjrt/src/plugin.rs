@@ -4,17 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use opdock_dynlib::{Cause, Inspection, Library, LoadFlags, LoadOptions, Task, Trial, escape};
-use opdock_graph::{Failure, FailureKind};
+use opdock_dynlib::{Inspection, Library, LoadFlags, LoadOptions, Trial, build_stamp, escape};
+use opdock_graph::Failure;
 use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceKind;
 
 use crate::api::Api;
 use crate::client::{Client, Settings, kind_of};
-
-/// The names of the trial's tasks, which a crash report shows.
-const TABLE: &str = "PJRT table";
-const START: &str = "PJRT client start";
+use crate::trial::{Child, TABLE};
 
 /// How long a client that has failed to start is not tried again. One load of a model asks several
 /// times, and each try can take a second.
@@ -24,7 +21,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 const PLATFORMS: [&str; 6] = ["cpu", "cuda", "rocm", "tpu", "metal", "xpu"];
 
 /// Stands for the kind of a plugin that has not started, and whose name does not tell.
-const UNKNOWN: DeviceKind = DeviceKind::named("pjrt");
+pub(crate) const UNKNOWN: DeviceKind = DeviceKind::named("pjrt");
 
 /// Why a plugin cannot be loaded.
 #[derive(Debug, Clone)]
@@ -74,14 +71,14 @@ impl Options {
         Self::default()
     }
 
-    /// Sets global, lazy or deep binding.
+    /// Sets global, lazy or deep binding. A plugin is never unloaded.
     pub fn flags(mut self, flags: LoadFlags) -> Self {
-        self.flags = flags;
+        self.flags = flags.difference(LoadFlags::UNLOAD);
         self
     }
 
     /// Loads the plugin, and later starts its client, in a child process first. The trial's program
-    /// must call [`answer_trial`].
+    /// must call [`answer_trial`](crate::answer_trial). Programs for the CPU are compiled there too.
     pub fn trial(mut self, trial: Trial) -> Self {
         self.trial = Some(trial);
         self
@@ -99,7 +96,9 @@ impl Options {
 #[derive(Debug)]
 pub struct Plugin {
     path: PathBuf,
-    pub(crate) library: Library,
+    library: Library,
+    /// Of the file as it was when it was loaded.
+    pub(crate) stamp: Option<String>,
     pub(crate) api: Api,
     options: Options,
     /// The outcome of the last start, here or in the trial, and when that was.
@@ -109,7 +108,7 @@ pub struct Plugin {
 /// What a client says about itself.
 #[derive(Debug, Clone)]
 pub(crate) struct Summary {
-    kind: DeviceKind,
+    pub(crate) kind: DeviceKind,
     pub(crate) devices: Vec<String>,
 }
 
@@ -124,8 +123,8 @@ impl Plugin {
     ///
     /// # Safety
     ///
-    /// The library must be sound to load, and must follow PJRT's C API. The programs that it is
-    /// given must be sound for it to compile and run. Any driver in this process for its kind of
+    /// The library must be sound to load, and must follow PJRT's C API. The programs and the saved
+    /// graphs that it is given must be sound for it to compile and run. Any driver in this process for its kind of
     /// device must accept its memory.
     pub unsafe fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let (path, loading) = (path.as_ref(), LoadOptions::new().flags(options.flags));
@@ -138,6 +137,7 @@ impl Plugin {
             path: path.to_owned(),
             // SAFETY: the caller trusts the file.
             api: unsafe { Api::of(&library) }?,
+            stamp: build_stamp(library.path()).ok(),
             library,
             options: options.clone(),
             last: Mutex::default(),
@@ -174,8 +174,8 @@ impl Plugin {
         if let Some((outcome, _)) = last.filter(|(it, at)| it.is_ok() || at.elapsed() < PAUSE) {
             return outcome;
         }
-        let outcome = match &self.options.trial {
-            Some(trial) if !Client::is_started(self.api, self.settings()) => self.rehearse(trial),
+        let outcome = match self.child() {
+            Some(child) if !Client::is_started(self.api, self.settings()) => child.start(),
             _ => Client::get(self.api, self.settings()).map(Summary::of),
         };
         let outcome = outcome.map_err(|failure| self.cannot_start(&failure));
@@ -188,18 +188,25 @@ impl Plugin {
         Client::get(self.api, self.settings()).map_err(|failure| self.cannot_start(&failure))
     }
 
-    fn rehearse(&self, trial: &Trial) -> Result<Summary, Failure> {
-        let unavailable = |message: String| Failure::new(FailureKind::Unavailable, message);
-        let texts = self.settings().iter().flat_map(|(key, value)| [key, value]);
-        let (path, flags) = (self.library.path(), self.options.flags);
-        // SAFETY: the caller of `load` trusts the file.
-        let reply = unsafe { trial.load_and_run(path, flags, START, &join(texts)) };
-        let mut texts = split(&reply.map_err(|error| unavailable(account(&error)))?);
-        let (kind, devices) = (texts.next().unwrap_or_default(), Vec::from_iter(texts));
-        match kind.parse() {
-            Ok(kind) => Ok(Summary { kind, devices }),
-            Err(_) => Err(unavailable(devices.concat())),
-        }
+    /// Compiles a program in the trial, if there is one, and gives the executable if that can be
+    /// saved. A GPU's client is too costly to start again, and a TPU has room for only one.
+    pub(crate) fn try_compiling(
+        &self,
+        client: &Client,
+        code: &[u8],
+        ops: &[String],
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let child = self.child().filter(|_| client.kind == DeviceKind::CPU);
+        child.map_or(Ok(None), |child| child.compile(code, ops))
+    }
+
+    fn child(&self) -> Option<Child<'_>> {
+        Some(Child {
+            trial: self.options.trial.as_ref()?,
+            library: &self.library,
+            flags: self.options.flags,
+            settings: self.settings(),
+        })
     }
 
     fn cannot_start(&self, failure: &Failure) -> Failure {
@@ -209,55 +216,10 @@ impl Plugin {
 }
 
 impl Summary {
-    fn of(client: &Client) -> Self {
+    pub(crate) fn of(client: &Client) -> Self {
         Self {
             kind: client.kind,
             devices: client.devices.iter().map(|it| it.name.clone()).collect(),
         }
     }
-}
-
-/// The tasks of [`Options::trial`], for [`trial_main_with`](opdock_dynlib::trial_main_with). It
-/// returns `None` for any other task.
-pub fn answer_trial(task: &Task) -> Option<Result<Vec<u8>, String>> {
-    let library = (task.library()).filter(|_| [TABLE, START].contains(&task.name()))?;
-    // SAFETY: a task has a library only if the parent trusted it, and these are for PJRT plugins.
-    let api = unsafe { Api::of(library) };
-    // The parent reads the table again, and has better words for a fault in it.
-    let (Ok(api), START) = (api, task.name()) else {
-        return Some(Ok(Vec::new()));
-    };
-    let mut texts = split(task.payload());
-    let settings = std::iter::from_fn(|| Some((texts.next()?, texts.next()?))).collect();
-    // The reply is the kind and each device, or else an empty text and the reason.
-    Some(Ok(match Client::get(api, &settings).map(Summary::of) {
-        Ok(Summary { kind, devices }) => join([kind.to_string()].iter().chain(&devices)),
-        Err(failure) => join(["", failure.message()]),
-    }))
-}
-
-/// What became of a trial, with the last lines that the plugin printed there.
-fn account(error: &opdock_dynlib::Error) -> String {
-    let output = match error.cause() {
-        Cause::Trial(trial) => trial.output(),
-        _ => "",
-    };
-    let lines = Vec::from_iter(output.lines());
-    let last = lines[lines.len().saturating_sub(12)..].iter();
-    last.fold(error.cause().to_string(), |text, line| {
-        format!("{text}\n| {}", escape(line))
-    })
-}
-
-/// This byte parts the texts of a request or a reply, as it never occurs in UTF-8.
-const BETWEEN: u8 = 0xFF;
-
-fn join(texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<u8> {
-    let texts = texts.into_iter().map(|it| it.as_ref().as_bytes().to_vec());
-    Vec::from_iter(texts).join(&BETWEEN)
-}
-
-fn split(bytes: &[u8]) -> std::vec::IntoIter<String> {
-    let texts = bytes.split(|&byte| byte == BETWEEN);
-    Vec::from_iter(texts.map(|text| String::from_utf8_lossy(text).into_owned())).into_iter()
 }

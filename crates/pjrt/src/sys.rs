@@ -97,9 +97,11 @@ functions! {
     40 Executable_Destroy { executable: Handle }
     44 Executable_NumOutputs { executable: Handle, num_outputs: usize }
     48 Executable_OptimizedProgram { executable: Handle, program: *mut Framed<Program> }
+    49 Executable_Serialize { executable: Handle, serialized_bytes: *const u8, serialized_bytes_size: usize, serialized_executable: Handle, serialized_executable_deleter: Deleter }
     50 LoadedExecutable_Destroy { executable: Handle }
     51 LoadedExecutable_GetExecutable { loaded_executable: Handle, executable: Handle }
     55 LoadedExecutable_Execute { executable: Handle, options: *mut Framed<ExecuteOptions>, argument_lists: *const *const Handle, num_devices: usize, num_args: usize, output_lists: *const *mut Handle, device_complete_events: *mut Handle, execute_device: Handle }
+    56 Executable_DeserializeAndLoad { client: Handle, serialized_executable: *const u8, serialized_executable_size: usize, loaded_executable: Handle, overridden_serialized_compile_options: Handle, overridden_serialized_compile_options_size: usize }
     58 Buffer_Destroy { buffer: Handle }
     64 Buffer_OnDeviceSizeInBytes { buffer: Handle, on_device_size_in_bytes: usize }
     70 Buffer_ToHostBuffer { src: Handle, host_layout: *mut Framed<Layout>, dst: *mut u8, dst_size: usize, event: Handle }
@@ -111,6 +113,7 @@ functions! {
     99 ExecuteContext_Destroy { context: Handle }
 }
 
+pub(crate) type Deleter = Option<unsafe extern "C" fn(Handle)>;
 pub(crate) type OnDelete = Option<extern "C" fn(Handle, Handle)>;
 
 /// A value of `host_buffer_semantics`: the plugin copies the bytes, perhaps after it has returned.

@@ -1,6 +1,7 @@
 //! The command line's grammar, and one module for each command.
 
 mod bindgen;
+mod cache;
 mod call;
 pub mod check;
 mod completions;
@@ -22,6 +23,7 @@ const AFTER_HELP: &str = "\
 Environment:
   OPDOCK_PLUGIN_PATH  Plugin files and folders, after those of --plugin
   OPDOCK_DEVICE       The device when there is no --device
+  OPDOCK_CACHE        The folder when there is no --cache
   OPDOCK_LOG          What to log to stderr: off, error, warn (the default), info, debug or trace
 
 Exit status: 0 on success, 1 on failure, 2 on wrong usage.";
@@ -42,6 +44,8 @@ pub enum Command {
     Call(call::Args),
     /// Run a model
     Run(run::Args),
+    /// List or clear the compiled models that --cache has kept
+    Cache(cache::Args),
     /// Generate typed Rust wrappers for a plugin's ops
     Bindgen(bindgen::Args),
     /// Create a plugin project; with --device cuda, hip or opencl, one with a GPU kernel
@@ -66,6 +70,7 @@ impl Command {
             Self::Ops(args) => ops::run(&args, shared, report),
             Self::Call(args) => call::run(&args, shared, whole),
             Self::Run(args) => run::run(&args, shared, whole),
+            Self::Cache(args) => cache::run(&args, shared, report),
             Self::Bindgen(args) => bindgen::run(&args, shared, report),
             Self::New(args) => new::run(&args, shared, report),
             Self::Fs(args) => fs::run(&args, shared, report),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use opdock::graph::{Placement, Refusal, TensorInfo};
-use opdock::{AddOptions, DeviceId, ModelSpec, RunOptions, Runtime};
+use opdock::{AddOptions, CacheUse, DeviceId, ModelSpec, RunOptions, Runtime};
 use serde_json::{Value, json};
 
 use crate::latency::{Latency, MAX_REPEATS, timed};
@@ -129,7 +129,13 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Report) -> Result<()> {
         }
     }
 
+    let (cache, cache_miss) = match model.cache_use() {
+        Some(CacheUse::Miss { reason, .. }) => (Some("miss"), Some(reason)),
+        used => (used.map(|_| "hit"), None),
+    };
     let mut details = json!({
+        "cache": cache,
+        "cache_miss": cache_miss,
         "backend": model.backend().name(),
         "device": model.device().to_string(),
         "passed_over": model.refusals().iter().map(refusal_json).collect::<Vec<_>>(),

@@ -7,7 +7,8 @@ use std::fs;
 use opdock_fixtures::broken::{Fault, Workshop};
 use opdock_fixtures::web::{Reply, Server};
 use opdock_fixtures::{
-    Cc, Folder, c_device, c_filesystem, c_sample, c_variant, onnx, rust_device, tvm_ffi,
+    Cc, Folder, c_device, c_filesystem, c_sample, c_variant, onnx, rust_device, saving_backend,
+    tvm_ffi,
 };
 use serde_json::Value;
 
@@ -272,6 +273,8 @@ fn run_keeps_its_shape() {
     plugins(&shape);
     shape.folder.write("m.offset", "1");
     shape.run(0, "m.offset -i x=[1] --plugin backend.so");
+    shape.folder.copy(saving_backend("1"), "saving.so");
+    shape.run(0, "m.offset -i x=[1] --plugin saving.so --cache c");
     for (dtype, input) in [(onnx::Type::I64, "1"), (onnx::Type::Bool, "true")] {
         let model = onnx::ModelBuilder::new().input("x", dtype, &[1]);
         let model = model.node("Identity", &["x"], &["y"], &[]);
@@ -281,6 +284,21 @@ fn run_keeps_its_shape() {
         shape.run(0, &format!("m.onnx -i x=[{input}]"));
     }
     shape.assert_as_pinned();
+}
+
+#[test]
+fn cache_keeps_its_shape() {
+    let mut run = Shape::of("run");
+    run.folder.write("m.offset", "1");
+    run.folder.copy(saving_backend("1"), "saving.so");
+    run.run(0, "m.offset -i x=[1] --plugin saving.so --cache c");
+    for command in ["cache ls", "cache clear"] {
+        let mut shape = Shape::of(command);
+        std::os::unix::fs::symlink(run.folder.path().join("c"), shape.folder.path().join("c"))
+            .unwrap();
+        shape.run(0, "--cache c");
+        shape.assert_as_pinned();
+    }
 }
 
 #[test]
@@ -356,8 +374,19 @@ fn every_command_that_prints_json_is_pinned() {
             .map_while(|line| line.split_whitespace().next());
         names.map(|name| format!("{parent}{name}")).collect()
     };
-    let mut all = [commands(""), commands("fs ")].concat();
+    let mut all = [commands(""), commands("fs "), commands("cache ")].concat();
     all.retain(|command| !PINNED.contains(&format!("\n[{command}]\n")));
     all.sort();
-    assert_eq!(all, ["completions", "fs", "fs cat", "fs help", "help"]);
+    assert_eq!(
+        all,
+        [
+            "cache",
+            "cache help",
+            "completions",
+            "fs",
+            "fs cat",
+            "fs help",
+            "help"
+        ]
+    );
 }

@@ -1,6 +1,7 @@
 //! The `opdock` binary, as a user runs it.
 
 mod bindgen;
+mod cache;
 mod call;
 mod call_forms;
 mod check;

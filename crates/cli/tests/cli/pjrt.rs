@@ -60,6 +60,11 @@ fn a_client_that_aborts_is_caught_by_the_trial_and_is_in_the_report() {
     );
     let log = std::fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log, "client\n");
+    let said = run(&folder, &plugin)
+        .args(["--device", "cpu"])
+        .fails()
+        .stderr;
+    assert!(said.contains("SIGABRT"), "{said}");
 
     let mut doctor = opdock();
     let report = doctor.args(["doctor", "--json", "--plugin"]).arg(plugin);

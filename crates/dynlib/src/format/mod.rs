@@ -1,5 +1,6 @@
 //! Reads one file without running it, and without looking at any other.
 
+mod build_stamp;
 mod content;
 mod defect;
 mod demangle;
@@ -18,6 +19,7 @@ mod symbols;
 
 use std::path::Path;
 
+pub use build_stamp::build_stamp;
 pub use content::Content;
 pub(crate) use defect::Defect;
 pub(crate) use demangle::bare_name;

@@ -30,12 +30,13 @@ const MIXED_BYTES: usize = 512 << 20;
 /// Stands for a backend in the refusal of a device whose driver is broken.
 pub(super) const DRIVER: &str = "driver";
 
-/// A model that has been read, and the backends to offer it to.
+/// A model, and the backends to offer it to.
 pub(super) struct Choice<'a> {
     registries: &'a Registries,
     spec: &'a ModelSpec<'a>,
     backends: Vec<RegisteredBackend>,
     format: String,
+    /// It is empty until the model has been read.
     bytes: Cow<'a, [u8]>,
     /// The files that backends have asked for so far.
     files: BTreeMap<String, Beside>,
@@ -43,24 +44,41 @@ pub(super) struct Choice<'a> {
     hashed: OnceCell<Fingerprint>,
 }
 
-/// The offer of a model, with all the files that it names, to one backend on one device.
-pub(super) struct Attempt<'a> {
-    choice: &'a Choice<'a>,
-    pub(super) backend: &'a RegisteredBackend,
-    target: &'a Target,
-    /// The ops that the backend may ask for.
-    pub(super) ops: &'a [String],
+/// The offer of a model to one backend on one device.
+pub(super) struct Attempt<'c, 'a> {
+    choice: &'c mut Choice<'a>,
+    pub(super) backend: &'c RegisteredBackend,
+    pub(super) target: &'c Target,
+    /// The ops that the backend may ask for, once the model and all its files are at hand.
+    ops: Option<Vec<String>>,
 }
 
 impl<'a> Choice<'a> {
-    pub(super) fn read(
+    pub(super) fn new(
         spec: &'a ModelSpec<'a>,
         registries: &'a Registries,
     ) -> Result<Self, ModelCause> {
         let (format, backends) = candidates(spec, &registries.backends)?;
+        Ok(Self {
+            registries,
+            spec,
+            backends,
+            format,
+            bytes: Cow::default(),
+            files: BTreeMap::new(),
+            hashed: OnceCell::new(),
+        })
+    }
+
+    /// Reads the model, unless that has been done.
+    pub(super) fn read(&mut self) -> Result<(), ModelCause> {
+        if !self.bytes.is_empty() {
+            return Ok(());
+        }
+        let (spec, format, backends) = (self.spec, &self.format, &self.backends);
         let check_start = |start: &[u8], size| {
-            let (start, mut refusals) = (Program::new(&format, start), Vec::new());
-            for backend in &backends {
+            let (start, mut refusals) = (Program::new(format, start), Vec::new());
+            for backend in backends {
                 let Err(failure) = backend.check_start(&start, size) else {
                     return Ok(());
                 };
@@ -69,23 +87,13 @@ impl<'a> Choice<'a> {
             }
             Err(Error::Refused(refusals).into())
         };
-        let bytes = match &spec.source {
+        self.bytes = match &spec.source {
             Source::File(path) => {
-                source::read_model(&registries.filesystems, path, spec, check_start)?.into()
+                source::read_model(&self.registries.filesystems, path, spec, check_start)?.into()
             }
             Source::Bytes(bytes) => Cow::Borrowed(&**bytes),
         };
-        let this = Self {
-            registries,
-            spec,
-            backends,
-            format,
-            bytes,
-            files: BTreeMap::new(),
-            hashed: OnceCell::new(),
-        };
-        this.program().check()?;
-        Ok(this)
+        Ok(self.program().check()?)
     }
 
     /// The model and its files so far, without options.
@@ -116,8 +124,15 @@ impl<'a> Choice<'a> {
     pub(super) fn first<T>(
         mut self,
         devices: DeviceSelector<'_>,
-        attempt: impl Fn(&Attempt<'_>) -> Result<T, ModelCause>,
+        attempt: impl Fn(&mut Attempt<'_, '_>) -> Result<T, ModelCause>,
     ) -> Result<(T, Vec<Refusal>), ModelCause> {
+        if self
+            .backends
+            .iter()
+            .any(|it| self.spec.has_provider(it.name()))
+        {
+            self.read()?;
+        }
         let own = self.backends.iter().flat_map(|it| it.device_kinds());
         let devices = devices
             .in_turn(self.kind_of_provider(), own.collect())
@@ -134,22 +149,13 @@ impl<'a> Choice<'a> {
                     .iter()
                     .filter_map(broken_driver),
             );
-            let (device, target) = (selection.id(), &self.target(selection.id()));
+            let target = &self.target(selection.id());
             for backend in &self.backends.clone() {
-                let needs = match backend.requirements(&self.program_for(backend, device)) {
-                    Ok(needs) => needs,
-                    Err(failure) => {
-                        refusals.push(Refusal::new(backend.name(), device, failure));
-                        continue;
-                    }
-                };
-                self.attach(&needs.files, backend.probe().is_ok_and(|it| it.opens_files))?;
-                let (choice, ops) = (&self, &*needs.ops);
-                match attempt(&Attempt {
-                    choice,
+                match attempt(&mut Attempt {
+                    choice: &mut self,
                     backend,
                     target,
-                    ops,
+                    ops: None,
                 }) {
                     Ok(accepted) => return Ok((accepted, refusals)),
                     Err(ModelCause::Graph(Error::Refused(more))) => refusals.extend(more),
@@ -230,26 +236,66 @@ fn broken_driver(attempt: &opdock_fallback::Attempt) -> Option<Refusal> {
     .then(|| Refusal::new(DRIVER, kind.into(), failure))
 }
 
-impl Attempt<'_> {
-    pub(super) fn fingerprint(&self) -> Result<Fingerprint, Error> {
-        let (backend, device) = (self.backend, self.target.device());
-        let options: BTreeMap<_, _> = self
-            .choice
-            .spec
-            .options_for(backend.name(), device)
-            .collect();
-        let fingerprint = self.choice.fingerprint()?.and(format!("{options:?}"));
-        (fingerprint.on(backend, device))
-            .map_err(|failure| Refusal::new(backend.name(), device, failure).into())
+impl<'a> Attempt<'_, 'a> {
+    pub(super) fn spec(&self) -> &'a ModelSpec<'a> {
+        self.choice.spec
     }
 
-    pub(super) fn compile(&self) -> Result<CompiledGraph, ModelCause> {
+    /// Reads the model and the files that it names, and gives the ops that the backend may ask for.
+    pub(super) fn gather(&mut self) -> Result<&[String], ModelCause> {
+        let (backend, device) = (self.backend, self.target.device());
+        if self.ops.is_none() {
+            self.choice.read()?;
+            let needs = backend.requirements(&self.choice.program_for(backend, device));
+            let needs =
+                needs.map_err(|it| Error::from(Refusal::new(backend.name(), device, it)))?;
+            let by_path = backend.probe().is_ok_and(|it| it.opens_files);
+            self.choice.attach(&needs.files, by_path)?;
+            self.ops = Some(needs.ops);
+        }
+        Ok(self.ops.as_deref().unwrap_or_default())
+    }
+
+    /// The names of the files that have been brought in from beside the model.
+    pub(super) fn files(&self) -> impl Iterator<Item = &str> {
+        self.choice.files.keys().map(String::as_str)
+    }
+
+    /// The fingerprint of the model and its files, without options.
+    pub(super) fn content(&mut self) -> Result<Fingerprint, ModelCause> {
+        self.gather()?;
+        Ok(self.choice.fingerprint()?)
+    }
+
+    /// The program without its bytes and its files.
+    pub(super) fn settings(&self) -> Program<'_> {
+        let (choice, device) = (&*self.choice, self.target.device());
+        let program = choice.spec.complete(Program::new(&choice.format, &[]));
+        let options = choice.spec.options_for(self.backend.name(), device);
+        options.fold(program, |it, (key, value)| it.with_option(key, value))
+    }
+
+    pub(super) fn options(&self) -> String {
+        format!("{:?}", BTreeMap::from_iter(self.settings().options()))
+    }
+
+    pub(super) fn fingerprint(&mut self) -> Result<Fingerprint, ModelCause> {
+        let (backend, device) = (self.backend, self.target.device());
+        let fingerprint = self.content()?.and(self.options()).on(backend, device);
+        Ok(fingerprint.map_err(|it| Error::from(Refusal::new(backend.name(), device, it)))?)
+    }
+
+    /// The whole program, for a compilation that is about to start.
+    pub(super) fn program(&mut self) -> Result<Program<'_>, ModelCause> {
         let (backend, device) = (self.backend.name(), self.target.device());
-        self.choice
-            .spec
-            .report(Progress::Compiling { backend, device });
-        let program = self.choice.program_for(self.backend, device);
-        Ok(self.backend.compile(&program, self.target.clone())?)
+        self.gather()?;
+        self.spec().report(Progress::Compiling { backend, device });
+        Ok(self.choice.program_for(self.backend, device))
+    }
+
+    pub(super) fn compile(&mut self) -> Result<CompiledGraph, ModelCause> {
+        let (backend, target) = (self.backend, self.target.clone());
+        Ok(backend.compile(&self.program()?, target)?)
     }
 }
 

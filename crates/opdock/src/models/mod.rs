@@ -20,6 +20,7 @@
 
 mod backoff;
 mod choice;
+mod disk;
 mod error;
 mod model;
 mod source;
@@ -27,6 +28,7 @@ mod spec;
 mod store;
 
 pub(crate) use choice::in_order_of_choice;
+pub use disk::CacheUse;
 pub use error::{ModelCause, ModelError};
 pub use model::Model;
 pub use spec::{ModelSpec, Progress};

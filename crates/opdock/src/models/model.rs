@@ -4,6 +4,8 @@ use std::ops::Deref;
 use opdock_graph::{CompiledGraph, Handle, PendingRun, Refusal, RunOptions};
 use opdock_tensor::Tensor;
 
+use super::CacheUse;
+
 /// A loaded model, which dereferences to its [`CompiledGraph`].
 ///
 /// It keeps the graph alive, and in the map however full that is. It may outlive the runtime.
@@ -12,6 +14,7 @@ pub struct Model {
     graph: Handle<CompiledGraph>,
     key: String,
     refusals: Vec<Refusal>,
+    pub(super) cache_use: Option<CacheUse>,
 }
 
 impl Model {
@@ -25,6 +28,7 @@ impl Model {
             graph,
             key,
             refusals,
+            cache_use: None,
         }
     }
 
@@ -37,6 +41,12 @@ impl Model {
     /// but does not work has `driver` in place of a backend.
     pub fn refusals(&self) -> &[Refusal] {
         &self.refusals
+    }
+
+    /// What this load found in the [cache on disk](crate::Builder::cache). It is `None` if it did not
+    /// look: the map had the model, there is no cache that can be used, or the backend saves no graphs.
+    pub fn cache_use(&self) -> Option<&CacheUse> {
+        self.cache_use.as_ref()
     }
 
     /// Starts a run on a thread of its own, to be awaited on any executor. An input is a `Tensor`,

@@ -56,6 +56,8 @@ pub enum Progress<'a> {
         /// The device that it compiles for.
         device: DeviceId,
     },
+    /// The cache on disk is being read, or another process is compiling the model for it.
+    Restoring,
 }
 
 impl<'a> ModelSpec<'a> {
@@ -119,6 +121,9 @@ impl<'a> ModelSpec<'a> {
     ///
     /// If the map has the key, nothing is read or compared: a model that has changed needs a new
     /// key, or the old one removed. A graph on a device that the policy rules out is an error.
+    ///
+    /// The [cache on disk](crate::Builder::cache) takes the key in place of the model's files too, and
+    /// compares only their sizes and times of change.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
@@ -300,6 +305,9 @@ impl fmt::Display for Progress<'_> {
             }
             Self::Compiling { backend, device } => {
                 write!(f, "compiling with {backend} on {device}")
+            }
+            Self::Restoring => {
+                f.write_str("reading the cache, or waiting for another process to fill it")
             }
         }
     }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use opdock_cache::Cache;
 use opdock_graph::{
     Bounds, BuildError, CompiledGraph, Error, FailureKind, Fingerprint, GraphMap, Refusal,
 };
@@ -13,8 +14,9 @@ use opdock_once::fork::Mutex;
 use opdock_tensor::DeviceId;
 
 use super::backoff::Backoff;
-use super::choice::{Choice, DRIVER};
-use super::{Model, ModelCause, ModelError, ModelSpec};
+use super::choice::{Attempt, Choice, DRIVER};
+use super::disk::Disk;
+use super::{CacheUse, Model, ModelCause, ModelError, ModelSpec};
 use crate::catalog::Catalog;
 use crate::policy::{DevicePolicy, DeviceSelector, Policy, Probes};
 use crate::problem::Indented;
@@ -24,6 +26,7 @@ use crate::warned::Warned;
 #[derive(Debug)]
 pub(crate) struct Models {
     pub(crate) map: GraphMap<String, CompiledGraph, ModelCause>,
+    pub(crate) cache: Option<Cache>,
     backoff: Option<Backoff>,
     /// For each model and policy, its key in the map and the probes that chose its device. The key
     /// covers the device, so without these even a hit would have to probe the drivers.
@@ -39,12 +42,14 @@ impl Models {
         max_entries: Option<usize>,
         max_bytes: Option<u64>,
         backoff: Option<(Duration, Duration)>,
+        cache: Option<Cache>,
     ) -> Self {
         let bounds = Bounds::new()
             .entries(max_entries.unwrap_or(usize::MAX))
             .bytes(max_bytes.unwrap_or(u64::MAX), CompiledGraph::memory);
         Self {
             map: GraphMap::with_bounds(bounds),
+            cache,
             backoff: backoff.map(Backoff::new),
             probed: Mutex::default(),
             warned: Warned::default(),
@@ -63,7 +68,7 @@ impl Models {
     ) -> Result<Model, ModelError> {
         let load = || {
             with_rules(spec, policy, |rules| match &spec.key {
-                Some(key) => self.load_by_key(spec, key, policy, rules),
+                Some(key) => self.load_by_key(spec, key, catalog, policy, rules),
                 None => self.load_by_fingerprint(spec, catalog, policy, rules),
             })
         };
@@ -82,37 +87,70 @@ impl Models {
         &self,
         key: &str,
         spec: &ModelSpec<'_>,
+        catalog: &Catalog,
         policy: &Policy,
     ) -> Result<Model, ModelError> {
-        let graph = with_rules(spec, policy, |rules| self.compile(spec, policy, rules))?;
-        Ok(Model::keyed(key, self.map.replace(key.to_owned(), graph)))
+        // The key has stood for the old model, so the cache goes by the content.
+        let compile = |rules| self.compile(spec, None, catalog, policy, rules);
+        let (graph, cache_use) = with_rules(spec, policy, compile)?;
+        let mut model = Model::keyed(key, self.map.replace(key.to_owned(), graph));
+        model.cache_use = cache_use;
+        Ok(model)
     }
 
-    /// Compiles a model, whether or not the map has it.
+    /// Compiles or restores a model, whether or not the map has it.
     fn compile(
         &self,
         spec: &ModelSpec<'_>,
+        key: Option<&str>,
+        catalog: &Catalog,
         policy: &Policy,
         rules: DevicePolicy,
-    ) -> Result<CompiledGraph, ModelCause> {
+    ) -> Result<(CompiledGraph, Option<CacheUse>), ModelCause> {
         let devices = DeviceSelector::with_trial(policy).policy(rules);
-        let choice = Choice::read(spec, &policy.registries)?;
-        let (graph, refusals) = choice.first(devices, |attempt| attempt.compile())?;
+        let mut choice = Choice::new(spec, &policy.registries)?;
+        if key.is_none() || self.cache.is_none() {
+            choice.read()?;
+        }
+        let ((graph, cache_use), refusals) =
+            choice.first(devices, |attempt| self.build(attempt, key, catalog))?;
         self.log_fallback(spec, &graph, &refusals);
-        Ok(graph.with_refusals(refusals))
+        Ok((graph.with_refusals(refusals), cache_use))
+    }
+
+    fn build(
+        &self,
+        attempt: &mut Attempt<'_, '_>,
+        key: Option<&str>,
+        catalog: &Catalog,
+    ) -> Result<(CompiledGraph, Option<CacheUse>), ModelCause> {
+        let Some(cache) = &self.cache else {
+            return Ok((attempt.compile()?, None));
+        };
+        let warn = &|warning| self.warn_once(warning);
+        Disk {
+            cache,
+            catalog,
+            key,
+            warn,
+        }
+        .graph(attempt)
     }
 
     fn load_by_key(
         &self,
         spec: &ModelSpec<'_>,
         key: &str,
+        catalog: &Catalog,
         policy: &Policy,
         rules: DevicePolicy,
     ) -> Result<Model, ModelCause> {
-        let ran = Cell::new(false);
+        let (ran, cache_use) = (Cell::new(false), Cell::new(None));
         let build = || {
             ran.set(true);
-            self.compile(spec, policy, rules.clone())
+            let (graph, used) = self.compile(spec, Some(key), catalog, policy, rules.clone())?;
+            cache_use.set(used);
+            Ok(graph)
         };
         let graph = loop {
             match self.map.get_or_build(key, build).map_err(flatten) {
@@ -132,7 +170,9 @@ impl Models {
                 device,
             });
         }
-        Ok(Model::keyed(key, graph))
+        let mut model = Model::keyed(key, graph);
+        model.cache_use = cache_use.take();
+        Ok(model)
     }
 
     fn load_by_fingerprint(
@@ -142,26 +182,33 @@ impl Models {
         policy: &Policy,
         rules: DevicePolicy,
     ) -> Result<Model, ModelCause> {
-        let choice = Choice::read(spec, &policy.registries)?;
+        let mut choice = Choice::new(spec, &policy.registries)?;
+        choice.read()?;
         let request = (choice.fingerprint()?, rules.clone());
         let earlier = self.earlier_probes(&request);
         let probes = earlier.clone().unwrap_or_default();
         let devices = DeviceSelector::with_trial(policy)
             .policy(rules)
             .probes(Arc::clone(&probes));
-        let ((key, graph), refusals) = choice.first(devices, |attempt| {
-            let cover = |key, op: &String| cover_op(key, op, catalog);
-            let key = attempt.ops.iter().fold(attempt.fingerprint()?, cover);
+        let ((key, graph, cache_use), refusals) = choice.first(devices, |attempt| {
+            let key = cover(attempt.fingerprint()?, attempt.gather()?, catalog);
             let extensions = catalog.extensions_of(attempt.backend.name());
             let key = extensions.iter().fold(key, Fingerprint::and).to_string();
-            let graph = self.map.get_or_build(&key, || attempt.compile());
-            Ok((key, graph.map_err(flatten)?))
+            let mut cache_use = None;
+            let graph = self.map.get_or_build(&key, || {
+                let graph;
+                (graph, cache_use) = self.build(attempt, None, catalog)?;
+                Ok(graph)
+            });
+            Ok((key, graph.map_err(flatten)?, cache_use))
         })?;
         if earlier.is_none() {
             self.keep_probes(request, key.clone(), probes);
         }
         self.log_fallback(spec, &graph, &refusals);
-        Ok(Model::new(key, refusals, graph))
+        let mut model = Model::new(key, refusals, graph);
+        model.cache_use = cache_use;
+        Ok(model)
     }
 
     /// The probes of an earlier load of this request, if the map still has its graph.
@@ -198,9 +245,15 @@ impl Models {
             (!reasons.is_empty(), fallback),
             (spec.drops_options(backend, device), dropped),
         ] {
-            if applies && self.warned.is_new(&warning) {
-                tracing::warn!("{warning}");
+            if applies {
+                self.warn_once(warning);
             }
+        }
+    }
+
+    fn warn_once(&self, warning: String) {
+        if self.warned.is_new(&warning) {
+            tracing::warn!("{warning}");
         }
     }
 }
@@ -217,7 +270,11 @@ fn with_rules<T>(
     load(rules).map_err(|cause| ModelError::new(spec.name(), cause, allows_cpu))
 }
 
-/// Adds to `key` the libraries and the kernels behind the op `name`.
+/// Adds to `key` the libraries and the kernels behind these ops.
+pub(super) fn cover(key: Fingerprint, ops: &[String], catalog: &Catalog) -> Fingerprint {
+    ops.iter().fold(key, |key, op| cover_op(key, op, catalog))
+}
+
 fn cover_op(key: Fingerprint, name: &str, catalog: &Catalog) -> Fingerprint {
     let Ok(op) = catalog.registries.ops.op(name) else {
         return key;

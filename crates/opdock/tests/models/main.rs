@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "adding a plugin is unsafe")]
 
 mod c_backend;
+mod cache;
 mod choosing;
 #[path = "../onnx/every_backend/mod.rs"]
 mod every_backend;

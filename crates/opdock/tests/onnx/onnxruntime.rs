@@ -1,5 +1,6 @@
 //! What only ONNX Runtime does: plugin ops as nodes, and 64-bit types.
 
+mod cache;
 mod divisions;
 mod element_types;
 mod process;

@@ -118,10 +118,44 @@ pub trait Backend: Sized + Send + Sync + 'static {
         ops: HostOps<'a>,
     ) -> Result<Box<dyn Graph + 'a>>;
 
+    /// All that a saved graph depends on besides its program and the processor, as names and values:
+    /// the build of the engine, for one. Of the program, `settings` has all but the bytes and the files.
+    ///
+    /// By default it fails, which says that this backend saves no graphs.
+    fn identity(&self, _settings: &Program<'_>) -> Result<Vec<(String, String)>> {
+        Err(cannot_save())
+    }
+
+    /// [`compile`](Self::compile), which also saves the graph as plain files in the empty `folder`. That
+    /// may be moved or removed afterwards. If only the saving fails, the graph comes with the reason.
+    fn compile_and_save<'a>(
+        &'a self,
+        program: &Program<'_>,
+        ops: HostOps<'a>,
+        _folder: &Path,
+    ) -> Result<(Box<dyn Graph + 'a>, Result<()>)> {
+        Ok((self.compile(program, ops)?, Err(cannot_save())))
+    }
+
+    /// The graph that a backend with this [`identity`](Self::identity) saved in `folder`. The host has
+    /// checked the files. They may be removed at any time, but do not change.
+    fn restore<'a>(
+        &'a self,
+        _settings: &Program<'_>,
+        _ops: HostOps<'a>,
+        _folder: &Path,
+    ) -> Result<Box<dyn Graph + 'a>> {
+        Err(cannot_save())
+    }
+
     /// Like `Drop`, for a release that can fail.
     fn close(self) -> Result<()> {
         Ok(())
     }
+}
+
+fn cannot_save() -> Error {
+    Error::new(Status::UNSUPPORTED, "the backend saves no graphs")
 }
 
 /// What a backend finds when it is probed.

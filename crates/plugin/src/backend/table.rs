@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::path::Path;
 
 use opdock_abi::{
     OPDOCK_BACKEND_OPENS_FILES, OPDOCK_BACKEND_SERIAL_BUILDS, OPDOCK_BACKEND_SERIAL_RUNS,
@@ -56,6 +57,9 @@ unsafe impl<B: Backend> Provided for Table<B> {
         providers: Some(providers::<B>),
         load_library: Some(load_library::<B>),
         release_memory: Some(release_memory),
+        identity: Some(identity::<B>),
+        compile_and_save: Some(compile_and_save::<B>),
+        restore: Some(restore::<B>),
         ..OpdockBackend::EMPTY
     };
 
@@ -220,6 +224,96 @@ unsafe extern "C" fn compile<B: Backend>(
     result: *mut *mut c_void,
     error: OpdockSink,
 ) -> Status {
+    // SAFETY: these are this call's arguments.
+    unsafe { make(engine, program, report, result, error, B::compile) }
+}
+
+unsafe extern "C" fn identity<B: Backend>(
+    engine: *mut c_void,
+    settings: *const OpdockProgram,
+    facts: OpdockSink,
+    error: OpdockSink,
+) -> Status {
+    // SAFETY: `engine` came from `open::<B>` and is not closed; the rest is lent for this call.
+    unsafe {
+        guard(error, || {
+            let backend = &(*engine.cast::<Opened<B>>()).backend;
+            for (name, value) in backend.identity(&Program::read(settings)?)? {
+                facts.append(&(format!("{name}: {value}").replace('\n', "\\n") + "\n"));
+            }
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn compile_and_save<B: Backend>(
+    engine: *mut c_void,
+    program: *const OpdockProgram,
+    folder: OpdockStr,
+    report: *const OpdockGraphReport,
+    result: *mut *mut c_void,
+    unsaved: OpdockSink,
+    error: OpdockSink,
+) -> Status {
+    // SAFETY: these are this call's arguments.
+    unsafe {
+        make::<B>(
+            engine,
+            program,
+            report,
+            result,
+            error,
+            |it, program, ops| {
+                let folder = Path::new(str::from_utf8(folder.as_bytes())?);
+                let (graph, saved) = it.compile_and_save(program, ops, folder)?;
+                match saved.as_ref().map_err(|error| error.message()) {
+                    Ok(()) => {}
+                    // An empty reason would mean that it was saved.
+                    Err("") => unsaved.append("the backend gives no reason"),
+                    Err(reason) => unsaved.append(reason),
+                }
+                Ok(graph)
+            },
+        )
+    }
+}
+
+unsafe extern "C" fn restore<B: Backend>(
+    engine: *mut c_void,
+    settings: *const OpdockProgram,
+    folder: OpdockStr,
+    report: *const OpdockGraphReport,
+    result: *mut *mut c_void,
+    error: OpdockSink,
+) -> Status {
+    // SAFETY: these are this call's arguments.
+    unsafe {
+        make::<B>(
+            engine,
+            settings,
+            report,
+            result,
+            error,
+            |it, settings, ops| {
+                it.restore(settings, ops, Path::new(str::from_utf8(folder.as_bytes())?))
+            },
+        )
+    }
+}
+
+/// Describes and stores the graph that `build` gives.
+///
+/// # Safety
+///
+/// The other arguments are as the host passes them to the current call of `compile`.
+unsafe fn make<B: Backend>(
+    engine: *mut c_void,
+    program: *const OpdockProgram,
+    report: *const OpdockGraphReport,
+    result: *mut *mut c_void,
+    error: OpdockSink,
+    build: impl for<'a> FnOnce(&'a B, &Program<'_>, HostOps<'a>) -> Result<Box<dyn Graph + 'a>>,
+) -> Status {
     let body = || {
         // SAFETY: `engine` came from `open::<B>` and is not closed; the rest is lent for this call.
         let (engine, program, report) = unsafe {
@@ -229,7 +323,7 @@ unsafe extern "C" fn compile<B: Backend>(
                 read_sized(report),
             )
         };
-        let graph = engine.backend.compile(&program, engine.ops)?;
+        let graph = build(&engine.backend, &program, engine.ops)?;
         let outputs = graph.outputs();
         let is_sequence: Vec<_> = outputs.iter().map(TensorInfo::is_sequence).collect();
         for (infos, receive) in [

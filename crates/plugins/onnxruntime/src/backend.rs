@@ -1,14 +1,17 @@
 //! The backend's entry points.
 
+use std::path::Path;
+
 use opdock_onnx::Model;
 use opdock_plugin::backend::{Backend, BackendInfo, Graph, Program, Requirements, Target, Trusted};
-use opdock_plugin::{HostOps, Result, Settings};
+use opdock_plugin::{HostOps, Result, Settings, Status};
 
 use crate::choice::Choice;
 use crate::compile::{compile, is_ort};
 use crate::engines::Engines;
 use crate::extension::Extension;
 use crate::provider::{kind_of, short_name};
+use crate::saved::{self, Disk};
 
 pub(crate) struct OnnxRuntime(Choice);
 
@@ -61,6 +64,46 @@ impl Backend for OnnxRuntime {
         program: &Program<'_>,
         ops: HostOps<'a>,
     ) -> Result<Box<dyn Graph + 'a>> {
-        Ok(Box::new(compile(&self.0, program, ops)?))
+        Ok(Box::new(compile(&self.0, program, ops, Disk::Unused)?))
+    }
+
+    fn identity(&self, settings: &Program<'_>) -> Result<Vec<(String, String)>> {
+        saved::identity(&self.0, settings)
+    }
+
+    fn compile_and_save<'a>(
+        &'a self,
+        program: &Program<'_>,
+        ops: HostOps<'a>,
+        folder: &Path,
+    ) -> Result<(Box<dyn Graph + 'a>, Result<()>)> {
+        // The engine does not report every failed write, so only a load shows that the files are whole.
+        let saved = compile(&self.0, program, ops, Disk::Save(folder))
+            .map(drop)
+            .and_then(|()| self.restore(program, ops, folder));
+        match saved {
+            Ok(graph) => Ok((graph, Ok(()))),
+            Err(error) if error.status() == Status::UNSUPPORTED => {
+                Ok((self.compile(program, ops)?, Err(error)))
+            }
+            Err(error) => {
+                let reason = format!("it could not be saved, as when the disk is full: {error}");
+                Ok((self.compile(program, ops)?, Err(reason.into())))
+            }
+        }
+    }
+
+    fn restore<'a>(
+        &'a self,
+        settings: &Program<'_>,
+        ops: HostOps<'a>,
+        folder: &Path,
+    ) -> Result<Box<dyn Graph + 'a>> {
+        Ok(Box::new(compile(
+            &self.0,
+            settings,
+            ops,
+            Disk::Restore(folder),
+        )?))
     }
 }

@@ -17,6 +17,7 @@ use crate::device::DeviceMemory;
 use crate::options::{self, ModelOptions};
 use crate::ports::Described;
 use crate::provider::{Provider, kind_of};
+use crate::saved::{self, Disk};
 use crate::session::{Live, Loaded};
 use crate::sys::{Owned, SessionOptions, c_path, c_string};
 use crate::{arena, division, exit, plugin_ops, turns, value};
@@ -47,6 +48,7 @@ pub(crate) fn compile<'a>(
     choice: &Choice,
     program: &Program<'_>,
     ops: HostOps<'a>,
+    disk: Disk<'_>,
 ) -> Result<Loaded<'a>> {
     let (asked, plugin, device) = (
         ModelOptions::read(program)?,
@@ -64,25 +66,40 @@ pub(crate) fn compile<'a>(
     usable
         .iter()
         .try_for_each(|extension| extension.register_ops(&options))?;
-    let mut source = match is_ort(program) {
-        true if program.weights().len() > 0 => {
+    if let Disk::Save(folder) = disk {
+        saved::arrange(engine, &options, program, folder)?;
+    }
+    let mut file = None;
+    let mut source = match disk {
+        Disk::Restore(folder) => {
+            let (outline, model) = saved::open(engine, &options, folder)?;
+            file = Some(c_path(&model));
+            rewrite(
+                &mut Model::parse(&outline)?,
+                &provider,
+                (device, ops),
+                &options,
+            )?
+        }
+        _ if is_ort(program) && program.weights().len() > 0 => {
             return Err(unsupported(
                 "a model in ONNX Runtime's own format cannot be given weights",
             ));
         }
-        true => Source {
+        _ if is_ort(program) => Source {
             bytes: program.bytes().into(),
             ..Source::default()
         },
-        false => prepare(program, &provider, (device, ops), &options)?,
+        _ => prepare(program, &provider, (device, ops), &options)?,
     };
 
     let (start, length) = (source.bytes.as_ptr().cast(), source.bytes.len());
     // SAFETY: all the arguments are live, and the call stores a new session. It keeps none of the
     // model's bytes, as the entries that say otherwise are refused. It is dropped before the domain.
     let create = || unsafe {
-        Owned::make(api, |out| {
-            api.CreateSessionFromArray(environment.raw, start, length, options.raw(), out)
+        Owned::make(api, |out| match &file {
+            Some(file) => api.CreateSession(environment.raw, file.as_ptr(), options.raw(), out),
+            None => api.CreateSessionFromArray(environment.raw, start, length, options.raw(), out),
         })
     };
     let session = arena::with(engine, environment, (&asked, &options), create);
@@ -159,26 +176,7 @@ fn prepare<'p, 'a>(
     options: &Owned<SessionOptions>,
 ) -> Result<Source<'p, 'a>> {
     let (engine, api, mut model) = (provider.engine, provider.engine.api, Model::load(program)?);
-    let mut bound = plugin_ops::bind(&mut model, ops, device)?;
-    // A GPU does not trap.
-    if kind_of(&provider.name) == DeviceKind::CPU {
-        bound
-            .ops
-            .extend(division::guard(&mut model, provider.name == "cpu"));
-    }
-    let (inputs, weights) = (model.inputs()?, model.weights());
-    let tensors = model.graph().children(graph::OUTPUT).filter(|output| {
-        let declared = output.child(value_info::TYPE);
-        declared.is_some_and(|declared| declared.child(value_info::TENSOR_TYPE).is_some())
-    });
-    let outputs = tensors.filter_map(|output| describe(output, "output").transpose());
-    let outputs = outputs.collect::<Result<Vec<_>>>()?;
-    for info in inputs.iter().chain(&outputs) {
-        value::probe(engine, info.dtype()).map_err(|error| {
-            unsupported(format_args!("{:?} cannot be passed: {error}", info.name()))
-        })?;
-    }
-
+    let source = rewrite(&mut model, provider, (device, ops), options)?;
     if api.minor() >= TAKES_A_FOLDER
         && let Some(folder) = model.factor_out_folder()?
     {
@@ -206,6 +204,38 @@ fn prepare<'p, 'a>(
             )
         }?;
     }
+    let bytes = bytes.into();
+    Ok(Source { bytes, ..source })
+}
+
+/// Moves nodes to ops of ours, and tells the session's options of those. The source has no bytes yet.
+fn rewrite<'a>(
+    model: &mut Model<'_>,
+    provider: &Provider,
+    (device, ops): (DeviceId, HostOps<'a>),
+    options: &Owned<SessionOptions>,
+) -> Result<Source<'static, 'a>> {
+    let (engine, api) = (provider.engine, provider.engine.api);
+    let mut bound = plugin_ops::bind(model, ops, device)?;
+    // A GPU does not trap.
+    if kind_of(&provider.name) == DeviceKind::CPU {
+        bound
+            .ops
+            .extend(division::guard(model, provider.name == "cpu"));
+    }
+    let (inputs, weights) = (model.inputs()?, model.weights());
+    let tensors = model.graph().children(graph::OUTPUT).filter(|output| {
+        let declared = output.child(value_info::TYPE);
+        declared.is_some_and(|declared| declared.child(value_info::TENSOR_TYPE).is_some())
+    });
+    let outputs = tensors.filter_map(|output| describe(output, "output").transpose());
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    for info in inputs.iter().chain(&outputs) {
+        value::probe(engine, info.dtype()).map_err(|error| {
+            unsupported(format_args!("{:?} cannot be passed: {error}", info.name()))
+        })?;
+    }
+
     let domain = (!bound.ops.is_empty())
         .then(|| Domain::new(engine, bound.ops))
         .transpose()?;
@@ -214,7 +244,7 @@ fn prepare<'p, 'a>(
         unsafe { api.AddCustomOpDomain(options.raw(), domain.as_ptr()) }?;
     }
     Ok(Source {
-        bytes: bytes.into(),
+        bytes: Cow::default(),
         domain,
         inputs: Some(inputs),
         outputs,

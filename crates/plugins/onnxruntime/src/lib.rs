@@ -46,6 +46,7 @@ mod ports;
 mod provider;
 mod results;
 mod run;
+mod saved;
 mod session;
 mod settings;
 mod sys;

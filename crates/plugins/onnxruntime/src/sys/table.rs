@@ -33,9 +33,11 @@ owned! {
 // Functions that return a status, which becomes a `Result`.
 fallible! {
     6 DisableTelemetryEvents(*const Env);
+    7 CreateSession(*const Env, *const PathChar, *const SessionOptions, *mut *mut Session);
     8 CreateSessionFromArray(*const Env, *const c_void, usize, *const SessionOptions, *mut *mut Session);
     9 Run(*mut Session, *const RunOptions, *const *const c_char, *const *const Value, usize, *const *const c_char, usize, *mut *mut Value);
     10 CreateSessionOptions(*mut *mut SessionOptions);
+    11 SetOptimizedModelFilePath(*mut SessionOptions, *const PathChar);
     17 DisableMemPattern(*mut SessionOptions);
     19 DisableCpuMemArena(*mut SessionOptions);
     23 SetSessionGraphOptimizationLevel(*mut SessionOptions, c_int);
