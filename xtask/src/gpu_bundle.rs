@@ -24,7 +24,8 @@ cuLaunchKernel. It exits with 1 if a check fails.
 
 To check ONNX Runtime's CUDA provider too, first run `pip install 'onnxruntime-gpu[cuda,cudnn]'` with
 the Python on the PATH. To check torchvision's CUDA `nms`, run `pip install --no-deps torchvision==0.29.2`,
-which needs a driver for CUDA 13. Without these, their steps are listed as not run.
+which needs a driver for CUDA 13. To check XLA's PJRT plugin, run `pip install 'jax[cuda12]'`, or name the
+plugin in OPDOCK_TEST_PJRT. Without these, their steps are listed as not run.
 
 The machine needs no Rust and no toolkit, but a C library as new as that of the one that built this.
 ";

@@ -9,7 +9,7 @@ use crate::process::run;
 
 pub(super) const PJRT: Group = Group {
     name: "pjrt",
-    tests: &["interop_pjrt"],
+    tests: &["interop_pjrt", "interop_pjrt_check"],
     install: |setup| {
         cpu_and_jax(setup)?;
         let cuda = setup.pypi("pjrt-cuda", &["--no-deps", "jax-cuda12-pjrt==0.12.1"])?;
