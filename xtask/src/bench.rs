@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::interop::bench_peers::{
-    self, CANDLE, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, PYTORCH, Peer, TVM_FFI,
+    self, CANDLE, JAX, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, PYTORCH, Peer, TVM_FFI,
 };
 use crate::process::{cargo, run};
 use crate::workspace::Workspace;
@@ -35,6 +35,8 @@ const ROWS: &[(&str, Option<&str>, &[Peer])] = &[
     ("divisions", Some("ort"), &[ONNX_RUNTIME]),
     ("decoder", Some("ort"), &[ONNX_RUNTIME]),
     ("weights", Some("ort"), &[ONNX_RUNTIME]),
+    ("cache", Some("ort"), &[MINILM, ONNX_RUNTIME]),
+    ("pjrt", Some("pjrt"), &[JAX]),
     ("ops", Some("candle"), &[CANDLE]),
     ("torchvision", Some("torch"), &[PYTORCH]),
 ];

@@ -11,6 +11,8 @@ mod minilm;
 mod onnxruntime;
 #[cfg(feature = "candle")]
 mod ops;
+#[cfg(feature = "pjrt")]
+mod pjrt;
 mod signatures;
 mod threads;
 #[cfg(feature = "torch")]
@@ -28,6 +30,10 @@ pub(crate) const JOBS: &[&[Job]] = &[
     onnxruntime::weights::JOBS,
     #[cfg(feature = "torch")]
     torchvision::JOBS,
+    #[cfg(feature = "ort")]
+    onnxruntime::cache::JOBS,
+    #[cfg(feature = "pjrt")]
+    pjrt::JOBS,
 ];
 
 /// The pairs of a row, ready to run. `xtask/src/bench.rs` says what each row needs.
@@ -56,6 +62,10 @@ pub fn pairs(row: &str) -> Result<Vec<Pair>> {
         "decoder" => onnxruntime::decoder::pairs(),
         #[cfg(feature = "ort")]
         "weights" => onnxruntime::weights::pairs(),
+        #[cfg(feature = "ort")]
+        "cache" => onnxruntime::cache::pairs(),
+        #[cfg(feature = "pjrt")]
+        "pjrt" => pjrt::pairs(),
         #[cfg(feature = "candle")]
         "ops" => ops::pairs(),
         #[cfg(feature = "torch")]

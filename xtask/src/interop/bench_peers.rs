@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::{Setup, onnxruntime, python_peers, torch};
+use super::{Setup, onnxruntime, pjrt, python_peers, torch};
 use crate::workspace::Workspace;
 
 /// Installs something, and names it in variables.
@@ -38,6 +38,8 @@ pub(crate) const CANDLE: Peer = |setup| {
 };
 
 pub(crate) const MINILM: Peer = python_peers::minilm;
+
+pub(crate) const JAX: Peer = pjrt::cpu_and_jax;
 
 pub(crate) const ONNX_RUNTIME: Peer = |setup| {
     let library = onnxruntime::library(&python_peers::python(setup)?)?;

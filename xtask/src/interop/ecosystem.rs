@@ -93,6 +93,7 @@ fn tvm(setup: &mut Setup) -> Result<()> {
 fn lint_python(setup: &Setup) -> Result<()> {
     let tools = setup.pypi("python-lints", &["mypy==2.5.0", "ruff==0.17.8"])?;
     let scripts = [
+        "benches/peers/jax_block.py",
         "fixtures/pjrt/cases.py",
         "fixtures/rust/dlpack/round_trip.py",
         "fixtures/torch/reference.py",

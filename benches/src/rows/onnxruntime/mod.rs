@@ -2,6 +2,7 @@
 //!
 //! Each side has one thread: an idle pool spins for a while, and would slow the other's turn.
 
+pub(super) mod cache;
 pub(super) mod decoder;
 pub(super) mod divisions;
 pub(super) mod nodes;
