@@ -15,6 +15,7 @@ pub(super) fn find(tree: &Tree) -> Option<Error> {
         )
     });
     match tree.scene.loader {
+        Loader::Windows if !is_complete => forwarded_to_nowhere(tree),
         _ if !is_complete => None,
         Loader::Glibc if tree.scene.reach != Reach::Files => removed_dependency(tree)
             .or_else(|| unversioned_provider(tree).filter(|_| loader_asserts_on_lost_versions()))
@@ -23,6 +24,15 @@ pub(super) fn find(tree: &Tree) -> Option<Error> {
         Loader::Windows => imports::missing(tree, false),
         _ => None,
     }
+}
+
+/// An import is forwarded to a DLL that is missing. Wine treats that as a missing export.
+fn forwarded_to_nowhere(tree: &Tree) -> Option<Error> {
+    let edge = tree.edges.iter().find(|edge| {
+        let is_imported = || tree.nodes[edge.from].dynamic.needed.contains(&edge.name);
+        matches!(edge.target, Target::Missing(_)) && !is_imported()
+    })?;
+    Some(dependencies::not_found(tree, edge))
 }
 
 /// A library needs symbol versions from one that is not loaded and is no longer a dependency.

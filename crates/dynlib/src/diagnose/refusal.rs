@@ -34,7 +34,8 @@ fn by_windows(tree: &Tree, message: &str) -> Option<Error> {
             .iter()
             .any(|end| message.contains(&format!("rror {code}{end}")))
     };
-    if is(1114) {
+    // After an exception there, the loader may also give 998 or the exception's own negative code.
+    if is(1114) || is(998) || message.contains("(os error -") {
         return Some(tree.blame(0, Cause::DllMainFailed));
     }
     dependencies::unmet(tree).or_else(|| imports::missing(tree, is(127) || is(182)))

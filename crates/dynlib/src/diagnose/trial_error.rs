@@ -172,6 +172,9 @@ impl TrialError {
             Self::Crashed { .. } if self.exception().is_some() => {
                 "deal with what the exception says; start-up code must not let one escape"
             }
+            Self::Crashed { signal, .. } if *signal == ILLEGAL_INSTRUCTION && cfg!(windows) => {
+                "it is probably built for a newer CPU; use a build made with a lower /arch"
+            }
             Self::Crashed { signal, .. } if *signal == ILLEGAL_INSTRUCTION => {
                 "it is probably built for a newer CPU; use a build made with a lower -march"
             }

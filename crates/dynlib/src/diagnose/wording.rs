@@ -169,7 +169,7 @@ pub(super) fn predicate(cause: &Cause) -> String {
             "cannot be loaded by this program, which is linked statically and so has no dynamic loader".into()
         }
         Cause::DllMainFailed => {
-            "failed in its start-up code: its DllMain, or that of a dependency, returned FALSE or threw".into()
+            "failed in its start-up code: its DllMain, or that of a dependency, returned FALSE, threw or crashed".into()
         }
     }
 }

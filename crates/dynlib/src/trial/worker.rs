@@ -30,9 +30,11 @@ fn work(request: Request, mut channel: impl Write, handler: Handler) -> io::Resu
     };
     send(wire::STARTED, &[])?;
     request.search_dirs.into_iter().for_each(add_search_dir);
+    // SAFETY: the caller has each library loaded, or asked for it or for what depends on it through
+    // an unsafe function, and so trusts it.
+    let open = |(path, flags)| os::watch_load(|| unsafe { Library::open_unchecked(path, flags) });
     for (path, flags) in request.preload {
-        // SAFETY: the caller has this library loaded, or trusts it as a dependency.
-        match unsafe { Library::open_unchecked(path, flags) } {
+        match open((path, flags)) {
             Err(message) if !flags.contains(LoadFlags::LAZY) => {
                 return send(wire::REFUSED, message.as_bytes());
             }
@@ -40,12 +42,7 @@ fn work(request: Request, mut channel: impl Write, handler: Handler) -> io::Resu
             _ => {}
         }
     }
-    // SAFETY: the caller asked for this load through an unsafe function, and so trusts it.
-    let library = match request
-        .library
-        .map(|(path, flags)| unsafe { Library::open_unchecked(path, flags) })
-        .transpose()
-    {
+    let library = match request.library.map(open).transpose() {
         Ok(library) => library,
         Err(message) => return send(wire::REFUSED, message.as_bytes()),
     };

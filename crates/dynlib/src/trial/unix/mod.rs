@@ -17,6 +17,11 @@ pub(super) use launch::run;
 pub(super) use line::meet;
 pub(super) use process::{become_worker, exit_at_once, run_uncaught};
 
+/// Runs a load. These loaders catch nothing, so a crash ends the worker by itself.
+pub(super) fn watch_load<T>(load: impl FnOnce() -> T) -> T {
+    load()
+}
+
 pub(super) fn path_to_bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().to_vec()
 }

@@ -3,6 +3,7 @@
 //! The caller starts the worker itself, in a job. Closing the job ends every process in it, and
 //! the system closes it if the caller dies, so no supervisor is needed.
 
+mod exceptions;
 mod launch;
 mod process;
 
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::os::windows::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+pub(super) use exceptions::watch_load;
 pub(super) use launch::run;
 pub(super) use process::{become_worker, exit_at_once, meet, run_uncaught};
 

@@ -8,7 +8,8 @@ use std::ptr;
 
 use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle};
 use windows_sys::Win32::System::Diagnostics::Debug::{
-    SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SEM_NOOPENFILEERRORBOX, SetErrorMode,
+    EXCEPTION_POINTERS, SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SEM_NOOPENFILEERRORBOX,
+    SetErrorMode, SetUnhandledExceptionFilter,
 };
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
@@ -94,6 +95,14 @@ pub(in crate::trial) fn become_worker() {
     unsafe {
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX)
     };
+    // SAFETY: the filter has the right type, and lives as long as the program.
+    unsafe { SetUnhandledExceptionFilter(Some(exit_with_code)) };
+}
+
+/// Ends the worker before a debugger or a crash reporter can start.
+unsafe extern "system" fn exit_with_code(exception: *const EXCEPTION_POINTERS) -> i32 {
+    // SAFETY: Windows passes valid pointers.
+    exit_at_once(unsafe { (*(*exception).ExceptionRecord).ExceptionCode })
 }
 
 /// Runs `body`, and then exits.
