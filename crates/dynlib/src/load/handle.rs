@@ -38,7 +38,7 @@ impl Handle {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         let mode = mode | choose(LoadFlags::DEEP_BIND, libc::RTLD_DEEPBIND, 0);
         // SAFETY: the caller trusts the library's constructors and destructors.
-        unsafe { os::Library::open(Some(path), mode) }
+        unsafe { dlopen(path, mode) }
             .map(Self::from)
             .map_err(message)
     }
@@ -89,7 +89,7 @@ impl Handle {
             let mode =
                 libc::RTLD_LAZY | libc::RTLD_NOLOAD | if pin { libc::RTLD_NODELETE } else { 0 };
             // SAFETY: with RTLD_NOLOAD nothing is loaded, so no foreign code runs.
-            unsafe { os::Library::open(Some(name), mode) }.ok()?
+            unsafe { dlopen(name, mode) }.ok()?
         };
         #[cfg(windows)]
         let library = os::Library::open_already_loaded(name)
@@ -151,6 +151,25 @@ impl Handle {
         let function = unsafe { GetProcAddress(self.0.as_ptr(), name) };
         function.map_or(std::ptr::null_mut(), |it| it as *mut c_void)
     }
+}
+
+/// # Safety
+/// The caller must trust the library's constructors and destructors.
+#[cfg(unix)]
+unsafe fn dlopen(path: &Path, mode: std::ffi::c_int) -> Result<os::Library, libloading::Error> {
+    // SAFETY: the caller trusts the library.
+    let library = unsafe { os::Library::open(Some(path), mode) }?;
+    // glibc 2.17 ignores RTLD_NODELETE for a library that is loaded already. A reference that is
+    // never given back does the same, for every version before 2.31 reworked that flag.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the version is a static C string, and the library is loaded, so no code runs.
+    unsafe {
+        let version = std::ffi::CStr::from_ptr(libc::gnu_get_libc_version());
+        if mode & libc::RTLD_NODELETE != 0 && version < c"2.31" {
+            std::mem::forget(os::Library::open(Some(path), mode));
+        }
+    }
+    Ok(library)
 }
 
 impl From<os::Library> for Handle {

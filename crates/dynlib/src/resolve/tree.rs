@@ -440,7 +440,7 @@ impl Tree {
 }
 
 /// musl's loader is also its C library, and answers to the names of glibc's parts.
-fn is_musl_itself(name: &OsStr) -> bool {
+pub(super) fn is_musl_itself(name: &OsStr) -> bool {
     let name = name.to_str().unwrap_or_default();
     let stem = name.strip_prefix("lib").and_then(|it| it.split_once('.'));
     let parts = ["c", "pthread", "rt", "m", "dl", "util", "xnet"];

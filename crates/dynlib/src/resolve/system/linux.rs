@@ -103,7 +103,10 @@ pub(crate) fn loaded_as(name: &OsStr) -> Option<PathBuf> {
     visit(|object| {
         // musl pays no heed to sonames.
         let has_soname = Loader::HOST == Loader::Glibc && object.string(DT_SONAME) == Some(name);
-        if has_soname || object.path().as_os_str() == name {
+        let is_musl = Loader::HOST == Loader::Musl
+            && crate::resolve::tree::is_musl_itself(name)
+            && (object.path().file_name()).is_some_and(|it| it.as_bytes().starts_with(b"ld-musl-"));
+        if has_soname || is_musl || object.path().as_os_str() == name {
             certain = Some(object.path().to_owned());
             return ControlFlow::Break(());
         }
@@ -153,8 +156,10 @@ pub(crate) fn is_still_loaded(path: &Path) -> bool {
             ControlFlow::Continue(())
         }
     });
-    // A file that was first loaded by another path is listed under that one.
-    found || (path.is_file() && is_surely_loaded(path.as_os_str()))
+    // A file that was first loaded by another path is listed under that one. musl goes by the file
+    // alone, so it loads anew a path whose file has been replaced.
+    (found && Loader::HOST != Loader::Musl)
+        || (path.is_file() && is_surely_loaded(path.as_os_str()))
 }
 
 /// The paths of the loaded libraries.
@@ -173,12 +178,16 @@ pub(crate) fn loaded_paths() -> Vec<PathBuf> {
 /// # Safety
 /// The handle must be open.
 pub(crate) unsafe fn path_of(handle: *mut c_void) -> Option<PathBuf> {
+    // The `libc` crate declares it only for glibc.
+    unsafe extern "C" {
+        fn dlinfo(handle: *mut c_void, request: c_int, info: *mut c_void) -> c_int;
+    }
     const RTLD_DI_LINKMAP: c_int = 2;
     let mut map: *const [*const c_char; 2] = ptr::null();
     // SAFETY: the handle is open, and this request writes a pointer to its `link_map`. The second
     // word of that is its name, a C string that lives as long as the library.
     unsafe {
-        (libc::dlinfo(handle, RTLD_DI_LINKMAP, (&raw mut map).cast()) == 0)
+        (dlinfo(handle, RTLD_DI_LINKMAP, (&raw mut map).cast()) == 0)
             .then(|| OsStr::from_bytes(CStr::from_ptr((*map)[1]).to_bytes()).into())
     }
 }
