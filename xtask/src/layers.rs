@@ -29,7 +29,7 @@ const LAYERS: &[&[&str]] = &[
     &["opdock-cli"],
 ];
 
-const SDK: &str = "opdock-plugin";
+pub const SDK: &str = "opdock-plugin";
 const MACROS: &str = "opdock-plugin-macros";
 pub const FACADE: &str = "opdock";
 

@@ -11,6 +11,7 @@ mod gpu_bundle;
 pub mod interop;
 mod layers;
 mod lint;
+mod old_rust;
 mod onnx_cases;
 mod package;
 mod pins;
@@ -43,6 +44,8 @@ pub enum Task {
     Lint,
     /// Type-check every shipped crate for Windows and macOS, with a toolchain from conda-forge.
     CrossCheck,
+    /// Type-check the front-door crates and the SDK with Rust 1.88, from conda-forge.
+    OldRust,
     /// Fail if the public Rust API has lost or changed anything since a commit.
     Semver(semver::Options),
     /// Package the crates, then install them and use them outside the checkout.
@@ -87,6 +90,7 @@ impl Task {
             Self::Lint => lint::lint(),
             Self::OnnxCases(options) => onnx_cases::check(&options),
             Self::CrossCheck => cross_check::check(),
+            Self::OldRust => old_rust::check(),
             Self::Semver(options) => semver::check(&options),
             Self::Package(options) => package::check(&options),
             Self::Layers => layers::check(),

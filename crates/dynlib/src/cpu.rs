@@ -47,9 +47,42 @@ const X86: &[Feature] = features!(
 const X86_EXTRAS: &[Feature] = features!(
     any(target_arch = "x86", target_arch = "x86_64"), is_x86_feature_detected,
     2: ["aes", "pclmulqdq", "sse4a"],
-    3: ["adx", "sha", "rdrand", "rdseed", "gfni", "vaes", "vpclmulqdq", "avxvnni", "avxifma", "avxvnniint8", "avxneconvert"],
+    3: ["adx", "sha", "rdrand", "rdseed", "gfni", "vaes", "vpclmulqdq"],
     4: ["avx512vnni", "avx512bf16", "avx512fp16", "avx512ifma", "avx512vbmi", "avx512vbmi2", "avx512bitalg", "avx512vpopcntdq"],
 );
+
+/// Rust 1.88 cannot detect these.
+const X86_RECENT: &[Feature] = &[
+    recent("avxvnni", || has_avx_extension(0, 4)),
+    recent("avxifma", || has_avx_extension(0, 23)),
+    recent("avxvnniint8", || has_avx_extension(3, 4)),
+    recent("avxneconvert", || has_avx_extension(3, 5)),
+];
+
+const fn recent(name: &'static str, present: fn() -> bool) -> Feature {
+    Feature {
+        name,
+        tier: 3,
+        present,
+    }
+}
+
+/// Whether AVX can be used, and CPUID's leaf 7.1 sets this bit of EAX, EBX, ECX or EDX.
+#[allow(unsafe_code, unused_unsafe, reason = "CPUID is unsafe in older Rust")]
+#[allow(unused_variables, reason = "other processors have no CPUID")]
+fn has_avx_extension(register: usize, bit: u32) -> bool {
+    #[cfg(target_arch = "x86")]
+    use std::arch::x86::__cpuid_count;
+    #[cfg(target_arch = "x86_64")]
+    use std::arch::x86_64::__cpuid_count;
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: AVX2 was read from leaf 7 of CPUID. A subleaf that it lacks gives zeros.
+        let leaf = unsafe { __cpuid_count(7, 1) };
+        return [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx][register] >> bit & 1 == 1;
+    }
+    false
+}
 
 const ARM: &[Feature] = features!(
     target_arch = "aarch64", is_aarch64_feature_detected,
@@ -140,6 +173,7 @@ fn level_number(name: &str) -> Option<u32> {
 fn features_named(name: &str) -> impl Iterator<Item = &'static Feature> {
     X86.iter()
         .chain(X86_EXTRAS)
+        .chain(X86_RECENT)
         .chain(ARM)
         .filter(move |feature| same(name, feature.name))
 }

@@ -85,7 +85,7 @@ impl Call<'_> {
         let (plan, seen, placed) = (
             &*info.plan,
             self.seen | info.marks,
-            room.tensors.write([None; _]),
+            room.tensors.write([None; opdock_schema::MAX_TENSORS]),
         );
         let roles = match (seen & UNPLACED == 0 && !preparing)
             .then(|| self.place_in_order(plan, placed))

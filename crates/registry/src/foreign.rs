@@ -7,7 +7,7 @@ use std::ptr;
 use opdock_abi::{
     OpdockCall, OpdockHost, OpdockKernel, OpdockSink, OpdockStatus, OpdockStr, OpdockValue,
 };
-use opdock_schema::{AttrType, MAX_ATTRS};
+use opdock_schema::{AttrType, MAX_ATTRS, MAX_TENSORS};
 use opdock_tensor::BoxError;
 use smallvec::SmallVec;
 
@@ -151,7 +151,7 @@ impl Foreign {
         let (mut consts, sizes, mut values, mut texts): (Tensors<'_>, SmallVec<[_; 16]>, _, _);
         let preparing = args.stage == Stage::Prepare;
         if preparing {
-            consts = [None; _];
+            consts = [None; MAX_TENSORS];
             for (place, param) in args.signature().inputs().iter().enumerate() {
                 consts[place] = args.tensors[place].filter(|_| param.is_const());
             }

@@ -14,6 +14,7 @@ use opdock_tensor::{BoxError, DType, DeviceId, RawParts, Tensor, View, class};
 
 use crate::call::ELSEWHERE;
 use crate::frame::{Frame, Room};
+use crate::newer_std::write_copy;
 use crate::outputs::cannot_allocate;
 use crate::placing::Roles;
 use crate::plan::Sizes;
@@ -99,7 +100,7 @@ unsafe fn supply(
     };
 
     let mut room = [MaybeUninit::uninit(); MAX_TENSORS];
-    let tensors = room[..frame.tensors.len()].write_copy_of_slice(frame.tensors);
+    let tensors = write_copy(&mut room[..frame.tensors.len()], frame.tensors);
     tensors[place] = Some(&*output);
     let frame = Frame {
         tensors,

@@ -16,6 +16,7 @@ mod kernel;
 mod lent;
 mod lists;
 mod memory;
+mod newer_std;
 mod op;
 mod outputs;
 mod placing;

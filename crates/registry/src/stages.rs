@@ -15,6 +15,7 @@ use crate::error::Refusal;
 use crate::frame::{Frame, Tensors, raw};
 use crate::inline::Inline;
 use crate::kernel::State;
+use crate::newer_std::{push_mut, write_copy};
 use crate::outputs::{self, Output, Outputs};
 use crate::plan::{Placed, Sizes, param};
 use crate::{Error, Foreign, Mismatch, bools, lists};
@@ -98,7 +99,7 @@ pub(crate) fn run(frame: &Frame<'_>, goal: Goal<'_>) -> Result<(), Box<Error>> {
 
     let (mut placed, lists);
     if !outputs.is_empty() {
-        (placed, lists) = ([None; _], describe_lists(frame, &outputs));
+        (placed, lists) = ([None; MAX_TENSORS], describe_lists(frame, &outputs));
         args.tensors = place(frame, &outputs, &lists, &mut placed);
     }
     let outcome = body.run(&mut args);
@@ -131,7 +132,7 @@ pub(crate) fn run_allocating(
         _ => return run(&Frame { ..frame }, goal),
     }
     let mut room = [MaybeUninit::uninit(); MAX_TENSORS];
-    let placed = room[..frame.tensors.len()].write_copy_of_slice(raw(frame.tensors));
+    let placed = write_copy(&mut room[..frame.tensors.len()], raw(frame.tensors));
     let mut rest = to_make;
     while rest != 0 {
         let place = rest.trailing_zeros() as usize;
@@ -153,8 +154,8 @@ pub(crate) fn run_allocating(
             unsafe { outputs::allocate(&frame, place, None, dtype, shape.as_slice(), zeroed) }?;
         // The room is reserved, so no later tensor moves this one.
         placed[place] = match &mut goal {
-            Goal::All(all) => all.push_mut(tensor).as_dlpack(),
-            Goal::Indexed(all) => all.push_mut((index, tensor)).1.as_dlpack(),
+            Goal::All(all) => push_mut(all, tensor).as_dlpack(),
+            Goal::Indexed(all) => push_mut(all, (index, tensor)).1.as_dlpack(),
             Goal::One(one) => one.insert(tensor).as_dlpack(),
             _ => unreachable!("the other goals took the long way"),
         };

@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use opdock_once::fork::Mutex;
 
+use crate::newer_std::cold_path;
+
 pub(crate) struct Table<V> {
     hasher: foldhash::fast::RandomState,
     version: AtomicU64,
@@ -130,7 +132,7 @@ impl<V> Table<V> {
             let slot = &slots[index & (slots.len() - 1)];
             match self.node(slot) {
                 Some(node) if node.hash != hash || !same_text(&node.name, name) => {
-                    std::hint::cold_path();
+                    cold_path();
                     index = index.wrapping_add(1);
                 }
                 node => return (slot, node),
@@ -141,7 +143,7 @@ impl<V> Table<V> {
     #[inline]
     fn visible<'a>(&'a self, mut node: Option<&'a Node<V>>, version: u64) -> Option<&'a V> {
         while node?.version > version {
-            std::hint::cold_path();
+            cold_path();
             node = self.node(&node?.older);
         }
         Some(&node?.value)
@@ -166,7 +168,7 @@ impl<V> Table<V> {
 fn same_text(a: &str, b: &str) -> bool {
     let (a, b) = (a.as_bytes(), b.as_bytes());
     if a.len() != b.len() || a.len() < 8 {
-        std::hint::cold_path();
+        cold_path();
         return a == b;
     }
     let same_word = |at: usize| a[at..].first_chunk::<8>() == b[at..].first_chunk::<8>();

@@ -45,3 +45,8 @@ pub use opdock_abi::{DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor};
 pub use owned::Tensor;
 pub use tensor_ref::{RawParts, TensorRef};
 pub use view::{View, ViewMut, Writable};
+
+/// Tells the compiler that this branch is rare. `std` has it only from Rust 1.95.
+#[cold]
+#[inline]
+fn cold_path() {}

@@ -170,7 +170,7 @@ impl TensorRef {
             || shape.len() > crate::MAX_RANK
             || dtype.is_packed()
         {
-            std::hint::cold_path();
+            crate::cold_path();
             layout::expect_bytes(dtype, shape, bytes, size_of::<T>())?;
         }
         // SAFETY: the shape covers exactly the slice, and the caller vouches for both.

@@ -22,10 +22,15 @@ pub(crate) fn setup() -> Result<Setup> {
 
 /// The `bin` folder of a Rust toolchain for x86-64 Linux that has these targets too, and the source of `std`.
 pub(crate) fn rust_for(targets: &[&str]) -> Result<PathBuf> {
+    rust_of_version(RUST, targets)
+}
+
+/// As [`rust_for`], but of any release.
+pub(crate) fn rust_of_version(version: &str, targets: &[&str]) -> Result<PathBuf> {
     let targets = targets.iter().chain(&["x86_64-unknown-linux-gnu"]);
     let specs: Vec<_> = targets
-        .map(|target| format!("rust-std-{target}={RUST}"))
-        .chain([format!("rust={RUST}"), format!("rust-src={RUST}")])
+        .map(|target| format!("rust-std-{target}={version}"))
+        .chain([format!("rust={version}"), format!("rust-src={version}")])
         .collect();
     let dir = setup()?.cached("rust", &specs, |dir| {
         run(Command::new("micromamba")

@@ -230,21 +230,21 @@ impl Pool {
         match outcome {
             Ok(Some(block)) => Ok(block),
             Err(error) if !is_full(&error) => Err(error),
-            Ok(None)
-                if let PoolStats {
-                    in_use,
-                    limit: Some(limit),
-                    ..
-                } = self.stats() =>
-            {
-                Err(Error::OverLimit {
-                    device,
-                    requested,
-                    in_use,
-                    limit,
-                })
-            }
-            _ => {
+            outcome => {
+                if outcome.is_ok()
+                    && let PoolStats {
+                        in_use,
+                        limit: Some(limit),
+                        ..
+                    } = self.stats()
+                {
+                    return Err(Error::OverLimit {
+                        device,
+                        requested,
+                        in_use,
+                        limit,
+                    });
+                }
                 let usage = self
                     .open
                     .call("measure memory", |context| context.memory_usage());

@@ -15,6 +15,15 @@ fn an_unknown_name_differs_from_an_absent_feature() {
 fn features_agree_with_the_standard_library() {
     assert_eq!(supports("sse4_2"), Some(is_x86_feature_detected!("sse4.2")));
     assert_eq!(supports("avx2"), Some(is_x86_feature_detected!("avx2")));
+    let recent = [
+        ("avxvnni", is_x86_feature_detected!("avxvnni")),
+        ("avxifma", is_x86_feature_detected!("avxifma")),
+        ("avxvnniint8", is_x86_feature_detected!("avxvnniint8")),
+        ("avxneconvert", is_x86_feature_detected!("avxneconvert")),
+    ];
+    for (name, is_present) in recent {
+        assert_eq!(supports(name), Some(is_present), "{name}");
+    }
     assert!(supports("x86-64-v4") <= Some(is_x86_feature_detected!("avx512vl")));
 }
 

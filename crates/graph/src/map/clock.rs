@@ -32,9 +32,11 @@ pub(super) struct Ticker {
 
 impl Clock {
     pub(super) fn ticker(&mut self) -> Ticker {
+        let ticks = Counter::default();
+        self.ticks.push(Arc::clone(&ticks));
         Ticker {
             leased: Arc::clone(&self.leased),
-            ticks: Arc::clone(self.ticks.push_mut(Counter::default())),
+            ticks,
             lease: 0..0,
         }
     }

@@ -35,8 +35,14 @@ impl<D: Driver> Table<D> {
 
     const HAS_MEMORY: bool = {
         let kind = <D::Device as Device>::KIND;
+        let (mut ours, mut drivers) = (kind.as_bytes(), D::KIND.as_bytes());
+        while let ([a, our_rest @ ..], [b, drivers_rest @ ..]) = (ours, drivers)
+            && a.eq_ignore_ascii_case(b)
+        {
+            (ours, drivers) = (our_rest, drivers_rest);
+        }
         assert!(
-            kind.is_empty() || kind.eq_ignore_ascii_case(D::KIND),
+            kind.is_empty() || (ours.is_empty() && drivers.is_empty()),
             "a driver and its devices must have the same KIND"
         );
         !kind.is_empty()

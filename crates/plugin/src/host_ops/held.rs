@@ -122,7 +122,7 @@ impl HeldOp<'_> {
             );
             let (room, lend) = (outputs.as_mut_ptr().cast(), lend_with::<F>);
             ask_host(|error| run(held, stream, inputs, count, room, Some(lend), data, error))?;
-            match outputs[..wanted].assume_init_ref() {
+            match &*(&raw const outputs[..wanted] as *const [*mut DLManagedTensorVersioned]) {
                 outputs if outputs.iter().all(|output| output.is_null()) => Ok(Vec::new()),
                 outputs => adopt(outputs, self.0),
             }

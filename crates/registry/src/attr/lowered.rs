@@ -146,7 +146,7 @@ pub(crate) struct Slots<'a>([MaybeUninit<Lowered<'a>>; MAX_ATTRS]);
 impl<'a> Slots<'a> {
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self([const { MaybeUninit::uninit() }; _])
+        Self([const { MaybeUninit::uninit() }; MAX_ATTRS])
     }
 
     #[inline(always)]

@@ -170,10 +170,13 @@ impl<'a> Compiler<'a> {
 
     /// A register with the result, and no step if that is known now.
     fn combine(&mut self, operator: Operator, a: Reg, b: Reg) -> Reg {
-        match (operator, self.value_of(a), self.value_of(b)) {
-            (_, Some(a), Some(b)) if let Ok(value) = compute(operator, a, b) => {
-                self.constant(value)
-            }
+        let known = (operator, self.value_of(a), self.value_of(b));
+        if let (_, Some(a), Some(b)) = known
+            && let Ok(value) = compute(operator, a, b)
+        {
+            return self.constant(value);
+        }
+        match known {
             (Operator::Add | Operator::Sub, _, Some(0))
             | (Operator::Mul, _, Some(1))
             | (Operator::Mul, Some(0), _) => a,

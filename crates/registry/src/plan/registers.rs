@@ -21,12 +21,16 @@ use std::{ptr, slice};
 use opdock_tensor::MAX_RANK;
 
 use crate::attr::Lowered;
+use crate::newer_std::{cold_path, write_copy};
 
 /// What a register holds until an argument gives it a value.
 pub(crate) const UNKNOWN: i64 = i64::MIN;
 
 /// How many registers every call copies, which is all that most signatures have.
 const FIRST: usize = 12;
+
+/// How many registers a call has room for on the stack.
+const INLINE: usize = 192;
 
 /// The index of a register, plus one.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +53,7 @@ impl Template {
     pub(super) fn new() -> Self {
         Self {
             used: 0,
-            first: [UNKNOWN; _],
+            first: [UNKNOWN; FIRST],
             rest: Vec::new(),
         }
     }
@@ -102,9 +106,7 @@ impl Template {
     #[inline(always)]
     pub(super) fn load<'a>(&'a self, storage: &'a mut Storage) -> Registers<'a> {
         let first = if usize::from(self.used) <= FIRST {
-            storage.inline[..FIRST]
-                .write_copy_of_slice(&self.first)
-                .as_mut_ptr()
+            write_copy(&mut storage.inline[..FIRST], &self.first).as_mut_ptr()
         } else {
             self.load_many(storage)
         };
@@ -124,8 +126,8 @@ impl Template {
                 .insert([&self.first[..], &self.rest].concat().into())
                 .as_mut_ptr();
         };
-        room[..FIRST].write_copy_of_slice(&self.first);
-        room[FIRST..].write_copy_of_slice(&self.rest);
+        write_copy(&mut room[..FIRST], &self.first);
+        write_copy(&mut room[FIRST..], &self.rest);
         room.as_mut_ptr().cast()
     }
 }
@@ -140,7 +142,7 @@ fn pair<T>(items: &[T]) -> [i64; 2] {
 
 /// Room for one call's registers. Only a signature far larger than any real op's needs the heap.
 pub(crate) struct Storage {
-    inline: [MaybeUninit<i64>; 192],
+    inline: [MaybeUninit<i64>; INLINE],
     spilled: Option<Box<[i64]>>,
 }
 
@@ -148,7 +150,7 @@ impl Storage {
     #[inline(always)]
     pub(crate) fn new() -> Self {
         Self {
-            inline: [const { MaybeUninit::uninit() }; _],
+            inline: [const { MaybeUninit::uninit() }; INLINE],
             spilled: None,
         }
     }
@@ -190,7 +192,7 @@ impl<'a> Registers<'a> {
         let held = self.get(reg);
         if held != value {
             if held != UNKNOWN {
-                std::hint::cold_path();
+                cold_path();
                 return false;
             }
             // SAFETY: as in `get`, and nothing borrows a single register.

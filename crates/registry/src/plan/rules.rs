@@ -13,6 +13,7 @@ use std::slice;
 use opdock_tensor::{TensorRef, class};
 
 use super::registers::{Reg, Registers};
+use crate::newer_std::cold_path;
 
 /// The kinds of call that must have a tensor.
 pub(super) const TO_RUN: u8 = 1;
@@ -203,7 +204,7 @@ unsafe fn apply<'a, const TYPED: bool, const FRONT: usize, const GROUP: bool, co
         },
     };
     if !fits {
-        std::hint::cold_path();
+        cold_path();
         return rule;
     }
     // SAFETY: this rule does not end the chain, so another follows, and its tensor if it takes one.

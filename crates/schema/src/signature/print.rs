@@ -12,23 +12,34 @@ impl Display for Signature {
     }
 }
 
+/// What `write` writes.
+fn text(write: impl Fn(&mut Formatter<'_>) -> fmt::Result) -> String {
+    struct Text<F>(F);
+    impl<F: Fn(&mut Formatter<'_>) -> fmt::Result> Display for Text<F> {
+        fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+            self.0(f)
+        }
+    }
+    Text(write).to_string()
+}
+
 impl Signature {
     /// A text that is the same for signatures that [agree](Self::agrees_with).
     #[doc(hidden)]
     pub fn interface(&self) -> String {
-        fmt::from_fn(|f| self.write(f, false)).to_string()
+        text(|f| self.write(f, false))
     }
 
     /// One of its tensors as it is declared. Unless `whole`, without what each kernel decides.
     #[doc(hidden)]
     pub fn tensor_text(&self, tensor: &TensorParam, whole: bool) -> String {
-        fmt::from_fn(|f| self.write_tensor(f, tensor, whole)).to_string()
+        text(|f| self.write_tensor(f, tensor, whole))
     }
 
     /// One of its attributes as it is declared.
     #[doc(hidden)]
     pub fn attr_text(&self, attr: &AttrParam) -> String {
-        fmt::from_fn(|f| self.write_attr(f, attr)).to_string()
+        text(|f| self.write_attr(f, attr))
     }
 
     fn write(&self, f: &mut Formatter<'_>, whole: bool) -> fmt::Result {

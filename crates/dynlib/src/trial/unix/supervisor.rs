@@ -86,16 +86,14 @@ fn supervise(caller: &mut UnixStream) -> io::Result<()> {
     }
     wire::write(caller, wire::OUTPUT, &tail.finish())?;
     match event {
-        Ok(Event::WorkerEnded(status)) => match status? {
-            status if let Some(signal) = status.signal() => {
-                wire::write(caller, wire::SIGNALLED, &signal.to_le_bytes())
-            }
-            status => wire::write(
-                caller,
-                wire::EXITED,
-                &status.code().unwrap_or(0).to_le_bytes(),
-            ),
-        },
+        Ok(Event::WorkerEnded(status)) => {
+            let status = status?;
+            let (tag, number) = match status.signal() {
+                Some(signal) => (wire::SIGNALLED, signal),
+                None => (wire::EXITED, status.code().unwrap_or(0)),
+            };
+            wire::write(caller, tag, &number.to_le_bytes())
+        }
         Ok(Event::CallerLeft) => Ok(()),
         Ok(Event::Interrupted(signal)) => Err(io::Error::other(format!(
             "the process that supervised it was ended by {}",
