@@ -14,7 +14,7 @@ mod onnxruntime;
 mod pjrt;
 mod providers;
 pub(crate) mod ptx;
-mod python_peers;
+pub(crate) mod python_peers;
 pub(crate) mod tools;
 mod torch;
 

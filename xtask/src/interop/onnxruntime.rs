@@ -14,6 +14,7 @@ pub(super) const ONNXRUNTIME: Group = Group {
         "interop_onnxruntime_header",
         "interop_backends",
         "interop_real_ops",
+        "interop_desktop",
     ],
     install: |setup| {
         let new = python_peers::python(setup)?;

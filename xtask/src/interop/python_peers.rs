@@ -20,7 +20,7 @@ pub(super) const MINILM: Group = Group {
 };
 
 /// Installs the reference implementations, and names the interpreter in `OPDOCK_TEST_PYTHON`.
-pub(super) fn python(setup: &mut Setup) -> Result<Python> {
+pub(crate) fn python(setup: &mut Setup) -> Result<Python> {
     let python = setup.pypi(
         "python",
         &["numpy==2.4.6", "onnxruntime==1.32.0", "safetensors==0.8.0"],
@@ -31,7 +31,7 @@ pub(super) fn python(setup: &mut Setup) -> Result<Python> {
 }
 
 /// Downloads a sentence encoder, and names its file in `OPDOCK_TEST_MINILM`.
-pub(super) fn minilm(setup: &mut Setup) -> Result<()> {
+pub(crate) fn minilm(setup: &mut Setup) -> Result<()> {
     let model = setup.hub_file(&HubFile {
         repository: "Xenova/all-MiniLM-L6-v2",
         path: "onnx/model.onnx",

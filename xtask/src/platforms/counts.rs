@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Counts {
     pub passed: usize,
-    pub failed: usize,
+    failed: usize,
     ignored: usize,
     /// Runs of cargo that failed. A test program that crashes or does not build prints no result.
     failed_runs: usize,

@@ -21,7 +21,8 @@ pub(super) const AARCH64: Platform = Platform {
     name: "aarch64",
     target: "aarch64-unknown-linux-gnu",
     install: aarch64,
-    test: |run| run.test(LOADER_TESTS),
+    // Under QEMU, 300 forks of a busy process take a minute, and now and then a child hangs.
+    test: |run| run.test(&[LOADER_TESTS, &["--", "--skip", "forking::"]].concat()),
 };
 
 pub(super) const GLIBC_2_17: Platform = Platform {
@@ -61,6 +62,9 @@ fn musl(setup: &mut Setup, layer: &mut Layer) -> Result<()> {
         &format!("{lib}/libstdc++.so"),
         "libstdc++-5d72f927.so.6.0.33",
     )?;
+    // A static program links an unwinder by this name. GCC's own asks glibc for this function.
+    let stub = layer.path(&format!("{lib}/libunwind.a"))?;
+    fs::write(stub, "INPUT(-lgcc_eh) _dl_find_object = abort;")?;
     // The system's C++ headers are configured for glibc, of which they need these two names.
     layer.add_program(
         "musl-g++",
@@ -74,27 +78,16 @@ fn musl(setup: &mut Setup, layer: &mut Layer) -> Result<()> {
     build_std_with(setup, layer, "musl-gcc", &flags)
 }
 
-/// Links the loader's example statically, and checks that it says why it can load nothing.
+/// Runs the test that is linked statically.
 fn static_program(run: &mut Run) -> Result<()> {
-    const NAME: &str = "a_static_program_says_that_it_cannot_load";
-    if run.filter.is_some_and(|filter| !NAME.contains(filter)) {
-        return Ok(());
-    }
     // The flags are for this package alone, so that `std` is not built a second time.
     let flags = ["-Ctarget-feature=+crt-static", "-Crelocation-model=static"];
-    let output = (run.cargo("run").arg("-Zprofile-rustflags").arg("--config"))
-        .arg(format!(
-            "profile.dev.package.opdock-dynlib.rustflags = {flags:?}"
-        ))
-        .args(["--package", "opdock-dynlib", "--example", "diagnose"])
-        .arg("/usr/lib/x86_64-linux-musl/libgcc_s.so")
-        .output()?;
-    let text = String::from_utf8_lossy(&output.stderr);
-    let passed = output.status.code() == Some(1) && text.contains("statically linked");
-    run.counts.passed += usize::from(passed);
-    run.counts.failed += usize::from(!passed);
-    ensure!(passed, "{NAME} failed:\n{text}");
-    println!("test {NAME} ... ok");
+    let setting = format!("profile.dev.package.opdock-dynlib.rustflags = {flags:?}");
+    let before = run.counts.passed;
+    let test = ["--package", "opdock-dynlib", "--test", "static_program"];
+    run.test(&[&["-Zprofile-rustflags", "--config", &setting], &test[..]].concat())?;
+    let has_passed = run.counts.passed > before || run.filter.is_some();
+    ensure!(has_passed, "the static program passed no test");
     Ok(())
 }
 

@@ -133,7 +133,8 @@ fn a_library_that_is_cut_anywhere_is_reported_as_truncated() {
     let shop = Shop::new();
     let bytes = elf(&shop);
     for end in (1..bytes.len()).filter(|end| *end < 100 || end % 7 == 0) {
-        let path = shop.write("cut.so", &bytes[..end]);
+        // musl never unloads, so a file that has been loaded must not be written again.
+        let path = shop.write(&format!("cut{end}.so"), &bytes[..end]);
         let error = read_section(&path, ".dynstr", 1 << 16).unwrap_err();
         assert!(
             matches!(error.cause(), Cause::Truncated { size, .. } if *size == end as u64),

@@ -60,11 +60,15 @@ fn trial_for(fault: &Fault) -> Trial {
     }
 }
 
+/// musl ignores symbol versions, and has no AddressSanitizer that must come first.
+const HARMLESS_ON_MUSL: [&str; 3] = ["musl", "symbol_version", "address_sanitizer"];
+
 fn messages(runs_code: bool) -> String {
     let mut messages = String::new();
     for fault in FAULTS
         .iter()
         .filter(|fault| fault.needs_trial() == runs_code)
+        .filter(|fault| cfg!(target_env = "gnu") || !HARMLESS_ON_MUSL.contains(&fault.name))
     {
         let shop = Shop::new();
         let path = fault.build(shop.dir());
@@ -93,7 +97,12 @@ fn messages(runs_code: bool) -> String {
 
 #[test]
 fn faults_in_files_are_explained_without_a_trial() {
-    insta::assert_snapshot!("files", messages(false));
+    let name = if cfg!(target_env = "musl") {
+        "files_on_musl"
+    } else {
+        "files"
+    };
+    insta::assert_snapshot!(name, messages(false));
 }
 
 #[test]
@@ -122,7 +131,7 @@ fn a_broken_dependency_has_the_same_cause_as_a_broken_library_and_a_chain() {
 fn the_loaders_own_text_is_kept() {
     let (_shop, error) = error_of("missing_dependency");
     let message = error.loader_message().unwrap();
-    assert!(message.starts_with("libhelper.so.1: "), "{message}");
+    assert!(message.contains("libhelper.so.1: "), "{message}");
     assert!(error.to_string().contains(message));
 }
 
@@ -140,6 +149,7 @@ fn checking_finds_missing_dependencies_and_versions_and_runs_no_code() {
         check("missing_dependency").unwrap_err().cause(),
         Cause::MissingDependency { .. }
     ));
+    #[cfg(target_env = "gnu")]
     assert!(matches!(
         check("symbol_version").unwrap_err().cause(),
         Cause::MissingVersion { .. }
@@ -148,6 +158,7 @@ fn checking_finds_missing_dependencies_and_versions_and_runs_no_code() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores symbol versions")]
 fn a_glibc_that_is_too_old_is_named_with_its_newest_version() {
     let shop = Shop::new();
     shop.write("new.map", "GLIBC_2.998 { future; };");

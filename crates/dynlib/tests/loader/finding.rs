@@ -97,6 +97,10 @@ fn a_loaded_copy_is_preferred_when_asked_even_if_a_wheel_has_renamed_it() {
 }
 
 #[test]
+#[cfg_attr(
+    target_env = "musl",
+    ignore = "musl has no libm, and no other library is sure to be there"
+)]
 fn a_system_library_is_found_through_the_loader() {
     let mut search = Finder::new("m").find();
     assert!(open(&mut search).unwrap().has_symbol("cos"));
@@ -121,7 +125,10 @@ fn an_absent_library_is_not_installed_and_the_error_says_what_was_there() {
     };
     assert_eq!(search.other_versions, [shop.path("libvend.so.13")]);
     assert_eq!(search.passed_over[0].0, shop.path("libvend.so.12"));
-    assert!(search.searched.contains(&Place::Cache));
+    assert_eq!(
+        search.searched.contains(&Place::Cache),
+        cfg!(target_env = "gnu")
+    );
 }
 
 #[test]

@@ -11,6 +11,7 @@ use opdock_dynlib::{Error, Library, LoadFlags, LoadOptions, Task};
 use opdock_fixtures::broken::Workshop;
 
 // The test harness owns `main`, so the hook runs just before it.
+#[cfg(not(target_env = "musl"))]
 #[used]
 #[unsafe(link_section = ".init_array")]
 static HOOK: extern "C" fn() = {
@@ -19,6 +20,28 @@ static HOOK: extern "C" fn() = {
     }
     hook
 };
+
+#[cfg(target_env = "musl")]
+type Main = extern "C" fn(i32, usize) -> i32;
+
+/// In musl, `exit` waits for the constructors to end, so the hook cannot be one. This takes the
+/// place of the function that calls them and then `main`.
+#[cfg(target_env = "musl")]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __libc_start_main(main: Main, count: i32, arguments: usize) -> i32 {
+    static MAIN: std::sync::OnceLock<Main> = std::sync::OnceLock::new();
+    extern "C" fn hooked(count: i32, arguments: usize) -> i32 {
+        opdock_dynlib::trial_main_with(answer);
+        MAIN.wait()(count, arguments)
+    }
+    MAIN.get_or_init(|| main);
+    // SAFETY: musl's function has this type, and gets the arguments that were meant for it.
+    unsafe {
+        let start = libc::dlsym(libc::RTLD_NEXT, c"__libc_start_main".as_ptr());
+        let start: extern "C" fn(Main, i32, usize) -> i32 = std::mem::transmute(start);
+        start(hooked, count, arguments)
+    }
+}
 
 fn answer(task: &Task) -> Option<Result<Vec<u8>, String>> {
     let path = Path::new(OsStr::from_bytes(task.payload()));

@@ -91,6 +91,7 @@ fn a_sanitized_build_is_named_by_its_runtime_or_by_its_symbols() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores filters")]
 fn a_filter_is_checked_as_a_dependency_and_an_auxiliary_only_for_what_is_fatal() {
     let shop = Shop::new();
     shop.library("libcut.so", "");
@@ -118,6 +119,7 @@ fn a_filter_is_checked_as_a_dependency_and_an_auxiliary_only_for_what_is_fatal()
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl replaces no word in a path")]
 fn a_path_with_a_word_that_the_loader_replaces_is_refused_with_a_remedy_that_works() {
     let shop = Shop::new();
     for (index, name) in ["$LIB/a.so", "$ORIGIN.so", "x${PLATFORM}y.so", "$$LIB"]

@@ -79,24 +79,32 @@ fn a_missing_symbol_points_to_its_mangled_namesake() {
 
 #[test]
 fn symbols_are_local_unless_one_load_asks_for_global() {
-    let shop = Shop::new();
-    let provider = shop.link(
-        "elsewhere/provider.so",
-        "function.c -DNAME=made_global -DVALUE=5",
-    );
-    let user = shop.link("user.so", "function.c -DNAME=run -DCALLS=made_global");
-    open(&provider).unwrap();
-    assert!(
-        open(&user)
-            .unwrap_err()
-            .help()
-            .contains("load that first with global visibility")
-    );
-    open_flags(&provider, LoadFlags::GLOBAL).unwrap();
-    assert_eq!(call(&open(&user).unwrap(), "run"), 5);
+    // Only so many loaded libraries are searched for a symbol, and other tests load hundreds.
+    in_own_process(
+        &[],
+        |_| (),
+        |shop| {
+            let provider = shop.link(
+                "elsewhere/provider.so",
+                "function.c -DNAME=made_global -DVALUE=5",
+            );
+            let user = shop.link("user.so", "function.c -DNAME=run -DCALLS=made_global");
+            open(&provider).unwrap();
+            assert!(
+                open(&user)
+                    .unwrap_err()
+                    .help()
+                    .contains("load that first with global visibility")
+            );
+            open_flags(&provider, LoadFlags::GLOBAL).unwrap();
+            assert_eq!(call(&open(&user).unwrap(), "run"), 5);
 
-    open(shop.link("later.so", "function.c -DNAME=stays_local")).unwrap();
-    assert!(open(shop.link("other.so", "function.c -DNAME=run -DCALLS=stays_local")).is_err());
+            open(shop.link("later.so", "function.c -DNAME=stays_local")).unwrap();
+            assert!(
+                open(shop.link("other.so", "function.c -DNAME=run -DCALLS=stays_local")).is_err()
+            );
+        },
+    );
 }
 
 #[test]
@@ -111,6 +119,7 @@ fn lazy_binding_accepts_a_function_that_is_never_called() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl has no deep binding")]
 fn deep_binding_prefers_the_librarys_own_dependency() {
     let shop = Shop::new();
     open_flags(
@@ -136,6 +145,7 @@ fn deep_binding_prefers_the_librarys_own_dependency() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl never unloads")]
 fn a_library_stays_loaded_unless_it_is_marked_for_unloading() {
     let shop = Shop::new();
     let is_mapped = |name| {
@@ -146,6 +156,9 @@ fn a_library_stays_loaded_unless_it_is_marked_for_unloading() {
     drop(open(shop.link("stays.so", "ballast.c")).unwrap());
     drop(open_flags(shop.link("goes.so", "ballast.c"), LoadFlags::UNLOAD).unwrap());
     assert!(is_mapped("stays.so") && !is_mapped("goes.so"));
+    let first = open_flags(shop.link("kept.so", "ballast.c"), LoadFlags::UNLOAD).unwrap();
+    drop((open(first.path()).unwrap(), first));
+    assert!(is_mapped("kept.so"));
     // It is checked afresh, since the loader would now read the file again.
     shop.halve("goes.so");
     assert!(matches!(
@@ -168,6 +181,7 @@ fn a_failed_load_can_be_retried() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl loads the new file")]
 fn a_replaced_file_gives_the_old_library_and_a_warning() {
     let shop = Shop::new();
     let path = shop.link("replaced.so", "function.c -DNAME=run -DVALUE=1");

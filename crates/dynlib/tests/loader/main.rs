@@ -17,6 +17,8 @@ mod harness;
 mod hidden_copies;
 mod linking_mistakes;
 mod loading;
+#[cfg(target_env = "musl")]
+mod musl;
 mod reading;
 mod search_order;
 mod shipping;

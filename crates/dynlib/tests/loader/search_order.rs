@@ -58,6 +58,7 @@ fn a_run_path_is_searched_in_order() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl treats the two alike")]
 fn the_library_path_comes_after_rpath_and_before_runpath() {
     in_own_process(
         &[("LD_LIBRARY_PATH", "@/none;@/bad")],
@@ -98,6 +99,7 @@ fn a_library_path_that_is_set_after_start_up_does_not_count() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl treats the two alike")]
 fn rpath_is_inherited_and_runpath_is_not() {
     let shop = Shop::new();
     copies(&shop, "libheir.so");
@@ -150,6 +152,7 @@ fn the_first_request_for_a_name_settles_it_for_the_whole_load() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl stops at the first file")]
 fn another_architecture_is_passed_over() {
     let shop = Shop::new();
     copies(&shop, "libarch.so");
@@ -200,6 +203,7 @@ fn libraries_may_need_each_other() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl expands only $ORIGIN")]
 fn what_only_the_loader_can_expand_is_left_to_it() {
     let shop = Shop::new();
     copies(&shop, "libtoken.so");
@@ -223,7 +227,6 @@ fn what_only_the_loader_can_expand_is_left_to_it() {
     );
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_build_for_a_better_processor_is_preferred() {
     let shop = Shop::new();
@@ -240,7 +243,7 @@ fn a_build_for_a_better_processor_is_preferred() {
         &format!("{RUNPATH}$ORIGIN/bad"),
     );
     // Other loaders know nothing of that folder.
-    match glibc_minor() >= Some(33) {
+    match cfg!(target_arch = "x86_64") && glibc_minor() >= Some(33) {
         true => assert_takes_good(&path),
         false => assert_takes_bad(&path),
     }

@@ -29,7 +29,7 @@ fn chain(shop: &Workshop, tag: &str) -> std::path::PathBuf {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores sonames")]
 fn dependencies_are_found_in_the_folders_of_one_load_and_in_its_trial() {
     let shop = Shop::new();
     let user = chain(&shop, "one");
@@ -56,7 +56,7 @@ fn dependencies_are_found_in_the_folders_of_one_load_and_in_its_trial() {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores sonames")]
 fn a_broken_or_misnamed_file_in_a_named_folder_is_passed_over() {
     let shop = Shop::new();
     let user = chain(&shop, "two");
@@ -200,7 +200,7 @@ fn application(shop: &Workshop, run_path: &str) {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores sonames")]
 fn a_symbol_that_the_programs_own_copy_lacks_fails_the_program_or_its_plugin() {
     let shop = Shop::new();
     application(&shop, "$ORIGIN/../lib");
@@ -258,7 +258,7 @@ fn libraries_that_suit_no_program_fail_however_many_they_are() {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores sonames")]
 fn what_the_loader_finds_below_a_named_folder_is_left_to_it() {
     let shop = Shop::new();
     shop.library("lib/libfoot.so", "function.c -DNAME=third -DVALUE=9");

@@ -11,14 +11,11 @@ use crate::harness::{in_own_process, open};
 
 /// Every file with a library's name in the folder of libc and below, each once.
 fn system_libraries() -> Vec<PathBuf> {
-    let mut dirs = vec![
-        open("libc.so.6")
-            .unwrap()
-            .path()
-            .parent()
-            .unwrap()
-            .to_owned(),
-    ];
+    let mut libc = open("libc.so.6").unwrap().path().to_owned();
+    if cfg!(target_env = "musl") {
+        libc = libc.canonicalize().unwrap();
+    }
+    let mut dirs = vec![libc.parent().unwrap().to_owned()];
     let (mut libraries, mut seen) = (Vec::new(), HashSet::new());
     while let Some(dir) = dirs.pop() {
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
@@ -41,7 +38,7 @@ fn ldd(path: &Path) -> BTreeSet<String> {
         .arg(path)
         .env("LC_ALL", "C")
         .output()
-        .expect("glibc's ldd is needed");
+        .expect("ldd is needed");
     let entry = |line: &str| match line.trim().split_once(" => ") {
         Some((name, "not found")) => Some(name.to_owned()),
         // The kernel's own library has no path.
@@ -64,6 +61,7 @@ fn is_the_loader(path: &str) -> bool {
     ["/ld-linux", "/ld64.so", "/ld-lsb", "/ld-musl"]
         .iter()
         .any(|name| path.contains(name))
+        || (cfg!(target_env = "musl") && path.starts_with("libc."))
 }
 
 fn sweep(libraries: &[PathBuf]) {

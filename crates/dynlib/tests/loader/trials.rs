@@ -355,6 +355,7 @@ fn a_hookless_trial_program_cannot_start_trials_of_its_own() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl ignores sonames")]
 fn the_child_has_the_libraries_that_this_process_provides() {
     let shop = Shop::new();
     open_flags(
