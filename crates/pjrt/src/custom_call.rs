@@ -174,16 +174,16 @@ pub(crate) fn register(api: Api, kind: DeviceKind, name: &str) -> Result<usize, 
         );
         (slot, Arc::clone(&slots[slot].2))
     };
-    let span = |text: &str| Span {
+    let borrow = |text: &str| Span {
         first: text.as_ptr(),
         count: text.len(),
     };
     once.get_or_try_init(|| {
         let mut arguments = ffi::Register {
             size: std::mem::offset_of!(ffi::Register, traits) + size_of::<u32>(),
-            name: span(name),
+            name: borrow(name),
             handler: handlers[slot],
-            platform: span(platform),
+            platform: borrow(platform),
             traits: 0,
         };
         // SAFETY: the texts outlive the call, and the handler follows the FFI.
