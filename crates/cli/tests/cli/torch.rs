@@ -122,3 +122,10 @@ fn a_library_that_cannot_be_used_says_why_and_does_not_end_the_process() {
         );
     }
 }
+
+#[test]
+fn check_does_not_ask_for_a_pytorch_that_is_not_needed() {
+    let printed = with(&[], &["check"]).succeeds().stdout;
+    assert!(printed.contains("standing in for PyTorch"), "{printed}");
+    with(&["CRASH"], &["check"]).fails();
+}

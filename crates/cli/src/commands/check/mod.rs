@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use crate::manifest_json::manifest_json;
 use crate::options::{Shared, parse_seconds};
 use crate::problem::Problem;
-use crate::runtime;
 use crate::terminal::{self, escape};
+use crate::{runtime, torch};
 
 /// The trial task that starts a plugin. Its reply is empty, or a JSON array of the problem's
 /// code, message and remedies.
@@ -59,7 +59,19 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         true => Path::new(".").join(&args.path),
         false => args.path.clone(),
     };
-    let result = check(&path, trial.as_ref());
+    let mut result = check(&path, trial.as_ref());
+    let is_missing = |error: &anyhow::Error| {
+        let cause = error.downcast_ref().map(dynlib::Error::cause);
+        matches!(cause, Some(dynlib::Cause::MissingDependency { .. }))
+    };
+    // What such a library misses is PyTorch, for which opdock stands in.
+    let needs_no_pytorch = result.as_ref().is_err_and(is_missing)
+        && torch::is_for_pytorch(&path)
+        && torch::load_alone(&path, &[], shared).is_ok();
+    if needs_no_pytorch {
+        let (plugin, warnings) = (None, Vec::new());
+        result = Ok(Passed { plugin, warnings });
+    }
 
     *report = to_json(&args.path, &result);
     let passed = result?;
@@ -68,6 +80,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     }
     let what = match passed.plugin {
         Some(it) => format!("and its plugin {} {} initialises", it.name(), it.version()),
+        None if needs_no_pytorch => "with opdock standing in for PyTorch".to_owned(),
         None => "but it is not an opdock plugin: it has no manifest".to_owned(),
     };
     let path = args.path.display();
