@@ -9,10 +9,14 @@ use clap::builder::PossibleValuesParser;
 use crate::interop::bench_peers::{
     self, CANDLE, JAX, LIBTORCH, MINILM, ONNX_RUNTIME, ONNX_RUNTIME_HEADER, PYTORCH, Peer, TVM_FFI,
 };
+use crate::interop::{python_package, tools};
 use crate::process::{cargo, run};
 use crate::workspace::Workspace;
 
 const MANIFEST: &str = "benches/Cargo.toml";
+
+/// The one row that is a script, and no part of `compare`.
+const PYTHON: &str = "python";
 
 /// How `compare` says that it ran, and that a target was missed.
 const MISSED: i32 = 3;
@@ -39,6 +43,7 @@ const ROWS: &[(&str, Option<&str>, &[Peer])] = &[
     ("pjrt", Some("pjrt"), &[JAX]),
     ("ops", Some("candle"), &[CANDLE]),
     ("torchvision", Some("torch"), &[PYTORCH]),
+    (PYTHON, None, &[]),
 ];
 
 /// The arguments of `bench`.
@@ -74,15 +79,18 @@ pub(crate) fn bench(options: &Options) -> Result<()> {
         command
     };
 
+    let mut in_rust = rows.iter().filter(|(name, ..)| *name != PYTHON);
     if options.criterion {
-        return rows.iter().try_for_each(|(name, ..)| {
+        return in_rust.try_for_each(|(name, ..)| {
             run(cargo_with(&["bench", "--quiet"])
                 .env("OPDOCK_BENCH_ROW", name)
                 .env("CRITERION_HOME", target_dir.join("criterion"))
                 .envs(variables.clone()))
         });
     }
-    run(&mut cargo_with(&["build", "--release"]))?;
+    if in_rust.next().is_some() {
+        run(&mut cargo_with(&["build", "--release"]))?;
+    }
     println!(
         "{:<44} {:>9} {:>9}  {:<30} {:>7} (quartiles)",
         "Work", "opdock", "Peer", "", "Ratio"
@@ -90,7 +98,11 @@ pub(crate) fn bench(options: &Options) -> Result<()> {
     let mut missed = Vec::new();
     for (name, ..) in rows {
         let mut compare = Command::new(target_dir.join("release/compare"));
-        let status = compare.arg(name).envs(variables.clone()).status();
+        compare.arg(name);
+        if *name == PYTHON {
+            compare = python_package::benchmark(&tools::setup()?)?;
+        }
+        let status = compare.envs(variables.clone()).status();
         let status = status.context("cannot start the benchmarks")?;
         match status.code() {
             Some(0) => {}

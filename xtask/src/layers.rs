@@ -27,6 +27,7 @@ const LAYERS: &[&[&str]] = &[
     ],
     &[FACADE],
     &["opdock-cli"],
+    &["opdock-python"],
 ];
 
 pub const SDK: &str = "opdock-plugin";

@@ -34,17 +34,7 @@ fn install(setup: &mut Setup) -> Result<()> {
     let stub = stub.join("targets/x86_64-linux/lib/stubs/libcuda.so");
     setup.set("OPDOCK_TEST_CUDA_STUB", stub);
 
-    let wheels = [
-        "--no-deps",
-        "nvidia-cuda-crt==13.5.79",
-        "nvidia-cuda-nvcc==13.5.37",
-        "nvidia-cuda-runtime==13.5.37",
-        "nvidia-nvvm==13.5.79",
-    ];
-    let toolkit = setup
-        .pypi("cuda", &wheels)?
-        .site_packages
-        .join("nvidia/cu13");
+    let toolkit = toolkit(setup)?;
     setup.set("OPDOCK_TEST_NVCC", toolkit.join("bin/nvcc"));
     setup.set("OPDOCK_TEST_PTXAS", toolkit.join("bin/ptxas"));
     fs::write(built.join("base.ptx"), ptx::generate(setup)?)?;
@@ -73,12 +63,7 @@ fn install(setup: &mut Setup) -> Result<()> {
     setup.set("POCL_CACHE_DIR", built.join("pocl-cache"));
 
     let (cuda_headers, shared) = (toolkit.join("include"), ["-shared".into(), "-fPIC".into()]);
-    let cuda = compile(
-        "cuda.cpp",
-        &cuda_headers,
-        &shared,
-        built.join("libcuda_double.so"),
-    )?;
+    let cuda = cuda_double(setup)?;
     let hip_headers = debian.join("usr/include");
     let hip = compile(
         "hip.cpp",
@@ -89,7 +74,7 @@ fn install(setup: &mut Setup) -> Result<()> {
     let misuse = compile(
         "misuse.cpp",
         &cuda_headers,
-        &[cuda.clone().into()],
+        &[cuda.into()],
         built.join("misuse"),
     )?;
     for (name, headers) in [
@@ -100,10 +85,42 @@ fn install(setup: &mut Setup) -> Result<()> {
         let double = compile(&format!("{name}.cpp"), headers, &shared, output)?;
         setup.set(&format!("OPDOCK_TEST_{}", name.to_uppercase()), double);
     }
-    setup.set("OPDOCK_TEST_CUDA_DOUBLE", cuda);
     setup.set("OPDOCK_TEST_HIP_DOUBLE", hip);
     setup.set("OPDOCK_TEST_MISUSE", misuse);
     Ok(())
+}
+
+/// NVIDIA's compiler and headers.
+fn toolkit(setup: &Setup) -> Result<PathBuf> {
+    let wheels = [
+        "--no-deps",
+        "nvidia-cuda-crt==13.5.79",
+        "nvidia-cuda-nvcc==13.5.37",
+        "nvidia-cuda-runtime==13.5.37",
+        "nvidia-nvvm==13.5.79",
+    ];
+    Ok(setup
+        .pypi("cuda", &wheels)?
+        .site_packages
+        .join("nvidia/cu13"))
+}
+
+/// Builds the double of the CUDA driver, and names it in `OPDOCK_TEST_CUDA_DOUBLE`.
+pub(super) fn cuda_double(setup: &mut Setup) -> Result<PathBuf> {
+    let (built, headers) = (
+        setup.root.join("devices-built"),
+        toolkit(setup)?.join("include"),
+    );
+    fs::create_dir_all(&built)?;
+    let shared = ["-shared".into(), "-fPIC".into()];
+    let double = compile(
+        "cuda.cpp",
+        &headers,
+        &shared,
+        built.join("libcuda_double.so"),
+    )?;
+    setup.set("OPDOCK_TEST_CUDA_DOUBLE", &double);
+    Ok(double)
 }
 
 fn compile(source: &str, headers: &Path, args: &[OsString], output: PathBuf) -> Result<PathBuf> {

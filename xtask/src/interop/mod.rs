@@ -14,6 +14,7 @@ mod onnxruntime;
 mod pjrt;
 mod providers;
 pub(crate) mod ptx;
+pub(crate) mod python_package;
 pub(crate) mod python_peers;
 pub(crate) mod tools;
 mod torch;
@@ -44,6 +45,7 @@ const GROUPS: &[Group] = &[
     torch::TORCH,
     ecosystem::DLPACK,
     ecosystem::CANDLE,
+    python_package::PYTHON,
 ];
 
 /// Test targets that need the same things installed.

@@ -3,6 +3,7 @@
 mod contents;
 mod examples;
 mod install;
+mod python;
 mod scratch;
 
 use std::path::PathBuf;
@@ -41,6 +42,8 @@ enum Part {
     Crates,
     /// A project with one dependency, by git URL, runs that crate's README.
     Examples,
+    /// The Python package works when pip installs it from its folder, from a wheel and from git.
+    Python,
 }
 
 pub fn check(options: &Options) -> Result<()> {
@@ -67,6 +70,7 @@ pub fn check(options: &Options) -> Result<()> {
             Part::Git => in_scratch(install::from_git),
             Part::Crates => in_scratch(install::from_packages),
             Part::Examples => in_scratch(examples::check),
+            Part::Python => in_scratch(python::check),
         }
         .with_context(|| format!("the part `{name}` failed"))?;
         println!("== {name} passed in {} s", start.elapsed().as_secs());

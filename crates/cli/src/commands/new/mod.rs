@@ -53,6 +53,8 @@ const CPP_CUDA: &[(&str, &str)] = templates![
     ".gitignore" from "c/gitignore.in",
 ];
 
+const PYTEST: &[(&str, &str)] = templates!["test_plugin.py" from "python/test.py.in"];
+
 /// What a Rust project has for one kind of GPU.
 struct Gpu {
     kind: DeviceKind,
@@ -179,6 +181,8 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     }
     let call = format!("opdock call {op} -i 'x=[1,2,3]' -a by=10");
 
+    let devices = device.map_or(r#""cpu""#.to_owned(), |it| format!(r#""cpu", "{it}""#));
+
     // The dependencies come last, since only they can hold text that looks like a placeholder.
     let values = [
         ("NAME", name),
@@ -188,6 +192,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         ("CALL", &call),
         ("LIBRARY", &library),
         ("DEVICE", kind.name()),
+        ("DEVICES", &devices),
         ("KERNELS", kernels),
         ("MODULE", gpu.map_or("", |gpu| gpu.module)),
         ("MODULES", gpu.map_or("", |_| "mod gpu;\n\n")),
@@ -201,8 +206,7 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
                 text.replace(&format!("@{key}@"), value)
             })
     };
-    let mut files: Vec<_> = templates
-        .iter()
+    let mut files: Vec<_> = (templates.iter().chain(PYTEST))
         .map(|&(file, template)| (file, fill(template)))
         .collect();
     if let Language::C | Language::Cpp = args.lang {
