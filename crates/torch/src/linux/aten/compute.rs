@@ -195,42 +195,15 @@ fn multiply(a: &Tensor, b: &Tensor, c: &Tensor) -> Result {
     let [[a0, a1], [b0, b1], [c0, c1]] =
         [a, b, c].map(|it| [0, 1].map(|dim| it.strides[dim] as isize));
     let (x, y, z) = (a.data()?, b.data()?, c.data()?);
-    // SAFETY: each matrix is aligned and inside its storage, and `c` shares no element with any.
-    unsafe {
-        match c.dtype {
-            DType::F64 => matrixmultiply::dgemm(
-                m,
-                k,
-                n,
-                1.0,
-                x.cast(),
-                a0,
-                a1,
-                y.cast(),
-                b0,
-                b1,
-                0.0,
-                z.cast(),
-                c0,
-                c1,
-            ),
-            _ => matrixmultiply::sgemm(
-                m,
-                k,
-                n,
-                1.0,
-                x.cast(),
-                a0,
-                a1,
-                y.cast(),
-                b0,
-                b1,
-                0.0,
-                z.cast(),
-                c0,
-                c1,
-            ),
-        }
+    macro_rules! run {
+        ($gemm:path) => {
+            // SAFETY: each matrix is aligned and inside its storage, and `c` shares no element with any.
+            unsafe { $gemm(m, k, n, 1.0, x.cast(), a0, a1, y.cast(), b0, b1, 0.0, z.cast(), c0, c1) }
+        };
+    }
+    match c.dtype {
+        DType::F64 => run!(matrixmultiply::dgemm),
+        _ => run!(matrixmultiply::sgemm),
     }
     Ok(())
 }
