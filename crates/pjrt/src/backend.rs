@@ -167,6 +167,11 @@ impl Opened {
                 "the provider {kind} is not for this device"
             )));
         }
+        if let Some(attribute) = more_than_one_device(program.bytes()) {
+            return Err(unsupported(format!(
+                "the program's {attribute} is above 1, but it would run on one device"
+            )));
+        }
         match program.weights().next() {
             Some((name, _)) => Err(unsupported(format!(
                 "a StableHLO program has no weight to replace; give {name:?} as an input"
@@ -216,6 +221,18 @@ impl Opened {
     }
 }
 
+/// The attribute by which a program's text asks for several devices, if it does.
+fn more_than_one_device(program: &[u8]) -> Option<&'static str> {
+    let text = String::from_utf8_lossy(program.get(..64 << 10).unwrap_or(program));
+    ["mhlo.num_replicas", "mhlo.num_partitions"]
+        .into_iter()
+        .find(|name| {
+            let value = text.split_once(&format!("{name} = ")).map_or("", |it| it.1);
+            let digits = value.split(|c: char| !c.is_ascii_digit()).next();
+            digits.and_then(|it| it.parse::<u64>().ok()) > Some(1)
+        })
+}
+
 impl Engine for Opened {
     fn compile(&self, program: &Program<'_>) -> Result<Box<dyn Graph>, Failure> {
         let ops = custom_call::named_in(program.bytes(), &self.backend.ops);
@@ -230,6 +247,11 @@ impl Engine for Opened {
         let stamp = stamp.ok_or_else(|| unsupported("the plugin's file cannot be read"))?;
         // XLA reads this by itself, whether or not the host reads the environment.
         let flags = std::env::var_os("XLA_FLAGS").unwrap_or_default();
+        let mut flags = flags.to_string_lossy().into_owned();
+        // It takes a value that is no flag for the name of a file of them.
+        if !flags.trim_start().starts_with('-') && Path::new(&flags).is_file() {
+            flags = std::fs::read_to_string(&flags).unwrap_or(flags);
+        }
         let facts = [
             ("engine", format!("{stamp} {}", client.version)),
             ("client options", format!("{:?}", plugin.settings())),
@@ -237,7 +259,7 @@ impl Engine for Opened {
                 "hardware",
                 client.devices[self.device.ordinal() as usize].name.clone(),
             ),
-            ("XLA_FLAGS", flags.to_string_lossy().into_owned()),
+            ("XLA_FLAGS", flags),
         ];
         Ok(facts.map(|(name, value)| (name.to_owned(), value)).into())
     }
@@ -272,5 +294,20 @@ impl Engine for Opened {
             saved.signature,
             calls,
         )?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::more_than_one_device;
+
+    #[test]
+    fn a_program_for_several_devices_is_recognised() {
+        let asks = |partitions| {
+            let attributes =
+                format!("mhlo.num_partitions = {partitions} : i32, mhlo.num_replicas = 1 : i32");
+            more_than_one_device(format!("module @f attributes {{{attributes}}}").as_bytes())
+        };
+        assert_eq!((asks(1), asks(12)), (None, Some("mhlo.num_partitions")));
     }
 }

@@ -267,6 +267,13 @@ impl<'a> Attempt<'_, 'a> {
         Ok(self.choice.fingerprint()?)
     }
 
+    /// Whether a file that goes by its path is no longer the one in the fingerprint.
+    pub(super) fn has_changed(&self) -> bool {
+        let program = self.choice.program();
+        program.paths().next().is_some()
+            && Fingerprint::of(&program).ok() != self.choice.fingerprint().ok()
+    }
+
     /// The program without its bytes and its files.
     pub(super) fn settings(&self) -> Program<'_> {
         let (choice, device) = (&*self.choice, self.target.device());

@@ -62,6 +62,12 @@ impl Disk<'_> {
             }
         };
         let key = self.key(attempt, identity)?;
+        let note = |attempt: &Attempt<'_, '_>, source: String| {
+            let stamp = self.stamp(attempt, &source)?;
+            Some((source, stamp))
+        };
+        // This comes before any wait for a lock, so a change meanwhile costs only another miss.
+        let mut notes = Vec::from_iter(note(attempt, SOURCE.to_owned()));
         attempt.spec().report(Progress::Restoring);
         let restore = |entry: &Entry| {
             let has_changed = |&(source, then): &(&str, &str)| {
@@ -95,17 +101,18 @@ impl Disk<'_> {
             }
         };
 
-        // The model's stamp comes before it is read, so a change meanwhile costs only another miss.
-        let note = |attempt: &Attempt<'_, '_>, source: String| {
-            let stamp = self.stamp(attempt, &source)?;
-            Some((source, stamp))
-        };
-        let mut notes = Vec::from_iter(note(attempt, SOURCE.to_owned()));
         attempt.gather()?;
         let files = attempt.files().map(|file| format!("{SOURCE}/{file}"));
         notes.extend(files.filter_map(|source| note(attempt, source)));
         let program = attempt.program()?;
         let (graph, saved) = backend.compile_and_save(&program, target.clone(), draft.path())?;
+        // An engine reads a large file by its path, long after the key was made from it.
+        if self.key.is_none() && attempt.has_changed() {
+            (self.warn)(format!(
+                "{name} is not kept in the cache, as one of its files has changed"
+            ));
+            return Ok((graph, used));
+        }
         match saved.map(|()| draft.publish(notes)) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => unkept(&error),
