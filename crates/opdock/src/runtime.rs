@@ -108,6 +108,9 @@ impl Runtime {
     /// This is the decision to trust the file, which safe calls may load later. Its constructors,
     /// and those of its dependencies, must be sound to run, and it must follow the ABI of its kind.
     /// If it has a driver, that must share memory with any other of its kind that this process opens.
+    ///
+    /// A foreign library checks less than a plugin does. Each PyTorch op must be sound to call with
+    /// the arguments that it will get, and a PJRT plugin with the models and cache folders that it will.
     pub unsafe fn add(&self, path: impl AsRef<Path>) -> Result<Module, AddError> {
         // SAFETY: the caller trusts the file.
         unsafe { self.add_with(path, &AddOptions::new()) }

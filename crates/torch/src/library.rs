@@ -113,7 +113,9 @@ impl Library {
     /// The library and its dependencies must be sound to load, as must a CUDA library that it needs
     /// and that is installed beside it. Each op must be sound to call, from any thread, with the
     /// arguments that it will get: a schema says nothing of types, shapes or values, and many kernels
-    /// trust an index. An op must write only to the arguments that its schema marks.
+    /// trust an index. An op must write only to the arguments that its schema marks, and must not use a
+    /// pointer into an argument after it returns, even if it keeps the tensor. Without a trial, an
+    /// exception from a constructor aborts the process.
     pub unsafe fn load(&self, options: &Options) -> Result<Ops, Error> {
         platform::load(self, options)
     }

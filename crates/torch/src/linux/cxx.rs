@@ -2,7 +2,7 @@
 //!
 //! [`guarded`] is what a compiler would make of a `try` block with two handlers. Its tables name the
 //! personality routine and the type `std::exception` through pointers, which are filled in from the
-//! library's own libstdc++. So nothing links to that, and no exception reaches a frame of Rust's.
+//! library's own libstdc++. So nothing links to that, and no op's exception reaches a frame of Rust's.
 #![allow(unsafe_code, reason = "follows the Itanium C++ ABI")]
 
 use std::arch::naked_asm;

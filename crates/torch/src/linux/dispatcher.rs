@@ -63,13 +63,17 @@ pub(super) fn loaded(is_it: impl Fn(&[FileId]) -> bool) -> Option<&'static Regis
     LOADED.lock().iter().copied().find(|it| is_it(&it.files))
 }
 
-/// The schema and the kernel of an op that a library calls by name.
+/// The schema and the kernel of an op that a library calls by name. Its own come first.
 pub(super) fn find(name: &str, device: DeviceKind) -> Option<(&'static Schema, Option<usize>)> {
+    let caller = super::context::with(|call| call.map(|it| it.library));
     let loaded = LOADED.lock();
-    let schema = loaded
-        .iter()
-        .find_map(|it| it.schemas.get(name)?.as_ref().ok())?;
-    let mut kernels = loaded.iter().filter_map(|it| it.kernels.get(name));
+    let mut usable =
+        (caller.into_iter().chain(loaded.iter().copied())).filter(|it| it.fault.is_none());
+    let all = usable.clone();
+    let (owner, schema) = usable.find_map(|it| Some((it, it.schemas.get(name)?.as_ref().ok()?)))?;
+    // A library with a schema of its own for the name may expect other arguments.
+    let fitting = all.filter(|it| std::ptr::eq(*it, owner) || !it.schemas.contains_key(name));
+    let mut kernels = fitting.filter_map(|it| it.kernels.get(name));
     let own_key = if device == DeviceKind::CPU {
         "CPU"
     } else {
@@ -140,6 +144,7 @@ impl Symbol {
             LOADED
                 .lock()
                 .iter()
+                .filter(|it| it.fault.is_none())
                 .find_map(|it| it.schemas.get(self.name))
         };
         let schema = self.library.schemas.get(self.name).or_else(elsewhere);

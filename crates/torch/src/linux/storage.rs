@@ -29,7 +29,7 @@ pub(super) enum Owner {
     Heap(#[expect(dead_code, reason = "it is only dropped")] Heap),
     Host(Tensor),
     /// The library, which may have said how to release it.
-    Library(Option<Deleter>),
+    Library(#[expect(dead_code, reason = "it is kept for its drop")] Option<Deleter>),
     /// The caller, until the call ends. After that, a copy if the library still refers to it.
     Caller(OnceLock<Arc<Storage>>),
 }

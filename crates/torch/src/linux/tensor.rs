@@ -170,8 +170,8 @@ impl Tensor {
                     && (whole.dtype(), whole.len()) == (self.dtype, self.count as usize)
             }
             Owner::Heap(_) | Owner::Host(_) => true,
-            Owner::Library(deleter) => deleter.is_some() && self.device() == DeviceId::CPU,
-            Owner::Caller(_) => false,
+            // A deleter may do nothing, or only keep another tensor alive.
+            Owner::Library(_) | Owner::Caller(_) => false,
         };
         let is_alone = Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.storage) == 1;
         if !is_owned || !is_alone || self.repeats() {

@@ -256,6 +256,8 @@ unsafe fn open_beside(library: &Library, shim: &StandIn, as_copy: bool) -> Resul
     let (file, path) = (&library.file, &library.absolute);
     let copy = as_copy.then(|| InMemory::new(File::open(path).map_err(|error| error.to_string())?));
     let copy = copy.transpose()?;
+    // Nothing maps the file then, so a later one could take its identity unless it stays open.
+    std::mem::forget(as_copy.then(|| File::open(path)));
     // A copy has no folder, so its dependencies are asked for here, with its run path.
     let folder = path.parent().unwrap_or(path).to_string_lossy();
     let run_paths =
