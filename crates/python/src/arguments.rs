@@ -154,7 +154,10 @@ impl Parameters {
                     );
                 }
                 Slot::Device => {
-                    let device = value.str()?.to_str()?.parse();
+                    // An object's `__str__` may give up the GIL.
+                    let text =
+                        crate::callback::call(&py.get_type::<pyo3::types::PyString>(), (value,))?;
+                    let device = text.str()?.to_str()?.parse();
                     bound.device = Some(device.map_err(|why| self.refuse(py, why))?);
                 }
             }

@@ -9,6 +9,7 @@ print(opdock.check("libother.so"), opdock.doctor())
 """
 
 import importlib as _importlib
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native, _trial
@@ -68,5 +69,7 @@ else:
     def __getattr__(name: str) -> object:
         # PyTorch takes seconds to import, and may not be installed.
         if name == "torch":
+            if _find_spec("torch") is None:
+                raise AttributeError("opdock.torch needs PyTorch, which is not installed")
             return _importlib.import_module("opdock.torch")
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")

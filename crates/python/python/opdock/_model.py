@@ -72,7 +72,7 @@ class Model:
             list(inputs.items()),
             [outputs] if isinstance(outputs, str) else list(outputs),
             list(out.items()) if out else [],
-            None if timeout is None else datetime.timedelta(seconds=min(timeout, 1e9)),
+            None if timeout is None else datetime.timedelta(seconds=min(float(timeout), 1e9)),
             threading.get_ident() == threading.main_thread().ident,
         )
 

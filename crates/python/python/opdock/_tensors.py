@@ -90,6 +90,8 @@ def _export_numpy(numpy: Any, value: Any, is_written: bool, subject: str) -> Any
     if masked and masked.is_masked(value):
         raise ArgumentError(f"{subject} has masked elements", help="fill them, with x.filled()")
     if value.dtype.kind in "UOT":
+        if is_written:
+            raise ArgumentError(f"{subject} holds strings or objects, which cannot be written in place")
         items = value.ravel().tolist()
         if all(isinstance(item, str) for item in items):
             return _native.strings(items, value.shape)
@@ -115,7 +117,8 @@ def _export_torch(
         if stream not in (None, current):
             return _capsule(value.detach(), stream), TORCH, stream
         stream = current
-    return torch.utils.dlpack.to_dlpack(value), TORCH, stream
+    # A capsule points at its tensor's own sizes, which the caller could change during a run.
+    return torch.utils.dlpack.to_dlpack(value.detach()), TORCH, stream
 
 
 def as_torch(tensor: _native.Tensor) -> Any:
@@ -140,6 +143,8 @@ def as_array(tensor: _native.Tensor, dtype: Any = None, copy: bool | None = None
         array = numpy.array(tensor._strings(), dtype=object).reshape(tensor.shape)
     else:
         array = numpy.from_dlpack(tensor)
+    if copy is False and (tensor.dtype == "str" or (dtype is not None and array.dtype != dtype)):
+        raise ArgumentError("the tensor cannot become that array without a copy")
     return numpy.array(array, dtype) if copy else numpy.asarray(array, dtype)
 
 
@@ -149,7 +154,7 @@ def attribute(value: Any, kind: str, subject: str) -> Any:
         return _convert(value, kind)
     except (TypeError, OverflowError):
         text = repr(value)
-        shown = text if len(text) <= 40 else f"a {type(value).__name__}"
+        shown = text if len(text) <= 40 else f"a value of type {type(value).__name__}"
         raise ArgumentError(f"{subject} must be of type {kind}, but is {shown}") from None
 
 
