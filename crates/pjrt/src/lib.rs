@@ -13,7 +13,8 @@
 //!
 //! let program = Program::new("mlir", std::fs::read("model.mlir")?);
 //! let graph = backends.compile(&program, DeviceId::CPU)?;
-//! let outputs = graph.run(&[("arg0", &View::new(&[1.0f32, 2.0], &[2])?)])?;
+//! let x = View::new(&[1.0f32, 2.0], &[2])?;
+//! let outputs = graph.run(&[("arg0", &x)])?;
 //! println!("{:?}", outputs["result0"].as_slice::<f32>()?);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -23,6 +23,12 @@ fn values_are_read_as_a_shell_leaves_them() {
 }
 
 #[test]
+fn bools_and_lists_are_taken_as_people_type_them() {
+    let bools = Value::parse(AttrType::Bools, "(TRUE, no, 1, Off)").unwrap();
+    assert_eq!(bools, Value::Bools(vec![true, false, true, false]));
+}
+
+#[test]
 fn a_value_that_does_not_fit_is_refused_and_not_converted() {
     for (ty, text, message) in [
         (AttrType::Int, "1.0", "expected an int"),
@@ -31,7 +37,7 @@ fn a_value_that_does_not_fit_is_refused_and_not_converted() {
         (AttrType::Int, "1 2", "expected the end"),
         (AttrType::Float, "1e999", "out of range"),
         (AttrType::Float, "1e-999", "out of range"),
-        (AttrType::Bool, "1", "`true` or `false`"),
+        (AttrType::Bool, "2", "`true` or `false`"),
         (AttrType::Ints, "[1", "expected `,` or `]`"),
         (AttrType::Strings, "a,,b", "expected a string"),
     ] {
