@@ -136,7 +136,7 @@ pub fn rank(needs: impl IntoIterator<Item = impl AsRef<str>>) -> u32 {
 
 /// Every feature that [`supports`] knows and this processor has.
 pub fn features() -> Vec<&'static str> {
-    let all = X86.iter().chain(X86_EXTRAS).chain(ARM);
+    let all = X86.iter().chain(X86_EXTRAS).chain(X86_RECENT).chain(ARM);
     all.filter(|it| (it.present)()).map(|it| it.name).collect()
 }
 
