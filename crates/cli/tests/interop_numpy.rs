@@ -173,7 +173,7 @@ np.save('pickled.npy', np.array([{}, None]))
 np.save('structured.npy', np.zeros(2, [('\\u540d', 'f4'), ('b', [('c', 'i2', (2,))])]))
 np.save('byte strings.npy', np.array([b'caf\\xe9']))
 np.save('dates.npy', np.zeros(2, 'datetime64[D]'))
-np.savez('zip.npz', x=np.zeros(2))
+np.savez('pickled.npz', x=np.array([{}, None]))
 with open('trailing.npy', 'wb') as file:
     np.save(file, np.zeros(2))
     np.save(file, np.ones(2))",
@@ -184,6 +184,25 @@ with open('trailing.npy', 'wb') as file:
         let stderr = copy(&file).fails().stderr;
         let (_, cause) = stderr.split_once(&file).unwrap();
         assert!(cause.contains(file.split('.').next().unwrap()), "{stderr}");
+    }
+}
+
+#[test]
+#[ignore = "needs NumPy; run by cargo xtask test-interop"]
+fn numpys_archives_and_printed_arrays_are_read() {
+    let folder = Folder::new();
+    python(
+        folder.path(),
+        "
+x = np.float16([[1, -2.5]])
+np.savez('plain.npz', x)
+np.savez_compressed('packed.npz', w=np.zeros(3), x=x)
+print(repr(x), file=open('printed.txt', 'w'))",
+    );
+    let copy = copier(&folder);
+    for file in ["plain.npz", "packed.npz", "printed.txt"] {
+        let printed = copy(file).succeeds().stdout;
+        assert_eq!(printed, "y: f16[1, 2]\n[[ 1.  -2.5]]\n");
     }
 }
 

@@ -47,6 +47,8 @@ def test_a_model_loads_from_bytes_or_says_why_not():
 def test_ctrl_c_and_a_timeout_end_a_run(backend, ending):
     script = """
         import os, signal, threading
+        # A process that a shell starts in the background ignores SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         model, x = opdock.load_model("looping.onnx", backend=sys.argv[1]), np.ones(4, "f4")
         timeout = 0.05 if sys.argv[2] == "timed_out" else None
         try:
