@@ -17,7 +17,7 @@ use serde_json::Value;
 /// A copy of an unpacked wheel, for a test to damage.
 fn wheel(name: &str) -> (Folder, Workshop) {
     let folder = Folder::new();
-    let source = installed("OPDOCK_TEST_WHEELS").join(name).join(".");
+    let source = installed(&format!("OPDOCK_TEST_WHEEL_{}", name.to_uppercase())).join(".");
     printed_by(Command::new("cp").arg("-r").arg(source).arg(folder.path()));
     let shop = Workshop::new(folder.path());
     (folder, shop)

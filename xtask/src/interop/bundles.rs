@@ -1,11 +1,8 @@
 //! Real wheels for other platforms, which `opdock check` reads as bundles.
 
-use std::process::Command;
-
 use super::{Group, onnxruntime, python_peers};
-use crate::process::run;
 
-/// Each wheel's folder, platform and package.
+/// Each wheel's name, platform and package.
 const WHEELS: [[&str; 3]; 4] = [
     ["windows", "win_amd64", "numpy==2.4.6"],
     ["macos", "macosx_11_0_arm64", "pillow==13.0.0"],
@@ -19,26 +16,10 @@ pub(super) const BUNDLES: Group = Group {
     install: |setup| {
         let python = python_peers::python(setup)?;
         setup.set("OPDOCK_TEST_ORT_NEW", onnxruntime::library(&python)?);
-        let wheels = setup.cached("wheels", WHEELS.as_flattened(), |dir| {
-            WHEELS
-                .into_iter()
-                .try_for_each(|[name, platform, package]| {
-                    run(Command::new(&python.interpreter)
-                        .args([
-                            "-m",
-                            "pip",
-                            "install",
-                            "--quiet",
-                            "--no-deps",
-                            "--no-compile",
-                        ])
-                        .args(["--only-binary", ":all:", "--python-version", "3.12"])
-                        .args(["--platform", platform, package, "--target"])
-                        .arg(dir.join(name))
-                        .stdout(std::io::stderr()))
-                })
-        })?;
-        setup.set("OPDOCK_TEST_WHEELS", wheels);
+        for [name, platform, package] in WHEELS {
+            let dir = setup.foreign_wheel(&format!("wheel-{name}"), platform, package)?;
+            setup.set(&format!("OPDOCK_TEST_WHEEL_{}", name.to_uppercase()), dir);
+        }
         Ok(())
     },
 };
