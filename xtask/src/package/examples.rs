@@ -56,14 +56,15 @@ struct Example {
     runs: bool,
 }
 
-/// Each block of Rust, as a user would paste it.
+/// Each whole program, as a user would paste it. A fragment is left to the documentation tests.
 fn examples(readme: &str) -> Vec<Example> {
     let blocks = readme.split("\n```").skip(1).step_by(2);
     let example = |block: &str| {
         let (tags, code) = block.strip_prefix("rust")?.split_once('\n')?;
         let program = code.to_owned();
         let runs = !tags.contains("no_run");
-        Some(Example { program, runs })
+        code.contains("fn main(")
+            .then_some(Example { program, runs })
     };
     blocks.filter_map(example).collect()
 }
@@ -75,7 +76,7 @@ mod tests {
     #[test]
     fn only_rust_blocks_become_programs() {
         let readme = "# a\n```sh\nls\n```\nrust\n```rust\nfn main() { f() }\n```\n\
-                      ```rust,no_run\nfn main() {}\n```\n";
+                      ```rust,no_run\nfn main() {}\n```\n```rust\nfn f() {}\n```\n";
         let found = examples(readme);
         assert_eq!(found.len(), 2);
         assert!(found[0].runs && found[0].program == "fn main() { f() }");

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::scratch::Scratch;
-use crate::process::{cargo, output, run};
+use crate::interop::bench_peers;
+use crate::process::{output, run};
 
 const CLI: &str = "opdock-cli";
 
@@ -69,21 +70,7 @@ fn exercise(scratch: &Scratch, home: &Path, sdk: &str) -> Result<()> {
     let softmax = ["call", "base::softmax", "-i", "x=[[1,1],[-1000,0]]"];
     gives(home, &softmax, &[0.5, 0.5, 0.0, 1.0])?;
 
-    run(cargo()
-        .args([
-            "run",
-            "--quiet",
-            "--package",
-            "opdock-fixtures",
-            "--example",
-            "affine",
-        ])
-        .arg(home.join("affine.onnx")))?;
-    gives(
-        home,
-        &["run", "affine.onnx", "-i", "x=[[1,2]]"],
-        &[3.0, 7.0],
-    )?;
+    runs_minilm(home)?;
 
     opdock(home, &["new", "in_rust", "--lang", "rust"])?;
     let manifest = fs::read_to_string(home.join("in_rust/Cargo.toml"))?;
@@ -108,6 +95,34 @@ fn exercise(scratch: &Scratch, home: &Path, sdk: &str) -> Result<()> {
             "call", "--plugin", &plugin, &op, "-i", "x=[1,2]", "-a", "by=10",
         ];
         gives(home, &call, &[10.0, 20.0])?;
+    }
+    Ok(())
+}
+
+fn runs_minilm(home: &Path) -> Result<()> {
+    // What ONNX Runtime gives in Python for "hello world".
+    const FIRST_VALUES: [f64; 3] = [0.176_444_52, 0.039_366_3, 0.077_902_03];
+    let (_, minilm) = bench_peers::install(&[bench_peers::MINILM])?.remove(0);
+    let inputs = [
+        "-iinput_ids=[[101,7592,2088,102]]",
+        "-iattention_mask=[[1,1,1,1]]",
+        "-itoken_type_ids=[[0,0,0,0]]",
+    ];
+    let model = minilm.to_string_lossy();
+    let result = opdock(home, &[&["run", &model][..], &inputs].concat())?;
+    let hidden = &result["outputs"][0];
+    ensure!(
+        hidden["shape"] == json!([1, 4, 384]),
+        "MiniLM gave {result}"
+    );
+    for (index, expected) in FIRST_VALUES.into_iter().enumerate() {
+        let found = &hidden["data"][index];
+        ensure!(
+            found
+                .as_f64()
+                .is_some_and(|it| (it - expected).abs() < 1e-4),
+            "MiniLM's value {index} is {found}, and not {expected}"
+        );
     }
     Ok(())
 }
