@@ -6,14 +6,13 @@ mod peers;
 use std::path::Path;
 use std::process::Command;
 
-use opdock_fixtures::{Folder, onnx};
+use opdock_fixtures::{Folder, installed, onnx};
 use peers::driver::{Run, opdock};
-use peers::installed;
 
 const VERSIONS: [(&str, &str); 2] = [("OLD", "1.20.1"), ("NEW", "1.32.0")];
 
 fn python(age: &str, dir: &Path, script: &str) -> String {
-    let mut command = Command::new(installed(&format!("OPDOCK_TEST_ORT_{age}_PYTHON")));
+    let mut command = Command::new(installed(&format!("ORT_{age}_PYTHON")));
     command
         .args(["-c", &format!("import numpy as np, onnxruntime\n{script}")])
         .current_dir(dir);
@@ -37,7 +36,7 @@ np.save('token_type_ids', np.zeros_like(ids))";
     python("NEW", folder.path(), prepare);
 
     for (age, version) in VERSIONS {
-        for model in ["OPDOCK_TEST_MINILM", "OPDOCK_TEST_MINILM_QUANTISED"] {
+        for model in ["MINILM", "MINILM_QUANTISED"] {
             let inputs = ["input_ids", "attention_mask", "token_type_ids"]
                 .map(|name| format!("-i{name}={name}.npy"));
             let mut command = opdock();
@@ -49,14 +48,14 @@ np.save('token_type_ids', np.zeros_like(ids))";
             ]);
             command.env(
                 "OPDOCK_ONNXRUNTIME_LIBRARY",
-                installed(&format!("OPDOCK_TEST_ORT_{age}")),
+                installed(&format!("ORT_{age}")),
             );
             command.current_dir(folder.path()).succeeds();
             let compare = format!(
                 "
 import os
 assert onnxruntime.__version__ == '{version}'
-session = onnxruntime.InferenceSession(os.environ['{model}'])
+session = onnxruntime.InferenceSession(os.environ['OPDOCK_TEST_{model}'])
 [expected] = session.run(None, {{port.name: np.load(port.name + '.npy') for port in session.get_inputs()}})
 found = np.load('out/last_hidden_state.npy')
 assert (found.dtype, found.shape) == (expected.dtype, (3, 24, 384))
@@ -78,7 +77,7 @@ fn the_wheel_is_found_through_the_python_on_the_path_or_an_active_environment() 
     let folder = Folder::new();
     let model = folder.write("affine.onnx", onnx::affine());
     for (age, version) in VERSIONS {
-        let interpreter = installed(&format!("OPDOCK_TEST_ORT_{age}_PYTHON"));
+        let interpreter = installed(&format!("ORT_{age}_PYTHON"));
         let bin = interpreter.parent().unwrap();
         for (variable, value) in [("PATH", bin), ("VIRTUAL_ENV", bin.parent().unwrap())] {
             let bare = || {

@@ -9,15 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use opdock_fixtures::broken::Workshop;
-use opdock_fixtures::{Folder, onnx, printed_by};
+use opdock_fixtures::{Folder, installed, onnx, printed_by};
 use peers::driver::{Run, opdock};
-use peers::installed;
 use serde_json::Value;
 
 /// A copy of an unpacked wheel, for a test to damage.
 fn wheel(name: &str) -> (Folder, Workshop) {
     let folder = Folder::new();
-    let source = installed(&format!("OPDOCK_TEST_WHEEL_{}", name.to_uppercase())).join(".");
+    let source = installed(&format!("WHEEL_{}", name.to_uppercase())).join(".");
     printed_by(Command::new("cp").arg("-r").arg(source).arg(folder.path()));
     let shop = Workshop::new(folder.path());
     (folder, shop)
@@ -167,7 +166,7 @@ fn a_wheel_for_another_processor_gives_the_glibc_of_its_tag() {
 #[test]
 #[ignore = "needs ONNX Runtime; run by cargo xtask test-interop"]
 fn an_application_with_its_own_onnx_runtime_runs_after_a_move_with_no_environment() {
-    let engine = installed("OPDOCK_TEST_ORT_NEW");
+    let engine = installed("ORT_NEW");
     for (program, libraries) in [("opdock", "."), ("opdock", "lib"), ("bin/opdock", "lib")] {
         let folder = Folder::new();
         let shop = Workshop::new(&folder.path().join("built"));

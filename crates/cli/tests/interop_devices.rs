@@ -7,15 +7,9 @@ mod driver;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use opdock_fixtures::{Cc, Folder, rust_library};
+use opdock_fixtures::{Cc, Folder, installed, rust_library};
 
 use crate::driver::Run;
-
-fn installed(name: &str) -> PathBuf {
-    let name = format!("OPDOCK_TEST_{name}");
-    let path = std::env::var_os(&name).unwrap_or_else(|| panic!("{name} is not set"));
-    path.into()
-}
 
 /// The binary, with these as its CUDA and HIP libraries.
 fn opdock([cuda, hip]: [&str; 2], args: &str) -> Command {

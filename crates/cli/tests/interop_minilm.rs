@@ -2,9 +2,9 @@
 
 mod peers;
 
-use opdock_fixtures::Folder;
+use opdock_fixtures::{Folder, installed};
 use peers::driver::{Run, opdock};
-use peers::{installed, python};
+use peers::python;
 
 #[test]
 #[ignore = "needs MiniLM and Python's onnxruntime; run by cargo xtask test-interop"]
@@ -23,7 +23,7 @@ np.save('types.npy', np.zeros_like(ids))",
     let mut command = opdock();
     command
         .arg("run")
-        .arg(installed("OPDOCK_TEST_MINILM"))
+        .arg(installed("MINILM"))
         .args(inputs.split(' '));
     let report = command
         .args(["--out", "out", "--json"])

@@ -12,13 +12,12 @@ use opdock::{
     Cache, CacheUse, DType, DeviceId, DeviceKind, DevicePolicy, Model, ModelSpec, RunOptions,
     Runtime, Tensor, View,
 };
-use opdock_fixtures::{Cc, Folder, c_sample, pjrt_proxy};
+use opdock_fixtures::{Cc, Folder, c_sample, installed, pjrt_proxy};
 use peers::driver::{Run, opdock};
-use peers::installed;
 use serde_json::Value;
 
 fn cpu_plugin() -> PathBuf {
-    installed("OPDOCK_TEST_PJRT_CPU")
+    installed("PJRT_CPU")
 }
 
 /// The real plugin behind `fixtures/pjrt/proxy.c`.
@@ -51,7 +50,7 @@ struct Case {
 
 impl Case {
     fn read(name: &str) -> Self {
-        let folder = installed("OPDOCK_TEST_JAX_CASES").join(name);
+        let folder = installed("JAX_CASES").join(name);
         let listed = fs::read(folder.join("tensors.json")).unwrap();
         let listed: Value = serde_json::from_slice(&listed).unwrap();
         let tensor = |it: &Value| {
@@ -370,7 +369,7 @@ fn an_older_or_newer_plugin_does_all_that_its_table_allows() {
 #[test]
 #[ignore = "needs XLA's plugins and JAX; run by cargo xtask test-interop"]
 fn the_cuda_plugin_finds_no_gpu_and_the_run_falls_back_with_its_reason() {
-    let (folder, cuda) = (Folder::new(), installed("OPDOCK_TEST_PJRT_CUDA"));
+    let (folder, cuda) = (Folder::new(), installed("PJRT_CUDA"));
     let run = || {
         let mut command = run_double(&folder, &[&cpu_plugin(), &cuda]);
         command.env("CUDA_VISIBLE_DEVICES", "");

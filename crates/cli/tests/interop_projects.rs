@@ -11,15 +11,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use opdock::{DType, DeviceId, DeviceKind, Runtime, View};
-use opdock_fixtures::{Folder, output_dir};
+use opdock_fixtures::{Folder, installed, output_dir};
 
 use crate::driver::{Printed, Run};
-
-fn installed(name: &str) -> PathBuf {
-    let name = format!("OPDOCK_TEST_{name}");
-    let path = env::var_os(&name).unwrap_or_else(|| panic!("{name} is not set"));
-    path.into()
-}
 
 struct Project {
     folder: Folder,

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use opdock_fixtures::onnx::{self, ModelBuilder, Type};
-use opdock_fixtures::{Cc, Folder, c_device};
+use opdock_fixtures::{Cc, Folder, c_device, installed};
 use peers::driver::{Run, opdock};
-use peers::{installed, python};
+use peers::python;
 use serde_json::{Value, json};
 
 /// The command in `folder`, on the engine `OLD` or `NEW`.
 fn on(age: &str, folder: &Folder) -> Command {
     let mut command = opdock();
-    let library = installed(&format!("OPDOCK_TEST_ORT_{age}"));
+    let library = installed(&format!("ORT_{age}"));
     command
         .env("OPDOCK_ONNXRUNTIME_LIBRARY", library)
         .current_dir(folder.path());
@@ -42,7 +42,7 @@ struct GpuWheel(Folder, PathBuf);
 
 impl GpuWheel {
     fn new() -> Self {
-        let (folder, real) = (Folder::new(), installed("OPDOCK_TEST_ORT_GPU"));
+        let (folder, real) = (Folder::new(), installed("ORT_GPU"));
         let site = folder.path().join("env/lib/python3.11/site-packages");
         let capi = site.join("onnxruntime/capi");
         std::fs::create_dir_all(&capi).unwrap();
@@ -81,7 +81,7 @@ impl GpuWheel {
     /// A machine with a GPU, a CPU build of ONNX Runtime on the loader's path, and this environment.
     fn opdock(&self) -> Command {
         let mut command = opdock();
-        let system = installed("OPDOCK_TEST_ORT_OLD");
+        let system = installed("ORT_OLD");
         command
             .env("LD_LIBRARY_PATH", system.parent().unwrap())
             .env("PATH", "");
@@ -163,10 +163,7 @@ fn a_provider_that_crashes_at_its_load_is_survived_and_one_that_needs_its_engine
 fn a_build_can_be_named_for_one_kind_of_device_or_put_beside_the_program() {
     let wheel = GpuWheel::new();
     let mut named = wheel.opdock();
-    named.env(
-        "OPDOCK_ONNXRUNTIME_CUDA_LIBRARY",
-        installed("OPDOCK_TEST_ORT_NEW"),
-    );
+    named.env("OPDOCK_ONNXRUNTIME_CUDA_LIBRARY", installed("ORT_NEW"));
     let error = named.args(AFFINE).args(["--device", "cuda"]).fails().stderr;
     assert_says(
         &error,
@@ -176,7 +173,7 @@ fn a_build_can_be_named_for_one_kind_of_device_or_put_beside_the_program() {
     let program = wheel.0.copy(env!("CARGO_BIN_EXE_opdock"), "app/opdock");
     let version = |broken: bool| {
         let mut doctor = Command::new(&program);
-        let system = installed("OPDOCK_TEST_ORT_OLD");
+        let system = installed("ORT_OLD");
         let run = doctor
             .env_clear()
             .env("LD_LIBRARY_PATH", system.parent().unwrap())
@@ -190,9 +187,7 @@ fn a_build_can_be_named_for_one_kind_of_device_or_put_beside_the_program() {
         );
         run.json()["backends"][0]["version"].to_string()
     };
-    let beside = wheel
-        .0
-        .copy(installed("OPDOCK_TEST_ORT_NEW"), "app/libonnxruntime.so");
+    let beside = wheel.0.copy(installed("ORT_NEW"), "app/libonnxruntime.so");
     assert_says(&version(false), &["1.32.0"]);
     wheel.add(
         "__attribute__((constructor)) static void start(void) { __builtin_trap(); }",
@@ -204,7 +199,7 @@ fn a_build_can_be_named_for_one_kind_of_device_or_put_beside_the_program() {
 #[test]
 #[ignore = "needs the WebGPU provider and lavapipe; run by cargo xtask test-interop"]
 fn a_provider_plugin_is_inspected_reported_and_used() {
-    let (folder, provider) = (Folder::new(), installed("OPDOCK_TEST_WEBGPU"));
+    let (folder, provider) = (Folder::new(), installed("WEBGPU"));
     folder.write("affine.onnx", onnx::affine());
     let with = |age| {
         let mut command = on(age, &folder);
@@ -251,7 +246,7 @@ fn a_provider_plugin_is_inspected_reported_and_used() {
 #[test]
 #[ignore = "needs ONNX Runtime and its header; run by cargo xtask test-interop"]
 fn a_custom_op_library_matches_python_and_one_for_a_newer_engine_is_survived() {
-    let include = installed("OPDOCK_TEST_ORT_INCLUDE");
+    let include = installed("ORT_INCLUDE");
     let flags = [
         "-std=c++17".as_ref(),
         "-isystem".as_ref(),

@@ -9,9 +9,9 @@ use std::process::Command;
 
 use opdock::{DType, Runtime, Tensor, ViewMut};
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type};
-use opdock_fixtures::{Folder, rust_library};
+use opdock_fixtures::{Folder, installed, rust_library};
 use peers::driver::{Run, opdock};
-use peers::{installed, python};
+use peers::python;
 
 /// The references compute in double precision. `assert_close` takes a tolerance from the type.
 const PRELUDE: &str = "
@@ -236,7 +236,7 @@ fn silu_and_mul_runs_as_a_node_after_onnx_runtimes_own_product() {
         .node("vllm::silu_and_mul", &["x"], &["y"], &[])
         .output("y", Type::F32);
     folder.write("m.onnx", model.build());
-    for library in ["OPDOCK_TEST_ORT_OLD", "OPDOCK_TEST_ORT_NEW"] {
+    for library in ["ORT_OLD", "ORT_NEW"] {
         command(
             &folder,
             ["run", "m.onnx"],

@@ -7,9 +7,9 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use opdock_fixtures::{Folder, Seaweed};
+use opdock_fixtures::{Folder, Seaweed, installed};
 use peers::driver::{Run, opdock};
-use peers::{installed, python};
+use peers::python;
 
 /// With only the variables that lead to `server`.
 fn command(server: &Seaweed, folder: &Folder, line: &str) -> Command {
@@ -36,7 +36,7 @@ if sys.argv[1:]:
     server.socket = context.wrap_socket(server.socket, server_side=True)
 print(server.server_port, flush=True)
 server.serve_forever()";
-        let mut command = Command::new(installed("OPDOCK_TEST_PYTHON"));
+        let mut command = Command::new(installed("PYTHON"));
         command
             .args(["-c", script])
             .args(tls)
@@ -128,7 +128,7 @@ fn s3_conforms_lists_2500_objects_and_explains_refusals() {
 #[ignore = "needs SeaweedFS, MiniLM and Python; run by cargo xtask test-interop"]
 fn minilm_from_s3_and_from_a_server_without_ranges_matches_the_local_result() {
     let (server, folder) = (Seaweed::start(), Folder::new());
-    folder.copy(installed("OPDOCK_TEST_MINILM"), "minilm.onnx");
+    folder.copy(installed("MINILM"), "minilm.onnx");
     python(
         folder.path(),
         "
@@ -162,7 +162,7 @@ fn https_conforms_once_its_certificate_is_trusted() {
     let folder = Folder::new();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    let made = Command::new(installed("OPDOCK_TEST_OPENSSL"))
+    let made = Command::new(installed("OPENSSL"))
         .args(request.split(' '))
         .current_dir(folder.path())
         .output()

@@ -5,8 +5,7 @@ use std::process::Command;
 #[test]
 #[ignore = "needs candle; run by cargo xtask test-interop"]
 fn a_candle_program_calls_a_plugins_op() {
-    let program =
-        std::env::var_os("OPDOCK_TEST_CANDLE_APP").expect("OPDOCK_TEST_CANDLE_APP is set");
+    let program = opdock_fixtures::installed("CANDLE_APP");
     let printed = opdock_fixtures::printed_by(
         Command::new(program)
             .arg(opdock_fixtures::rust_sample())

@@ -2,22 +2,19 @@
 #![allow(unsafe_code, reason = "adding a library is unsafe")]
 
 use opdock::{AddOptions, DType, DeviceId, Model, ModelSpec, RunOptions, Runtime, Tensor};
+use opdock_fixtures::installed;
 use opdock_fixtures::onnx::decoder;
-
-fn installed(variable: &str) -> String {
-    std::env::var(variable).expect("run `cargo xtask test-interop`")
-}
 
 fn runtime(with_provider: bool) -> Runtime {
     let runtime = Runtime::builder().built_ins(false).build().unwrap();
     // SAFETY: both are what the tests installed.
     unsafe {
-        let options = AddOptions::new().library(installed("OPDOCK_TEST_ORT_NEW"));
+        let options = AddOptions::new().library(installed("ORT_NEW"));
         runtime
             .link_with(opdock_plugin_onnxruntime::PLUGIN, &options)
             .unwrap();
         if with_provider {
-            let module = runtime.load(installed("OPDOCK_TEST_WEBGPU")).unwrap();
+            let module = runtime.load(installed("WEBGPU")).unwrap();
             assert_eq!(module.kind().name(), "onnxruntime-provider");
         }
     }
@@ -46,7 +43,7 @@ fn difference(a: &Tensor, b: &Tensor) -> f32 {
 #[test]
 #[ignore = "needs the WebGPU provider and lavapipe; run by cargo xtask test-interop"]
 fn minilm_runs_there_with_most_of_its_nodes_and_matches_the_cpu() {
-    let models = both(ModelSpec::file(installed("OPDOCK_TEST_MINILM")));
+    let models = both(ModelSpec::file(installed("MINILM")));
     let ids = Tensor::new((0..48i64).map(|at| 1000 + at * 577).collect(), &[2, 24]).unwrap();
     let mask = Tensor::new(vec![1i64; 48], &[2, 24]).unwrap();
     let types = Tensor::zeros(DType::I64, &[2, 24]).unwrap();

@@ -8,11 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use opdock_fixtures::{c_sample, cpp_plugin, onnx, output_dir, rust_probe, rust_sample};
-
-fn installed(name: &str) -> OsString {
-    env::var_os(name).unwrap_or_else(|| panic!("{name} is not set"))
-}
+use opdock_fixtures::{c_sample, cpp_plugin, installed, onnx, output_dir, rust_probe, rust_sample};
 
 /// A folder with the package as a wheel lays it out, and with the fixtures. It is kept, so that
 /// pytest can be run on it by hand.
@@ -63,17 +59,17 @@ fn pytest(interpreter: &str, folder: &Path, fallback: Option<OsString>, which: &
 #[ignore = "needs NumPy and pytest; run by cargo xtask test-interop"]
 fn the_package_passes_its_tests() {
     let which = "--ignore=tests/test_torch.py";
-    pytest("OPDOCK_TEST_PYTEST", &stage("python"), None, which);
+    pytest("PYTEST", &stage("python"), None, which);
 }
 
 #[test]
 #[ignore = "needs PyTorch; run by cargo xtask test-interop"]
 fn the_package_works_with_pytorch() {
-    let (folder, more) = (stage("python-torch"), installed("OPDOCK_TEST_TORCH_PATH"));
+    let (folder, more) = (stage("python-torch"), installed("TORCH_PATH"));
     pytest(
-        "OPDOCK_TEST_TORCH_PYTHON",
+        "TORCH_PYTHON",
         &folder,
-        Some(more),
+        Some(more.into()),
         "tests/test_torch.py",
     );
 }
