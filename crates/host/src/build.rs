@@ -158,6 +158,10 @@ impl Build {
 
     /// Whether the two are for the same CPU features and GPU architectures.
     pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
+        // Discovery offers each build to its own plugin, which must not cost a second read of the file.
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return true;
+        }
         let same = |a: &[String], b: &[String]| BTreeSet::from_iter(a) == BTreeSet::from_iter(b);
         same(
             self.manifest().cpu_features(),
