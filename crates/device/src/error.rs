@@ -341,7 +341,9 @@ impl fmt::Display for Known<'_> {
             other => other,
         };
         let colon = if ordinal.is_empty() { "" } else { ":" };
-        if meant == "gpu" {
+        if meant == "auto" {
+            write!(f, "{close}; name no device to get the best one")
+        } else if meant == "gpu" {
             write!(
                 f,
                 "{close}; name the GPU's kind, such as cuda or hip, or name none and require a GPU"

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use opdock::registry::KernelInfo;
-use opdock::{Module, Op};
+use opdock::{DeviceKind, Module, Op};
 use serde_json::{Value, json};
 
 use crate::options::Shared;
@@ -26,10 +26,13 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
     let matches = |name: &str| name.to_lowercase().contains(&filter.to_lowercase());
     let unavailable = modules.iter().flat_map(Module::unavailable_ops);
     let unavailable: Vec<_> = unavailable.filter(|(name, _)| matches(name)).collect();
+    let runs_on = |op: &Op, kind: DeviceKind| {
+        op.kernel(kind).is_ok() || (kind.name() == "rocm" && op.kernel(DeviceKind::HIP).is_ok())
+    };
     let ops: Vec<_> = all
         .iter()
         .filter(|op| matches(op.name()))
-        .filter(|op| device.is_none_or(|device| op.kernel(device.kind()).is_ok()))
+        .filter(|op| device.is_none_or(|device| runs_on(op, device.kind())))
         .collect();
     if ops.is_empty() && unavailable.is_empty() {
         let hint = did_you_mean(filter, all.iter().map(Op::name));

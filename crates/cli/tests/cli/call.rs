@@ -246,9 +246,12 @@ fn names_are_taken_as_people_spell_them_or_the_message_says_which_is_meant() {
     ] {
         assert_eq!(call(op, device).succeeds().stdout, "y: f32[1]\n[0.]\n");
     }
+    let ops = |device| opdock().args(["ops", "--device", device]).succeeds().stdout;
+    assert!(ops("ROCm").contains("base::silu") && ops("ROCm") == ops("hip"));
     for (device, advice) in [
-        ("ROCm", "did you mean hip?"),
+        ("AMD", "did you mean hip?"),
         ("cuda1", "did you mean cuda:1?"),
+        ("auto", "name no device"),
         ("gpu", "such as cuda or hip"),
     ] {
         let printed = call("base::silu", device).fails().stderr;

@@ -60,9 +60,20 @@ impl Policy {
 
     /// Whether a model that is already on `device` may serve a caller with these `rules`.
     pub(crate) fn allows(&self, rules: &DevicePolicy, device: DeviceId) -> bool {
-        let is_named =
-            || rules.exact.is_none() && matches!(self.named_device(), Some(Ok(id)) if id == device);
+        let is_named = || {
+            let exact = rules.exact.or_else(|| self.named_device()?.ok());
+            exact.is_some_and(|exact| self.meant_by(exact) == device)
+        };
         rules.allows(device) || (is_named() && rules.clone().exact(device).allows(device))
+    }
+
+    /// People also call HIP `rocm`, so that name stands for `hip` unless a plugin provides such a kind.
+    fn meant_by(&self, exact: DeviceId) -> DeviceId {
+        let kind = exact.kind();
+        match kind.name() == "rocm" && self.registries.devices.owner(kind).is_none() {
+            true => DeviceId::new(DeviceKind::HIP, exact.ordinal()),
+            false => exact,
+        }
     }
 
     /// The device that `OPDOCK_DEVICE` names, if the runtime reads the environment.

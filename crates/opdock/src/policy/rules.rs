@@ -34,6 +34,8 @@ impl DevicePolicy {
     }
 
     /// Takes this very device or fails, whatever the order. It outranks `OPDOCK_DEVICE`.
+    ///
+    /// The kind `rocm` stands for `hip`, unless a plugin provides a kind of that name.
     pub fn exact(mut self, device: impl Into<DeviceId>) -> Self {
         self.exact = Some(device.into());
         self

@@ -315,7 +315,8 @@ impl DeviceSelector<'_> {
     }
 
     fn exact_device(&self) -> Option<Result<DeviceId, opdock_tensor::Error>> {
-        self.rules.exact.map(Ok).or_else(|| self.named.clone())
+        let exact = self.rules.exact.map(Ok).or_else(|| self.named.clone())?;
+        Some(exact.map(|exact| self.part.meant_by(exact)))
     }
 
     /// The ordinal of the exact device, if that is of this kind.

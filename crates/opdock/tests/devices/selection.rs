@@ -53,6 +53,15 @@ pub fn warnings(body: impl FnOnce()) -> String {
 }
 
 #[test]
+fn rocm_stands_for_hip_unless_a_plugin_provides_that_kind() {
+    let rocm: DeviceId = "ROCm:1".parse().unwrap();
+    let runtime = with_stand_ins(&[("hip", &[])]);
+    assert_eq!(chosen(runtime.select_device().exact(rocm)), "hip:1");
+    let runtime = with_stand_ins(&[("hip", &[]), ("rocm", &[])]);
+    assert_eq!(chosen(runtime.select_device().exact(rocm)), "rocm:1");
+}
+
+#[test]
 fn cuda_comes_first_and_later_plugins_stay_unloaded() {
     let runtime = with_stand_ins(&[("hip", &[]), ("cuda", &[])]);
     let selection = runtime.select_device().select().unwrap();

@@ -227,7 +227,9 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
 }
 
 fn gpu(kind: DeviceKind, language: Language, identifier: &str) -> Result<&'static Gpu> {
-    let problem = match (GPUS.iter().find(|gpu| gpu.kind == kind), language, kind) {
+    let is_meant =
+        |gpu: &&Gpu| gpu.kind == kind || (gpu.kind, kind.name()) == (DeviceKind::HIP, "rocm");
+    let problem = match (GPUS.iter().find(is_meant), language, kind) {
         _ if ["opdock_launch", "opdock_dynlib"].contains(&identifier) => {
             format!("a plugin cannot be named `{identifier}`: it is one of opdock's own crates")
         }
