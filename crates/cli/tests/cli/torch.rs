@@ -3,8 +3,9 @@
 
 use std::process::Command;
 
+use opdock_fixtures::Folder;
 use opdock_fixtures::torch::bare;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::driver::{Run, opdock};
 
@@ -127,5 +128,33 @@ fn a_library_that_cannot_be_used_says_why_and_does_not_end_the_process() {
 fn check_does_not_ask_for_a_pytorch_that_is_not_needed() {
     let printed = with(&[], &["check"]).succeeds().stdout;
     assert!(printed.contains("standing in for PyTorch"), "{printed}");
-    with(&["CRASH"], &["check"]).fails();
+    let crashed = with(&["CRASH"], &["check", "--json"]).fails().json();
+    assert_eq!(crashed["error"]["code"], "crashed");
+}
+
+#[test]
+fn check_of_a_folder_does_not_ask_for_pytorch_either() {
+    let check = |macros, needed| {
+        let folder = Folder::new();
+        folder.copy(bare(macros, needed), "ops.so");
+        let output = opdock()
+            .args(["check", "--json"])
+            .arg(folder.path())
+            .output();
+        let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+        report["files"][0].clone()
+    };
+    let sound = check(&[], &["libtorch_cpu.so"]);
+    assert_eq!(
+        (&sound["ok"], &sound["loaded"]),
+        (&json!(true), &json!(true))
+    );
+    assert_eq!(
+        check(&["CRASH"], &["libtorch_cpu.so"])["error"]["code"],
+        "crashed"
+    );
+    let lacking = &check(&[], &["libtorch_cpu.so", "libjpeg_of_its_own.so"])["error"];
+    assert_eq!(lacking["code"], "missing_dependency");
+    let message = lacking["message"].as_str().unwrap();
+    assert!(message.contains("needs libjpeg_of_its_own.so"), "{message}");
 }

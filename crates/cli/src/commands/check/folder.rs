@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use opdock::Trial;
-use opdock::dynlib::{self, Bundle, BundleFile, Cause, Outside};
+use opdock::dynlib::{self, Bundle, BundleFile, Cause, Outside, Platform};
 use serde_json::{Value, json};
 
-use super::{Passed, check, to_json};
+use super::{Passed, check, check_without_pytorch, misses_pytorch, to_json};
 use crate::options::Shared;
 use crate::problem::Problem;
 use crate::terminal::{self, escape};
@@ -31,7 +31,7 @@ pub fn run(
         unsafe { dynlib::add_search_dir(dir) };
     }
     let mut outcomes: Vec<_> = (bundle.files.iter())
-        .map(|file| judge(file, bundle, trial))
+        .map(|file| judge(file, bundle, trial, shared))
         .collect();
     // The dependencies of a program or of a Python module have not run yet.
     let loaded: Vec<_> = (outcomes.iter().filter(|it| it.was_loaded))
@@ -140,7 +140,20 @@ pub fn run(
 }
 
 /// Loads a library that the files leave no doubt of, unless loading another loads it too.
-fn judge<'a>(file: &'a BundleFile, bundle: &Bundle, trial: Option<&Trial>) -> Outcome<'a> {
+fn judge<'a>(
+    file: &'a BundleFile,
+    bundle: &Bundle,
+    trial: Option<&Trial>,
+    shared: &Shared,
+) -> Outcome<'a> {
+    let may_run = trial.is_some() && !file.is_program && file.platforms.contains(&Platform::host());
+    if may_run && (file.result.as_ref()).is_err_and(|error| misses_pytorch(&file.path, error)) {
+        return Outcome {
+            file,
+            was_loaded: true,
+            result: check_without_pytorch(&file.path, shared),
+        };
+    }
     let as_read = || {
         let warnings = file.result.clone()?.iter().map(Problem::from).collect();
         Ok(Passed {

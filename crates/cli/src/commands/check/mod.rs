@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use opdock::dynlib::{self, Library, Symbol, Task};
 use opdock::host::{self, Build, Settings};
+use opdock::torch::Abi;
 use opdock::{LoadFlags, Manifest, Runtime, Trial};
 use serde_json::{Value, json};
 
@@ -35,6 +36,7 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
+#[derive(Default)]
 struct Passed {
     plugin: Option<Manifest>,
     warnings: Vec<Problem>,
@@ -60,17 +62,10 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         false => args.path.clone(),
     };
     let mut result = check(&path, trial.as_ref());
-    let is_missing = |error: &anyhow::Error| {
-        let cause = error.downcast_ref().map(dynlib::Error::cause);
-        matches!(cause, Some(dynlib::Cause::MissingDependency { .. }))
-    };
-    // What such a library misses is PyTorch, for which opdock stands in.
-    let needs_no_pytorch = result.as_ref().is_err_and(is_missing)
-        && torch::is_for_pytorch(&path)
-        && torch::load_alone(&path, &[], shared).is_ok();
+    let error = result.as_ref().err().and_then(|error| error.downcast_ref());
+    let needs_no_pytorch = error.is_some_and(|error| misses_pytorch(&path, error));
     if needs_no_pytorch {
-        let (plugin, warnings) = (None, Vec::new());
-        result = Ok(Passed { plugin, warnings });
+        result = check_without_pytorch(&path, shared);
     }
 
     *report = to_json(&args.path, &result);
@@ -114,6 +109,16 @@ fn check(path: &Path, trial: Option<&Trial>) -> Result<Passed> {
         .chain(plugin.iter().flat_map(ignored_keys))
         .collect();
     Ok(Passed { plugin, warnings })
+}
+
+/// Whether the dependency that a library misses may be PyTorch, for which opdock stands in.
+fn misses_pytorch(path: &Path, error: &dynlib::Error) -> bool {
+    matches!(error.cause(), dynlib::Cause::MissingDependency { .. })
+        && dynlib::inspect(path).is_ok_and(|file| Abi::of(&file) == Some(Abi::Stable))
+}
+
+fn check_without_pytorch(path: &Path, shared: &Shared) -> Result<Passed> {
+    torch::load_alone(path, &[], shared).map(|_| Passed::default())
 }
 
 /// A host ignores unknown keys, so a misspelt `cpu` would turn its check off without a word.
