@@ -171,6 +171,9 @@ fn get(
             Some(text) if input.dtypes == [DType::Str] && !text.contains(['.', '/']) => {
                 error.context(format!("{text} is not a literal, as '\"{text}\"' is"))
             }
+            Some(text) if text.contains('[') && text.ends_with([']', ')']) => error.context(
+                "it is no literal in a form that opdock reads, so it was taken for a file",
+            ),
             _ => error,
         }
     };

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::ops::Range;
+use std::slice;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use opdock::schema::{AttrType, Value};
@@ -46,7 +47,8 @@ impl Literal {
         };
         let is_scalar = body.starts_with(QUOTES)
             || body.parse::<f64>().is_ok()
-            || (parser.next_word() == body && scalar(body).is_ok());
+            || (parser.next_word() == body
+                && (scalar(body).is_ok() || numpy_scalar(body).is_some()));
         // A file's name may start with a bracket too, but does not end with one.
         let is_list = is_list && (body.starts_with('[') || body.ends_with(')'));
         if !is_list && !is_scalar && !printed.is_certain {
@@ -77,15 +79,17 @@ impl Literal {
             None => {}
         }
         let (values, words): (Vec<_>, Vec<_>) = parser.elements.into_iter().unzip();
-        let usual = match (values.first(), printed.is_numpy) {
-            (Some(Scalar::Float(_)), true) => Some(DType::F64),
-            (Some(Scalar::Complex(_)), true) => Some(DType::C128),
-            _ => words
-                .first()
-                .and_then(|at| Some(numpy_scalar(&body[at.clone()])?.0)),
-        };
+        let mut own = (words.iter()).map(|at| Some(numpy_scalar(&body[at.clone()])?.0));
+        let is_numpy = printed.is_numpy || own.clone().any(|dtype| dtype.is_some());
+        let shared = (own.next().flatten()).filter(|&first| own.all(|dtype| dtype == Some(first)));
+        let usual = (values.iter().filter(|_| is_numpy)).filter_map(|value| match value {
+            Scalar::Float(_) => Some(DType::F64),
+            Scalar::Complex(_) => Some(DType::C128),
+            _ => None,
+        });
+        let usual = usual.max_by_key(|&dtype| dtype == DType::C128);
         Ok(Some(Self {
-            dtype: printed.dtype,
+            dtype: printed.dtype.or(shared),
             usual,
             shape,
             values,
@@ -144,7 +148,12 @@ impl<'a> Parser<'a> {
                 ));
             }
             let word = self.next_word();
-            if count > 0 && word.len() == 3 && word.starts_with('0') && word.parse::<u8>().is_ok() {
+            let whole = word.split('.').next().unwrap_or(word);
+            if count > 0
+                && whole.len() == 3
+                && whole.starts_with('0')
+                && whole.parse::<u8>().is_ok()
+            {
                 bail!(with_help(
                     format!("the literal has `{word}`, which may be the end of a larger number"),
                     "write numbers with no mark between thousands, and no zeros in front"
@@ -245,8 +254,16 @@ fn scalar(word: &str) -> Result<Scalar> {
             },
         };
     }
-    if let Some((_, value)) = numpy_scalar(word) {
-        return scalar(value);
+    if let Some((dtype, text)) = numpy_scalar(word) {
+        let value = scalar(text.trim())?;
+        scalar::collect(slice::from_ref(&value), dtype, &[], |_| text)?;
+        return Ok(value);
+    }
+    if printed::is_constructor(word) {
+        bail!(with_help(
+            "the literal is a list of arrays",
+            "print them as one array, after numpy.stack or torch.stack"
+        ));
     }
     if word == "..." || word == "…" {
         bail!(with_help(
@@ -255,10 +272,13 @@ fn scalar(word: &str) -> Result<Scalar> {
         ));
     }
     // Text from a document may have a true minus sign.
-    let word = &word.replace('−', "-").replace(char::is_whitespace, "");
+    let mut word = word.replace('−', "-");
+    if word.ends_with('j') {
+        word.retain(|c| !c.is_whitespace());
+    }
     let word = word
         .strip_prefix("np.")
-        .map_or(&**word, |name| name.trim_end_matches('_'));
+        .map_or(&*word, |name| name.trim_end_matches('_'));
     if let Some(value) = boolean(word) {
         return Ok(Scalar::Bool(value));
     }

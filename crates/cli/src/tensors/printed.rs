@@ -42,25 +42,19 @@ pub fn unwrap(text: &str) -> Result<Printed<'_>> {
     let Some((function, arguments)) = printed.values.split_once('(') else {
         return Ok(printed);
     };
-    let function = function
-        .rsplit('.')
-        .next()
-        .unwrap_or(function)
-        .to_lowercase();
     // A browser calls a second download `tensor(1).npy`.
     let is_call = arguments.ends_with(')') || arguments.starts_with('[');
-    if !is_call || !["array", "asarray", "tensor"].contains(&&*function) {
+    if !is_call || !is_constructor(function) {
         return Ok(printed);
     }
-    let arguments = (arguments.strip_suffix(')'))
-        .context("the literal lacks a closing `)`; if it has spaces, quote it")?;
-    let mut arguments = split(arguments).into_iter();
+    let mut arguments = split(arguments)?.into_iter();
     printed.values = arguments.next().unwrap_or_default();
-    (printed.is_certain, printed.is_numpy) = (true, function != "tensor");
+    let is_numpy = !function.to_lowercase().ends_with("tensor");
+    (printed.is_certain, printed.is_numpy) = (true, is_numpy);
     for argument in arguments.filter(|argument| !argument.is_empty()) {
         let (key, value) = argument.split_once('=').unwrap_or(("dtype", argument));
         match (key.trim(), value.trim()) {
-            ("dtype", "object") | ("device" | "grad_fn" | "requires_grad", _) => {}
+            ("dtype", "object") | ("device" | "grad_fn" | "requires_grad" | "weak_type", _) => {}
             ("dtype", name) => {
                 let stated = dtype(name)?;
                 let other = printed.dtype.replace(stated).unwrap_or(stated);
@@ -69,44 +63,82 @@ pub fn unwrap(text: &str) -> Result<Printed<'_>> {
                     "the literal states both {other} and {stated}"
                 );
             }
-            ("shape" | "size", list) => printed.shape = sizes(list.trim_matches(['(', ')'])),
+            ("shape" | "size", list) => {
+                let shape = sizes(list.trim_matches(['(', ')', '[', ']']));
+                printed.shape = Some(shape.with_context(|| format!("{list} is not a shape"))?);
+            }
             (key, _) => bail!(
                 "the literal has the keyword `{key}`, which would change its values or its shape"
             ),
         }
     }
+    let is_size = function.ends_with("Tensor") && printed.values.parse::<usize>().is_ok();
+    ensure!(
+        !is_size || printed.shape.is_some(),
+        "{function}({}) gives a size and no values",
+        printed.values
+    );
     Ok(printed)
 }
 
-/// The arguments of a call: its text between the commas that are in no brackets and no quotes.
-fn split(text: &str) -> Vec<&str> {
+/// Whether this is a name such as `array` or `torch.tensor`.
+pub fn is_constructor(function: &str) -> bool {
+    let name = function.rsplit('.').next().unwrap_or(function);
+    ["array", "asarray", "matrix", "tensor"].contains(&&*name.to_lowercase())
+}
+
+/// The arguments of a call, from the text after its `(`.
+fn split(text: &str) -> Result<Vec<&str>> {
     let (mut depth, mut quote, mut is_escaped) = (0, None, false);
-    let is_end = |c: char| {
+    let (mut arguments, mut start) = (Vec::new(), 0);
+    for (at, c) in text.char_indices() {
         match (quote, c) {
             (Some(_), _) if std::mem::take(&mut is_escaped) => {}
             (Some(_), '\\') => is_escaped = true,
             (Some(open), _) => quote = Some(open).filter(|_| c != open),
             (None, '"' | '\'') => quote = Some(c),
+            (None, ',' | ')') if depth == 0 => {
+                arguments.push(text[start..at].trim());
+                start = at + 1;
+                if c == ')' {
+                    let rest = text[start..].trim_start();
+                    ensure!(
+                        rest.is_empty(),
+                        "`{rest:.40}` follows the end of the literal"
+                    );
+                    return Ok(arguments);
+                }
+            }
             (None, '[' | '(') => depth += 1,
             (None, ']' | ')') => depth -= 1,
-            (None, _) => return c == ',' && depth == 0,
+            (None, _) => {}
         }
-        false
-    };
-    text.split(is_end).map(str::trim).collect()
+    }
+    ensure!(
+        quote.is_none(),
+        "the string in the literal lacks its closing quote"
+    );
+    bail!("the literal lacks a closing `)` or `]`; if it has spaces, quote it")
 }
 
 /// A type as NumPy's or PyTorch's `dtype=` gives it.
 fn dtype(name: &str) -> Result<DType> {
     let name = name.trim_matches(['\'', '"']);
-    // NumPy's codes, such as `>i4`, count bytes.
-    let code = name
-        .strip_prefix(['<', '>', '|', '='])
-        .and_then(|code| code.split_at_checked(1));
+    // NumPy's codes, such as `>i4` and `f8`, count bytes.
+    let bare = name.trim_start_matches(['<', '>', '|', '=']);
+    let is_code = bare != name || (name.len() == 2 && !["i4", "u4", "i8", "u8"].contains(&name));
+    let code = (bare.split_at_checked(1).filter(|_| is_code))
+        .and_then(|(kind, bytes)| Some((kind, bytes.parse::<u32>().ok()?)));
     Ok(match (name, code) {
         ("StringDType()", _) | (_, Some(("U", _))) => DType::Str,
-        (_, Some((kind, bytes))) => {
-            format!("{kind}{}", u32::from(bytes.parse::<u8>().unwrap_or(0)) * 8).parse()?
+        (_, Some(("b", 1))) => DType::Bool,
+        (_, Some(("S", _))) => bail!(with_help(
+            "the literal holds byte strings",
+            "print it as array.astype(str)"
+        )),
+        (_, Some((kind @ ("i" | "u" | "f" | "c"), bytes @ (1 | 2 | 4 | 8 | 16)))) => {
+            let known = format!("{kind}{}", bytes * 8).parse().ok();
+            known.with_context(|| format!("opdock has no element type like NumPy's {name}"))?
         }
         ("float", _) => DType::F64,
         ("int", _) => DType::I64,

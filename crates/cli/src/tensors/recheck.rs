@@ -1,8 +1,8 @@
 //! Notices a file that another program writes through a memory map, which need not change its time.
 
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use crc32fast::Hasher;
@@ -10,25 +10,20 @@ use opdock::fs::Location;
 
 use crate::location::Source;
 
-/// A system writes a changed page to disk within about half this time. The next store to it then
-/// changes the file's time, so a file that is older than this is not being written.
-const RECENT: Duration = Duration::from_secs(60);
-
-/// Runs `read`. If the file has changed lately, it then reads the same bytes again and compares.
+/// Runs `read`. If the file is a local one, it then reads the same bytes again and compares.
 pub fn read<T>(
     source: &mut dyn Source,
     file: &Location,
     read: impl FnOnce(&mut dyn Source) -> Result<T>,
 ) -> Result<T> {
-    let modified = file
-        .as_path()
-        .and_then(|path| path.metadata().ok()?.modified().ok());
-    if modified.is_none_or(|time| time.elapsed().is_ok_and(|age| age > RECENT)) {
+    let Some(path) = file.as_path().filter(|path| path.is_file()) else {
         return read(source);
-    }
+    };
+    // `source` would answer a second read from its buffer.
+    let mut unbuffered = File::open(path)?;
     let mut first = Noted::new(source);
     let value = read(&mut first)?;
-    let (mut second, mut buffer) = (Noted::new(first.source), vec![0; 1 << 20]);
+    let (mut second, mut buffer) = (Noted::new(&mut unbuffered), vec![0; 1 << 20]);
     for range in first.ranges {
         second.seek(SeekFrom::Start(range.start))?;
         let mut part = (&mut second).take(range.end - range.start);
@@ -80,18 +75,26 @@ impl Seek for Noted<'_> {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+    use std::time::UNIX_EPOCH;
+
+    use opdock::fs::FileSystems;
 
     use super::*;
 
     #[test]
     fn a_change_that_nothing_else_notices_is_an_error() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
-        let (mut source, location) = (file.reopen().unwrap(), Location::path(file.path()));
         file.write_all(b"old").unwrap();
+        file.as_file().set_modified(UNIX_EPOCH).unwrap();
+        let location = Location::path(file.path());
+        let mut source = crate::location::open(&FileSystems::new(), &location).unwrap();
         let all = |source: &mut dyn Source| Ok(source.rewind().and(io::read_to_string(source))?);
         assert_eq!(read(&mut source, &location, all).unwrap(), "old");
         let changed = read(&mut source, &location, |source| {
-            all(source).inspect(|_| std::fs::write(file.path(), "new").unwrap())
+            let text = all(source);
+            std::fs::write(file.path(), "new").unwrap();
+            file.as_file().set_modified(UNIX_EPOCH).unwrap();
+            text
         });
         assert!(changed.unwrap_err().to_string().contains("changed"));
     }
