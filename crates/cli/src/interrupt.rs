@@ -56,6 +56,7 @@ pub fn end_if_signalled() {
             flag::register_conditional_default(SIGINT, Arc::new(true.into()))
         });
         let _deferred = DEFERRED.lock();
+        opdock_plugin_object_store::cancel_uploads();
         opdock::fs::abandon_writes(PATIENCE);
         let _ = low_level::emulate_default_handler(signal as c_int);
     }

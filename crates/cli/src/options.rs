@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, FromArgMatches};
 use clap_lex::OsStrExt;
+use opdock::fs::Location;
 use opdock::tensor::DeviceId;
 
 use crate::problem::usage;
@@ -106,6 +107,8 @@ impl Assignment {
             argument.split_once("=").ok_or("write it as NAME=VALUE")?;
         match name.to_str() {
             Some("") => Err("the name before `=` is empty"),
+            // A URL's query has `=` too. As a name, its secrets would reach later messages.
+            Some(name) if Location::new(name).uri().is_some() => Err("write it as NAME=VALUE"),
             Some(name) => Ok(Self {
                 name: name.to_owned(),
                 value: value.to_owned(),

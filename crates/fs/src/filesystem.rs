@@ -60,7 +60,7 @@ pub trait WriteFile: Send {
     /// Appends all of `bytes`. After an error the file is only dropped.
     fn write(&mut self, bytes: &[u8]) -> io::Result<()>;
 
-    /// Stores what was written so far, if that can fail later than `write` does. By default it does nothing.
+    /// Stores the file after its last write, if that can fail later than `write` does. By default it does nothing.
     fn sync(&mut self) -> io::Result<()> {
         Ok(())
     }

@@ -124,7 +124,8 @@ impl FileSystems {
 
     /// Copies a file between any two schemes, and returns its size. A failure leaves `to` as it was.
     ///
-    /// On Unix, a local copy gives nobody a right to read that a local file's permissions deny.
+    /// On Unix, a local copy gives nobody a right to read that a local file's permissions deny,
+    /// except the owner of a file that it replaces.
     pub fn copy(&self, from: impl Into<Location>, to: impl Into<Location>) -> Result<u64, Error> {
         self.copy_with_progress(from, to, |_, _| ())
     }

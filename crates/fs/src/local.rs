@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile, access};
+use crate::access::{self, Access};
+use crate::{Entry, FileSystem, Location, Metadata, Page, ReadFile, WriteFile};
 
 /// The prefix and suffix of an uncommitted file's name. A random number goes between them.
 const DRAFT: (&str, &str) = (".opdock-", ".part");
@@ -90,12 +91,13 @@ pub(crate) fn create(
     source: Option<&Path>,
 ) -> io::Result<Box<dyn WriteFile>> {
     let mut target = path(file)?.to_owned();
+    let access = |path: &Path| fs::metadata(path).map(|metadata| Access::of(path, metadata));
     let (replaced, source) = match links == Links::Replace && target.is_symlink() {
         // What the link led to may have been private.
-        true => (None, fs::metadata(&target).ok().filter(|it| it.is_file())),
+        true => (None, access(&target).ok().filter(|_| target.is_file())),
         false => (
-            check_target(&target)?,
-            source.map(fs::metadata).transpose()?,
+            check_target(&target)?.map(|metadata| Access::of(&target, metadata)),
+            source.map(access).transpose()?,
         ),
     };
     // `check_target` has refused a loop of links.
@@ -103,6 +105,7 @@ pub(crate) fn create(
         let Ok(next) = fs::read_link(&target) else {
             break;
         };
+        refuse_descriptor(&target)?;
         target = target.with_file_name(next);
     }
     // The process may change its directory before the commit.
@@ -112,13 +115,13 @@ pub(crate) fn create(
     let draft = target.with_file_name(format!("{}{random:016x}{}", DRAFT.0, DRAFT.1));
     let mut options = File::options();
     access::restrict(&mut options, replaced.as_ref(), source.as_ref());
-    let draft = Draft {
-        file: options.write(true).create_new(true).open(&draft)?,
+    let file = options.write(true).create_new(true).open(&draft)?;
+    access::inherit(&file, replaced.as_ref(), source.as_ref());
+    Ok(Box::new(Draft {
+        file: Some(file),
         name: DraftName(Some(draft)),
         target,
-    };
-    access::inherit(&draft.file, replaced.as_ref(), source.as_ref());
-    Ok(Box::new(draft))
+    }))
 }
 
 fn path(location: &Location) -> io::Result<&Path> {
@@ -172,6 +175,18 @@ fn check_target(target: &Path) -> io::Result<Option<fs::Metadata>> {
     }
 }
 
+/// `/dev/stdout` leads to such a link. The file behind it is open, perhaps to be appended to, so
+/// replacing it would lose both what it has and what is written to it later.
+fn refuse_descriptor(link: &Path) -> io::Result<()> {
+    match link.with_file_name(".").canonicalize() {
+        Ok(folder) if folder.starts_with("/proc") && folder.ends_with("fd") => Err(io::Error::new(
+            ErrorKind::InvalidInput,
+            "it is an open stream, not a file that can be replaced",
+        )),
+        _ => Ok(()),
+    }
+}
+
 fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
@@ -211,7 +226,8 @@ fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
 
 struct Draft {
     // Fields drop in order, so the file is closed before `name` deletes it, as Windows prefers.
-    file: File,
+    /// `sync` closes it, so that any number of files can wait for their commits.
+    file: Option<File>,
     name: DraftName,
     target: PathBuf,
 }
@@ -221,16 +237,17 @@ struct DraftName(Option<PathBuf>);
 
 impl WriteFile for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)
+        let closed = || io::Error::new(ErrorKind::InvalidInput, "it was already synced");
+        self.file.as_mut().ok_or_else(closed)?.write_all(bytes)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_all()
+        self.file.take().map_or(Ok(()), |file| file.sync_all())
     }
 
     fn commit(mut self: Box<Self>) -> io::Result<()> {
         // Without this, a crash could leave the new name on data that never reached the disk.
-        self.file.sync_all()?;
+        self.sync()?;
         if let Some(draft) = &self.name.0 {
             fs::rename(draft, &self.target)?;
         }

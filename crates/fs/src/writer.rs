@@ -68,8 +68,8 @@ impl Writer {
             .map_err(|error| Error::io(Operation::Write, &self.location, error))
     }
 
-    /// Has the filesystem store all that was written, short of making it visible. A full disk
-    /// then shows before any of several files is committed.
+    /// Ends the writing, short of making the file visible. A full local disk then shows before any
+    /// of several files is committed. A plugin's filesystem may store the file only at the commit.
     pub fn sync(&mut self) -> Result<(), Error> {
         self.drain()?;
         self.with(|file| file.sync())

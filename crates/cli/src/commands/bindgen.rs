@@ -58,11 +58,8 @@ pub fn run(args: &Args, shared: &Shared, report: &mut Value) -> Result<()> {
         if id(file).ok() == Some(id(&args.path)?) {
             anyhow::bail!("--out names the plugin itself, which would be overwritten");
         }
-        // A device, or a file in a folder that is missing, has nothing to lose.
-        let has_folder = std::path::absolute(file)?
-            .parent()
-            .is_some_and(Path::is_dir);
-        match file.is_file() || (has_folder && !file.exists()) {
+        // A device has nothing to lose.
+        match file.is_file() || !file.exists() {
             true => write_whole(file, bindings.source())?,
             false => bindings.write(file).map_err(problem)?,
         }

@@ -46,7 +46,7 @@ pub enum Command {
     Run(run::Args),
     /// List or clear the compiled models that --cache has kept
     Cache(cache::Args),
-    /// Generate typed Rust wrappers for a plugin's ops
+    /// Generate typed Rust wrappers or Python stubs for a plugin's ops
     Bindgen(bindgen::Args),
     /// Create a plugin project; with --device cuda, hip or opencl, one with a GPU kernel
     New(new::Args),

@@ -26,7 +26,7 @@ pub fn write_to(
         fs::create_dir_all(dir)
             .with_context(|| format!("cannot create the folder {}", dir.display()))?;
     }
-    // All files are stored before any is committed, so that a full disk leaves no mix of two runs.
+    // Local files are all stored before any is committed, so that a full disk leaves no mix of two runs.
     let mut staged = Vec::new();
     for ((name, tensor), file_name) in outputs.iter().zip(file_names(outputs)) {
         let mut writer = files.create_without_following(dir.join(file_name))?;
@@ -35,7 +35,8 @@ pub fn write_to(
         staged.push(writer);
     }
     let locations = staged.iter().map(|it| it.location().clone()).collect();
-    let _whole = interrupt::defer();
+    // Elsewhere a commit may be a whole upload, for which a signal cannot wait.
+    let _whole = dir.as_path().map(|_| interrupt::defer());
     staged.into_iter().try_for_each(Writer::commit)?;
     Ok(locations)
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use opdock_fixtures::onnx::{ModelBuilder, Type};
 use opdock_fixtures::web::{Manner, Reply, Server};
 use opdock_fixtures::{Folder, printed_by};
 
@@ -110,4 +111,85 @@ fn what_is_private_stays_so_when_it_is_copied_or_replaced() {
     ];
     let modes = modes.map(|name| at(name).metadata().unwrap().mode() & 0o777);
     assert_eq!(modes, [0o600, 0o640, 0o644, 0o600, 0o600, 0o700]);
+}
+
+#[test]
+fn a_folder_keeps_its_groups_rights_and_an_open_destination_gets_a_warning() {
+    let folder = Folder::new();
+    folder.write("team/file", "text");
+    let line = "chmod 750 team && \"$0\" fs cp -r team copy && stat -c %a copy && \
+                mkdir -m 755 open && \"$0\" fs cp -r team open";
+    let printed = shell(&folder, line).succeeds();
+    assert_eq!(printed.stdout, "750\n");
+    assert_eq!(
+        printed.stderr,
+        "warning: open exists, and is open to users who may not enter team\n"
+    );
+}
+
+#[test]
+fn the_file_behind_a_standard_stream_is_not_replaced() {
+    let folder = Folder::new();
+    folder.write("file", "text");
+    for stream in ["/dev/stdout", "/dev/fd/2"] {
+        let log = folder.write("log", "precious\n");
+        shell(&folder, &format!("\"$0\" fs cp file {stream} >>log 2>&1")).fails();
+        let log = fs::read_to_string(log).unwrap();
+        assert!(
+            log.starts_with("precious\n") && log.contains("an open stream"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn a_signal_discards_the_parts_of_an_upload_without_waiting_for_them() {
+    let server = Server::start(|request| match &*request.method {
+        "POST" => Reply::new(200, "<Result><UploadId>u</UploadId></Result>"),
+        "PUT" => Reply::new(200, "").sent(Manner::Silent),
+        _ => Reply::new(204, ""),
+    });
+    let has_seen = |method| server.requests().iter().any(|it| it.method == method);
+    let folder = Folder::new();
+    folder.write("big", vec![0; 9 << 20]);
+    let mut command = shell(&folder, "exec \"$0\" fs cp big s3://bucket/big");
+    command.env("AWS_ENDPOINT_URL", server.url(""));
+    command
+        .env("AWS_SKIP_SIGNATURE", "true")
+        .env("OPDOCK_FS_TIMEOUT", "600");
+    let mut child = command.spawn().unwrap();
+    while !has_seen("PUT") {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    printed_by(&mut shell(&folder, &format!("kill {}", child.id())));
+    assert_eq!(child.wait().unwrap().signal(), Some(15));
+    assert!(has_seen("DELETE"));
+}
+
+#[test]
+fn there_may_be_more_outputs_than_open_files() {
+    let folder = Folder::new();
+    let names: Vec<_> = (0..100).map(|index| format!("y{index}")).collect();
+    let start = ModelBuilder::new().input("x", Type::F32, &[1]);
+    let model = names.iter().fold(start, |model, name| {
+        (model.node("Neg", &["x"], &[name], &[])).output(name, Type::F32)
+    });
+    folder.write("many.onnx", model.build());
+    shell(
+        &folder,
+        "ulimit -n 64; \"$0\" run many.onnx --backend rten -i 'x=[1]' --out out",
+    )
+    .succeeds();
+    assert_eq!(self::names(&folder.path().join("out")).len(), names.len());
+}
+
+#[test]
+fn a_url_that_lacks_its_inputs_name_keeps_its_secrets() {
+    let line = "\"$0\" call base::silu -i 'http://me:hunter2@127.0.0.1:1/x?hunter2&a=1'";
+    let printed = shell(&Folder::new(), line).exits(2).stderr;
+    assert!(
+        printed.contains("NAME=VALUE") && !printed.contains("hunter2"),
+        "{printed}"
+    );
 }

@@ -95,6 +95,39 @@ mod unix {
         );
     }
 
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn an_access_list_does_not_become_a_right_of_the_whole_group() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, copy) = (folder.path().join("file"), folder.path().join("copy"));
+        fs::write(&file, "old").unwrap();
+        // The owner and user 4242 may read and write, within a mask. The group and others may not.
+        let any = u32::MAX;
+        let entries = [
+            (1, 6, any),
+            (2, 6, 4242),
+            (4, 0, any),
+            (16, 6, any),
+            (32, 0, any),
+        ];
+        let words = entries
+            .into_iter()
+            .flat_map(|(tag, rights, id)| [tag | rights << 16, id]);
+        let list: Vec<_> = [2]
+            .into_iter()
+            .chain(words)
+            .flat_map(u32::to_le_bytes)
+            .collect();
+        let flags = rustix::fs::XattrFlags::empty();
+        rustix::fs::setxattr(&file, "system.posix_acl_access", &list, flags).unwrap();
+        let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+        assert_eq!(mode(&file), 0o660);
+
+        FileSystems::new().copy(&file, &copy).unwrap();
+        FileSystems::new().write(&file, "new").unwrap();
+        assert_eq!([mode(&copy), mode(&file)], [0o600; 2]);
+    }
+
     #[test]
     fn a_link_to_nothing_is_written_through() {
         let folder = tempfile::tempdir().unwrap();

@@ -15,6 +15,10 @@ mod tokens;
 mod transport;
 mod web;
 
+// Only for the command line, which links this plugin in. The plugin ABI cannot cancel a write.
+#[doc(hidden)]
+pub use s3::upload::cancel_uploads;
+
 opdock_plugin::plugin! {
     name: "object-store",
     description: "Files on S3 and on web servers",

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use chrono::{DateTime, NaiveDateTime};
 use opdock_plugin::Status;
 use reqwest::header::{AUTHORIZATION, DATE, HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
@@ -87,17 +88,28 @@ pub(crate) fn explain(
 /// How long `Retry-After` says to wait. A date counts from the server's own clock.
 pub(crate) fn pause_asked_for(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let date = |name| {
-        Some(SystemTime::from(
-            chrono::DateTime::parse_from_rfc2822(text(name)?).ok()?,
-        ))
-    };
+    let date = |name| http_date(text(name)?);
     match text(RETRY_AFTER)?.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(f64::min(seconds, 1e12)).ok(),
         Err(_) => {
             (date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now))).ok()
         }
     }
+}
+
+/// A date in any of HTTP's three forms.
+pub(crate) fn http_date(text: &str) -> Option<SystemTime> {
+    let old = |form| {
+        Some(
+            NaiveDateTime::parse_from_str(text, form)
+                .ok()?
+                .and_utc()
+                .into(),
+        )
+    };
+    (DateTime::parse_from_rfc2822(text).ok().map(Into::into))
+        .or_else(|| old("%A, %d-%b-%y %T GMT"))
+        .or_else(|| old("%a %b %e %T %Y"))
 }
 
 /// The values in a request's query string, as sent and decoded.

@@ -38,9 +38,14 @@ impl Tokens {
             let scheme = if host.contains("://") { "" } else { "https://" };
             let server = Url::parse(&format!("{scheme}{}", host.trim())).ok()?;
             // People copy the word `Bearer` with a token.
-            let token = token.split_whitespace().last()?;
-            // A token that is given alone may end in `=`, and must not pass for a host.
-            let is_token = !token.trim_matches('=').is_empty() && token.is_ascii();
+            let token = match token.split_whitespace().collect::<Vec<_>>()[..] {
+                [word, token] if word.eq_ignore_ascii_case("bearer") => token,
+                [token] => token,
+                _ => return None,
+            };
+            // A token may end in `=`. One elsewhere belongs to the next entry, after a wrong separator.
+            let unpadded = token.trim_end_matches('=');
+            let is_token = !unpadded.is_empty() && token.is_ascii() && !unpadded.contains('=');
             let is_bare =
                 server.path() == "/" && server.username().is_empty() && server.query().is_none();
             (is_token && is_bare).then_some((server, secret(&format!("Bearer {token}"))?))

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use object_store::ClientOptions;
 use object_store::client::{
@@ -26,6 +26,10 @@ use crate::{refusal, tls};
 
 /// An upload's progress is noted after each piece of this size.
 const PIECE_BYTES: usize = 128 << 10;
+
+/// What has been sent may still be moving, unseen, through the buffers of both ends. So each time
+/// this much is sent, the server may be silent for one more timeout, up to [`SLOW_WORK`] in all.
+const BUFFERED_BYTES: usize = 512 << 10;
 
 /// How much of an error document is read.
 const MAX_ERROR_BYTES: usize = 16 << 10;
@@ -52,20 +56,21 @@ impl std::fmt::Debug for Transport {
     }
 }
 
-/// When a byte of a request last moved.
+/// When a byte of a request last moved, and how many have.
 #[derive(Clone)]
-struct Progress(Arc<Mutex<Instant>>);
+struct Progress(Arc<Mutex<(Instant, usize)>>);
 
 impl Progress {
     fn new() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
+        Self(Arc::new(Mutex::new((Instant::now(), 0))))
     }
 
-    fn note(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    fn note(&self, bytes: usize) {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *state = (Instant::now(), state.1.saturating_add(bytes));
     }
 
-    fn last(&self) -> Instant {
+    fn last(&self) -> (Instant, usize) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -134,7 +139,7 @@ impl Transport {
         };
         while let Some(end) = pause() {
             sleep_until(end).await;
-            progress.note();
+            progress.note(0);
         }
         // A URL's own password comes first. `object_store` leaves the header empty for us to fill.
         let headers = request.headers();
@@ -148,10 +153,12 @@ impl Transport {
         secrets.extend(refusal::secrets_of_url(request.url()));
         let mut pending = pin!(self.client.execute(request));
         let mut response = loop {
-            let last = progress.last();
+            let (last, sent) = progress.last();
+            let timeouts = (1 + sent / BUFFERED_BYTES).min(SLOW_WORK as usize);
+            let limit = limit.max(self.timeout * timeouts as u32);
             match timeout_at(last + limit, &mut pending).await {
                 Ok(result) => break result.map_err(|error| broken(&first, error))?,
-                Err(_) if progress.last() == last => return Err(self.stalled(&first, limit)),
+                Err(_) if progress.last().0 == last => return Err(self.stalled(&first, limit)),
                 Err(_) => {}
             }
         };
@@ -293,7 +300,7 @@ fn watched(body: HttpRequestBody, progress: Progress) -> Body {
         body.into_data_stream()
             .map_ok(pieces)
             .try_flatten()
-            .inspect(move |_| progress.note()),
+            .inspect_ok(move |piece| progress.note(piece.len())),
     )
 }
 

@@ -193,12 +193,10 @@ impl Source for Resource {
                 ));
             }
         };
-        let modified =
-            header(LAST_MODIFIED).and_then(|text| chrono::DateTime::parse_from_rfc2822(text).ok());
         let version = Version {
             size,
             etag: header(ETAG).map(str::to_owned),
-            modified: modified.map(Into::into),
+            modified: header(LAST_MODIFIED).and_then(crate::refusal::http_date),
         };
         Ok(Answer {
             version,

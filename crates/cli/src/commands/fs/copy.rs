@@ -53,22 +53,42 @@ fn copy_each(args: &Args, files: &FileSystems, copied: &mut Vec<Value>) -> Resul
 }
 
 /// Makes the copy of a local folder that not everyone may enter, with that folder's permissions.
+#[cfg(unix)]
 fn keep_private(from: &Location, to: &Location) -> Result<()> {
-    #[cfg(unix)]
-    if let (Some(from), Some(to)) = (from.as_path(), to.as_path()) {
-        use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-        let mode = from.metadata()?.mode() & 0o777;
-        if mode & 0o005 != 0o005 && !to.exists() {
-            let parent = to.parent().map_or(Ok(()), std::fs::create_dir_all);
-            let made =
-                parent.and_then(|()| std::fs::DirBuilder::new().mode(mode | 0o700).create(to));
-            anyhow::Context::with_context(made, || {
-                format!("cannot create the folder {}", to.display())
-            })?;
-        }
+    use std::fs::{self, DirBuilder};
+    use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+
+    let (Some(source), Some(copy)) = (from.as_path(), to.as_path()) else {
+        return Ok(());
+    };
+    let source = source.metadata()?;
+    if source.mode() & 0o005 == 0o005 {
+        return Ok(());
     }
-    #[cfg(not(unix))]
-    let _ = (from, to);
+    if let Ok(existing) = copy.metadata() {
+        if existing.mode() & !source.mode() & 0o011 != 0 {
+            tracing::warn!("{to} exists, and is open to users who may not enter {from}");
+        }
+        return Ok(());
+    }
+    let make = || {
+        copy.parent().map_or(Ok(()), fs::create_dir_all)?;
+        DirBuilder::new()
+            .mode(source.mode() & 0o007 | 0o700)
+            .create(copy)?;
+        // The copy's group need not be the source's.
+        let made = copy.metadata()?;
+        if made.gid() == source.gid() {
+            let mode = made.mode() | source.mode() & 0o050;
+            let _ = fs::set_permissions(copy, PermissionsExt::from_mode(mode));
+        }
+        std::io::Result::Ok(())
+    };
+    anyhow::Context::with_context(make(), || format!("cannot create the folder {to}"))
+}
+
+#[cfg(not(unix))]
+fn keep_private(_: &Location, _: &Location) -> Result<()> {
     Ok(())
 }
 

@@ -62,7 +62,16 @@ impl Bucket {
             self.fault(error)
                 .within(Status::PERMISSION_DENIED, "cannot get S3 credentials")
         };
-        result.map(drop).map_err(fault)
+        let found = result.map_err(fault)?;
+        // `object_store` panics on a value that does not fit in a header.
+        let mut texts = std::iter::once(&found.key_id).chain(&found.token);
+        match texts.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
+            true => Ok(()),
+            false => Err(Fault::new(
+                Status::PERMISSION_DENIED,
+                "cannot get S3 credentials: the service gave a key or a token with a space, a line break or a character that is not ASCII",
+            )),
+        }
     }
 
     /// For an error of `store`, which has used up its attempts.

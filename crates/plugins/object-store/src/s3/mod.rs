@@ -2,7 +2,7 @@
 
 mod account;
 mod bucket;
-mod upload;
+pub(crate) mod upload;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};

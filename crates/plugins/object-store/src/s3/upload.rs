@@ -1,11 +1,14 @@
 //! Writing an object: at once if it is small, and otherwise in parts, several at a time.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use object_store::{MultipartUpload, ObjectStoreExt};
 use opdock_plugin::filesystem::WriteFile;
 use opdock_plugin::logging::warn;
 use opdock_plugin::{Result, Status};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::bucket::Object;
@@ -23,6 +26,22 @@ const MAX_PARTS: usize = 10_000;
 /// After 5,000 parts, or 42 GB, the size doubles every 500, so that 10,000 hold over 5 TB.
 fn part_bytes(index: usize) -> usize {
     PART_BYTES << (index.saturating_sub(4500) / 500).min(9)
+}
+
+/// It has no permits, so it ends a wait only by being closed.
+static CANCELLED: Semaphore = Semaphore::const_new(0);
+
+/// Makes every upload of the process fail at once and for good, so that its parts are discarded.
+/// Otherwise a write on a slow link keeps its caller until a whole part has been sent.
+pub fn cancel_uploads() {
+    CANCELLED.close();
+}
+
+async fn unless_cancelled(work: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+    match select(pin!(CANCELLED.acquire()), pin!(work)).await {
+        Either::Left(_) => Err(Fault::new(Status::DISCONNECTED, "the process is ending")),
+        Either::Right((result, _)) => result,
+    }
 }
 
 pub(super) struct Upload {
@@ -126,11 +145,11 @@ impl Upload {
 
 impl WriteFile for Upload {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        block_on(self.append(bytes))
+        block_on(unless_cancelled(self.append(bytes)))
     }
 
     fn commit(mut self: Box<Self>) -> Result<()> {
-        block_on(self.finish())
+        block_on(unless_cancelled(self.finish()))
     }
 }
 

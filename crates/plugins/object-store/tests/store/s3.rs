@@ -66,7 +66,7 @@ fn a_uri_that_names_no_object_is_refused_before_any_request() {
 fn an_upload_whose_part_fails_is_discarded_and_never_completed() {
     for (manner, timeout, kind) in [
         (Manner::Whole, "60", ErrorKind::StorageFull),
-        (Manner::Silent, "2", ErrorKind::TimedOut),
+        (Manner::Silent, "0.5", ErrorKind::TimedOut),
     ] {
         let server = Server::start(move |request| match &*request.method {
             "POST" => Reply::new(200, STARTED),

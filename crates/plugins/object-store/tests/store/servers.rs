@@ -30,7 +30,11 @@ fn a_pause_that_a_server_asks_for_is_kept_in_reads_and_writes() {
         ("date", "Sat, 01 Jan 2000 00:00:00 GMT"),
         ("retry-after", "Sat, 01 Jan 2000 00:00:01 GMT"),
     ][..];
-    for (scheme, headers) in [(0, seconds), (1, date)] {
+    let old_dates = &[
+        ("date", "Saturday, 01-Jan-00 00:00:00 GMT"),
+        ("retry-after", "Sat Jan  1 00:00:01 2000"),
+    ][..];
+    for (scheme, headers) in [(0, seconds), (1, date), (0, old_dates)] {
         let server = busy(headers);
         assert_eq!(
             files(&server, &[]).read(&both(&server)[scheme]).unwrap(),
@@ -113,7 +117,7 @@ fn a_token_goes_only_to_its_own_server_and_into_no_message() {
         );
     let files = files_with(&[(
         "http_token",
-        &format!("other.example=x, {}=hunter2==", hub.url("")),
+        &format!("other.example=x, {}=Bearer hunter2==", hub.url("")),
     )]);
     assert_eq!(files.read(hub.url("/old")).unwrap(), b"data");
     let seen = store.requests();
@@ -133,8 +137,13 @@ fn a_token_goes_only_to_its_own_server_and_into_no_message() {
         .read(hub.url("/old"))
         .unwrap_err();
     assert_eq!(hub.requests().pop().unwrap().header("authorization"), None);
-    for alone in ["hunter2", "hunter2=="] {
-        let error = files_with(&[("http_token", alone)])
+    let joined = [" ", ";", ":"].map(|mark| format!("{}=hunter2{mark}b.example=x", hub.url("")));
+    for wrong in joined
+        .iter()
+        .map(|it| &**it)
+        .chain(["hunter2", "hunter2=="])
+    {
+        let error = files_with(&[("http_token", wrong)])
             .read(hub.url("/old"))
             .unwrap_err();
         assert_says(&error, ErrorKind::InvalidInput, "must be HOST=TOKEN");
@@ -187,4 +196,34 @@ fn a_containers_token_is_sent_for_its_credentials_and_for_nothing_else() {
                 .contains("Credential=task-id/")
         );
     }
+}
+
+#[test]
+fn credentials_that_fit_no_header_are_an_error_and_no_panic() {
+    let server = Server::start(|_| {
+        Reply::new(
+            200,
+            r#"{"AccessKeyId": "id", "SecretAccessKey": "s", "Token": "t\n", "Expiration": "2999-01-01T00:00:00Z"}"#,
+        )
+    });
+    let (endpoint, source) = (server.url(""), server.url("/credentials"));
+    let files = files_with(&[
+        ("aws_endpoint_url", &endpoint),
+        ("aws_container_credentials_full_uri", &source),
+    ]);
+    let error = files.read("s3://b/k").unwrap_err();
+    assert_says(&error, ErrorKind::PermissionDenied, "a line break");
+}
+
+#[test]
+fn an_upload_may_take_longer_than_the_timeout_to_leave_the_buffers() {
+    // To the client, this is a server that reads its socket slowly.
+    let server = Server::start(|_| {
+        std::thread::sleep(Duration::from_millis(1500));
+        Reply::new(200, "").header("etag", "\"v\"")
+    });
+    let files = files(&server, &[("timeout", "1"), ("aws_max_attempts", "1")]);
+    files.write("s3://b/large", vec![0; 4 << 20]).unwrap();
+    let error = files.write("s3://b/small", "data").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
 }
