@@ -62,7 +62,8 @@ pub fn check() -> Result<()> {
         "the packages are not fit to publish:\n  {}",
         faults.join("\n  ")
     );
-    Ok(())
+    let package = ["package", "--workspace", "--locked", "--allow-dirty"];
+    output(cargo().args(package).args(["--no-verify", "--quiet"])).map(drop)
 }
 
 /// The name and version of each crate that is compiled for the root of a `cargo tree` command.
