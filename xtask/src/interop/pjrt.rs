@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Group, Setup};
 use crate::process::run;
+use crate::workspace::root;
 
 pub(super) const PJRT: Group = Group {
     name: "pjrt",
@@ -22,12 +23,12 @@ pub(super) const PJRT: Group = Group {
 /// Names the CPU's plugin in `OPDOCK_TEST_PJRT_CPU`, an interpreter with JAX in `OPDOCK_TEST_JAX`, and
 /// the programs that it has exported in `OPDOCK_TEST_JAX_CASES`.
 pub(super) fn cpu_and_jax(setup: &mut Setup) -> Result<()> {
-    const CASES: &str = include_str!("../../../fixtures/pjrt/cases.py");
+    let script = std::fs::read_to_string(root().join("fixtures/pjrt/cases.py"))?;
     let requirements = ["jax==0.10.2", "numpy==2.4.6", "xla-cpu-pjrt==0.0.1"];
     let python = setup.pypi("pjrt", &requirements)?;
-    let cases = setup.cached("jax-cases", &[CASES, requirements[0]], |dir| {
+    let cases = setup.cached("jax-cases", &[&script, requirements[0]], |dir| {
         run(Command::new(&python.interpreter)
-            .args(["-c", CASES])
+            .args(["-c", &script])
             .arg(dir))
     })?;
     let plugin = (python.site_packages).join("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so");

@@ -48,6 +48,7 @@ pub fn check() -> Result<()> {
         faults.extend(
             found
                 .iter()
+                .chain(&reads_outside(package)?)
                 .map(|fault| format!("{}: {fault}", package.name)),
         );
     }
@@ -140,14 +141,21 @@ fn files(package: &Package) -> Result<Vec<String>> {
     for file in packaged {
         if file.starts_with("tests") {
             faults.push(format!("its package has the test file {}", file.display()));
-        } else if file.extension().is_some_and(|extension| extension == "rs") {
-            // Verification builds only the default features, for this system.
-            for path in paths_outside(file, &fs::read_to_string(dir.join(file))?) {
-                faults.push(format!(
-                    "{} reads {path}, outside the package",
-                    file.display()
-                ));
-            }
+        }
+    }
+    Ok(faults)
+}
+
+/// `cargo package --workspace` builds the fixtures too, but only with default features and for this system.
+fn reads_outside(package: &Package) -> Result<Vec<String>> {
+    let dir = workspace::root().join(&package.dir);
+    let sources = ["ls-files", "build.rs", "src/*.rs", "examples/*.rs"];
+    let mut faults = Vec::new();
+    for file in output(Command::new("git").current_dir(&dir).args(sources))?.lines() {
+        // A file may have been deleted, and not yet in git.
+        let source = fs::read_to_string(dir.join(file)).unwrap_or_default();
+        for path in paths_outside(Path::new(file), &source) {
+            faults.push(format!("{file} reads {path}, outside the package"));
         }
     }
     Ok(faults)
@@ -168,6 +176,9 @@ fn paths_outside<'a>(file: &Path, source: &'a str) -> Vec<&'a str> {
         depth.is_none()
     };
     let mut paths = Vec::new();
+    let (source, _tests) = source
+        .split_once("\n#[cfg(test)]\nmod tests {")
+        .unwrap_or((source, ""));
     for opening in ["include!(", "include_str!(", "include_bytes!(", "#[path ="] {
         for (at, _) in source.match_indices(opening) {
             let mut before = source[..at].rsplit('\n').map(str::trim);
