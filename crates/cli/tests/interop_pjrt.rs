@@ -435,6 +435,10 @@ fn eight_processes_compile_once_and_another_build_or_other_flags_compile_again()
 
     let miss = |plugin: &Path, flags| run(plugin, flags)["cache_miss"].to_string();
     assert!(miss(&plugin, "--xla_cpu_enable_fast_math=true").contains("differs in: XLA_FLAGS"));
+    for flag in ["fast_math", "fast_min_max"] {
+        folder.write("flags", format!("--xla_cpu_enable_{flag}=false"));
+        assert!(miss(&plugin, "flags").contains("differs in: XLA_FLAGS"));
+    }
     assert!(miss(&proxy(&["MINOR=80"]), "").contains("differs in: engine"));
 }
 

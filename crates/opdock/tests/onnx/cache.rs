@@ -1,5 +1,8 @@
 //! Optimised models in the cache on disk.
 
+use std::fs;
+
+use opdock::models::Progress;
 use opdock::{Cache, CacheUse, Model, ModelSpec, Runtime, Tensor};
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type};
 use opdock_fixtures::{Folder, c_sample};
@@ -16,6 +19,18 @@ fn load(folder: &Folder, spec: &ModelSpec<'_>) -> (Model, bool) {
     let model = runtime.load_model_with(spec).unwrap();
     let is_hit = model.cache_use() == Some(&CacheUse::Hit);
     (model, is_hit)
+}
+
+const SIZE: usize = 256;
+
+/// A model that multiplies `x` by the matrix in the file `w.data`.
+fn product_with_external_weights(folder: &Folder) -> ModelSpec<'static> {
+    let model = ModelBuilder::new()
+        .input("x", Type::F32, &[1, SIZE as i64])
+        .external("w", &[SIZE as i64; 2], &[("location", "w.data")])
+        .node("MatMul", &["x", "w"], &["y"], &[])
+        .output("y", Type::F32);
+    ModelSpec::file(folder.write("m.onnx", model.build()))
 }
 
 backend_tests!(
@@ -74,14 +89,8 @@ backend_tests!(
     }
 
     fn weights_from_a_file_or_from_the_caller_are_in_the_entry_and_in_its_key() {
-        const SIZE: usize = 256;
-        let model = ModelBuilder::new()
-            .input("x", Type::F32, &[1, SIZE as i64])
-            .external("w", &[SIZE as i64; 2], &[("location", "w.data")])
-            .node("MatMul", &["x", "w"], &["y"], &[])
-            .output("y", Type::F32);
         let folder = Folder::new();
-        let spec = ModelSpec::file(folder.write("m.onnx", model.build()));
+        let spec = product_with_external_weights(&folder);
         let x = Tensor::new(vec![1f32; SIZE], &[1, SIZE]).unwrap();
         let check = |spec: &ModelSpec<'_>, value: f32| {
             for expected in [false, true] {
@@ -98,5 +107,27 @@ backend_tests!(
                 check(&spec.weight("w", &w), value);
             }
         }
+    }
+
+    fn weights_that_change_during_a_load_are_not_kept_under_the_old_ones_key() {
+        let folder = Folder::new();
+        let spec = product_with_external_weights(&folder);
+        let matrix = |value: f32| value.to_le_bytes().repeat(SIZE * SIZE);
+        let (file, old) = (
+            folder.write("w.data", matrix(1.0)),
+            folder.path().join("old"),
+        );
+        let swap = |step: Progress<'_>| {
+            if matches!(step, Progress::Restoring) && !old.exists() {
+                fs::rename(&file, &old).unwrap();
+                folder.write("w.data", matrix(2.0));
+            }
+        };
+        load(&folder, &spec.clone().progress(&swap));
+        fs::rename(&old, &file).unwrap();
+
+        let x = Tensor::new(vec![1f32; SIZE], &[1, SIZE]).unwrap();
+        let y = load(&folder, &spec).0.run(&[("x", &x)]).unwrap();
+        assert_eq!(y[0].as_slice::<f32>().unwrap(), [SIZE as f32; SIZE]);
     }
 );
