@@ -33,16 +33,16 @@ fn names(dir: &Path) -> Vec<String> {
 fn a_signal_ends_a_stalled_copy_with_no_file_left_unless_it_is_ignored() {
     let server =
         Server::start(|request| Reply::range(request, &[7; 9000], "v").sent(Manner::Stalled));
-    for (before, signals, ends_by) in [
+    for (ignore, signals, ends_by) in [
         ("", "INT", 2),
         ("", "TERM", 15),
         ("", "HUP", 1),
-        ("trap '' HUP;", "HUP TERM", 15),
+        ("--ignore-signal=HUP", "HUP TERM", 15),
     ] {
         let folder = Folder::new();
-        // A shell ignores SIGINT in what it starts in the background, which these tests may be.
-        let reset = "exec env --default-signal=INT,TERM";
-        let line = format!("{before} {reset} \"$0\" fs cp {} copy", server.url("/file"));
+        // These tests inherit ignored signals when they run in the background or under `nohup`.
+        let reset = "exec env --default-signal=INT,TERM,HUP";
+        let line = format!("{reset} {ignore} \"$0\" fs cp {} copy", server.url("/file"));
         let mut child = shell(&folder, &line).spawn().unwrap();
         while names(folder.path()).is_empty() {
             assert!(child.try_wait().unwrap().is_none());
