@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::process::Command;
 
-use opdock_fixtures::{Cc, Folder, source};
+use opdock_fixtures::{Cc, Folder, installed, source};
 
 #[test]
 #[ignore = "needs dlpack.h; run by cargo xtask test-interop"]
 fn the_two_headers_go_together_in_either_order_and_agree() {
-    let include = format!("-I{}", std::env::var("OPDOCK_TEST_DLPACK_INCLUDE").unwrap());
+    let include = format!("-I{}", installed("DLPACK_INCLUDE").display());
     let mut checks = String::new();
     let structs = [
         ("DLDevice", "device_type device_id"),

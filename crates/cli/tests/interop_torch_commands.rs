@@ -1,33 +1,27 @@
 //! torchvision's ops as nodes of a model, with no PyTorch.
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
-use std::path::PathBuf;
 use std::process::Command;
 
-use opdock_fixtures::Folder;
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type};
+use opdock_fixtures::{Folder, installed};
 use serde_json::{Value, json};
 
 /// The data of the first output, or else the error.
 fn run(model: ModelBuilder, arguments: &[&str]) -> Result<Value, String> {
-    let given =
-        |name| PathBuf::from(std::env::var_os(name).expect("run `cargo xtask test-interop`"));
     let (folder, mut command) = (Folder::new(), Command::new(env!("CARGO_BIN_EXE_opdock")));
     command
         .args(["run", "--json"])
         .arg(folder.write("m.onnx", model.build()))
         .args(arguments);
     for library in ["_C_stable.so", "image_stable.so"] {
-        command.arg("--plugin").arg(
-            given("OPDOCK_TEST_TORCH_WHEELS")
-                .join("torchvision")
-                .join(library),
-        );
+        command
+            .arg("--plugin")
+            .arg(installed("TORCH_WHEELS").join("torchvision").join(library));
     }
-    command.env_clear().env(
-        "OPDOCK_ONNXRUNTIME_LIBRARY",
-        given("OPDOCK_TEST_TORCH_ONNXRUNTIME"),
-    );
+    command
+        .env_clear()
+        .env("OPDOCK_ONNXRUNTIME_LIBRARY", installed("TORCH_ONNXRUNTIME"));
     let report: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
     match &report["error"] {
         Value::Null => Ok(report["outputs"][0]["data"].clone()),

@@ -1,16 +1,9 @@
 //! The command line against the real TVM FFI and TVM.
 
-use std::path::PathBuf;
 use std::process::Command;
 
-use opdock_fixtures::Folder;
 use opdock_fixtures::onnx::{ModelBuilder, Type};
-
-fn given(variable: &str) -> PathBuf {
-    std::env::var_os(variable)
-        .unwrap_or_else(|| panic!("{variable} is not set"))
-        .into()
-}
+use opdock_fixtures::{Folder, installed};
 
 /// Stdout if it succeeds, and otherwise stderr.
 fn outcome(command: &mut Command) -> Result<String, String> {
@@ -31,7 +24,7 @@ fn opdock() -> Command {
     command
         .env_remove("OPDOCK_TVM_FFI_LIBRARY")
         .env_remove("OPDOCK_DEVICE");
-    command.env("VIRTUAL_ENV", given("OPDOCK_TEST_TVM_ENV"));
+    command.env("VIRTUAL_ENV", installed("TVM_ENV"));
     command
 }
 
@@ -40,7 +33,7 @@ fn call(library: &str, function: &str, input: &str) -> Command {
     let mut command = opdock();
     command
         .args(["call", "--tvm-ffi"])
-        .arg(given("OPDOCK_TEST_TVM_KERNELS").join(library));
+        .arg(installed("TVM_KERNELS").join(library));
     command.args([
         "--signature",
         &format!("ext::{function}(x: f32[n]) -> (y: f32[n])"),
@@ -65,7 +58,7 @@ fn cpp_and_generated_kernels_are_called_from_the_command_line() {
     let mut by_variable = call("scheduled.so", "reverse_doubled", "[1,2,3]");
     by_variable
         .env_remove("VIRTUAL_ENV")
-        .env("OPDOCK_TVM_FFI_LIBRARY", given("OPDOCK_TEST_TVM_FFI"));
+        .env("OPDOCK_TVM_FFI_LIBRARY", installed("TVM_FFI"));
     assert_eq!(
         outcome(&mut by_variable).unwrap(),
         "y: f32[3]\n[6. 4. 2.]\n"
@@ -92,17 +85,14 @@ fn a_generated_kernel_serves_a_node_in_an_onnx_model() {
         .node("Mul", &["next", "x"], &["y"], &[])
         .output("y", Type::F32);
     let mut command = opdock();
-    command.env(
-        "OPDOCK_ONNXRUNTIME_LIBRARY",
-        given("OPDOCK_TEST_TVM_ONNXRUNTIME"),
-    );
+    command.env("OPDOCK_ONNXRUNTIME_LIBRARY", installed("TVM_ONNXRUNTIME"));
     command
         .arg("run")
         .arg(folder.write("m.onnx", model.build()))
         .args(["-i", "x=[1,2,3]"]);
     command
         .arg("--tvm-ffi")
-        .arg(given("OPDOCK_TEST_TVM_KERNELS").join("plain.so"));
+        .arg(installed("TVM_KERNELS").join("plain.so"));
     command.args(["--signature", "ext::add_one(x: f32[n]) -> (y: f32[n])"]);
     assert_eq!(outcome(&mut command).unwrap(), "y: f32[3]\n[ 2.  6. 12.]\n");
 }

@@ -11,7 +11,7 @@ use every_backend::steps::{spec, vector};
 use onnxruntime::runtime;
 use opdock_fixtures::onnx::{Attr, ModelBuilder, Type};
 
-const LIBRARY: &str = "OPDOCK_TEST_ORT_NEW";
+const LIBRARY: &str = "ORT_NEW";
 const VERSION: &str = "1.32.0";
 
 backend_tests!(

@@ -8,5 +8,5 @@ mod onnxruntime;
 
 use onnxruntime::runtime;
 
-const LIBRARY: &str = "OPDOCK_TEST_ORT_OLD";
+const LIBRARY: &str = "ORT_OLD";
 const VERSION: &str = "1.20.1";

@@ -12,13 +12,13 @@ use std::{fs, ptr};
 use opdock_device::{
     Context, DeviceInfo, Devices, Driver, DriverError, Handle, Place, Unavailable,
 };
-use opdock_fixtures::{Folder, torch::double};
+use opdock_fixtures::{Folder, installed, torch::double};
 use opdock_registry::{Op, Registry};
 use opdock_schema::Value;
 use opdock_tensor::{DType, DeviceId, DeviceKind, RawParts, Tensor};
 use opdock_torch::Options;
 use serde_json::Value as Json;
-use wheels::{add, extension, given};
+use wheels::{add, extension};
 
 const LIBRARIES: [&str; 3] = [
     "torchvision/_C_stable.so",
@@ -29,7 +29,7 @@ const GPU: DeviceId = DeviceId::new(DeviceKind::CUDA, 0);
 
 /// The calls that PyTorch made, and the folder that some of them use.
 static CASES: LazyLock<(Vec<Json>, Folder)> = LazyLock::new(|| {
-    let (site, folder) = (given("OPDOCK_TEST_TORCH_WHEELS"), Folder::new());
+    let (site, folder) = (installed("TORCH_WHEELS"), Folder::new());
     // A PyTorch for the CPU lacks these, and the wheels are built for CUDA.
     for soname in ["libc10_cuda.so", "libtorch_cuda.so"] {
         folder.copy(double(soname), soname);
@@ -40,7 +40,7 @@ static CASES: LazyLock<(Vec<Json>, Folder)> = LazyLock::new(|| {
     for runtime in bundled.filter(|path| path.to_string_lossy().contains("/libcudart")) {
         folder.copy(runtime, "libcudart.so.13");
     }
-    let mut python = Command::new(given("OPDOCK_TEST_TORCH_PYTHON"));
+    let mut python = Command::new(installed("TORCH_PYTHON"));
     python.arg(opdock_fixtures::source("torch/reference.py"));
     python
         .args([&site, &extension(14), folder.path()])
@@ -263,7 +263,7 @@ fn assert_none(differences: impl Iterator<Item = (&'static Json, String)>) {
 #[ignore = "needs PyTorch; run by cargo xtask test-interop"]
 fn every_forward_op_has_pytorchs_results_and_errors() {
     let (registry, devices) = (Registry::new(), Devices::new());
-    let site = given("OPDOCK_TEST_TORCH_WHEELS");
+    let site = installed("TORCH_WHEELS");
     for path in LIBRARIES
         .map(|it| site.join(it))
         .into_iter()

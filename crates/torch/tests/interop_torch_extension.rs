@@ -6,10 +6,11 @@ mod wheels;
 
 use std::sync::{Arc, RwLock};
 
+use opdock_fixtures::installed;
 use opdock_registry::{Pool, Registry};
 use opdock_tensor::{Tensor, View, ViewMut};
 use opdock_torch::{Error, Library, Options};
-use wheels::{add, extension, given};
+use wheels::{add, extension};
 
 /// A test that measures the process, or changes it for good, runs alone.
 static PROCESS: RwLock<()> = RwLock::new(());
@@ -30,7 +31,7 @@ impl Pool for Scoped {
 /// the newest.
 static REGISTRIES: std::sync::LazyLock<[Registry; 2]> = std::sync::LazyLock::new(|| {
     // The real PyTorch that one test loads needs a newer one than the system may have.
-    let cxx = given("OPDOCK_TEST_TORCH_PREFIX").join("lib/libstdc++.so.6");
+    let cxx = installed("TORCH_PREFIX").join("lib/libstdc++.so.6");
     // SAFETY: it is conda-forge's.
     unsafe { opdock_dynlib::Library::open(cxx) }.unwrap();
     [10, 14].map(|minor| {
@@ -220,7 +221,7 @@ fn a_hundred_thousand_calls_of_which_some_fail_leak_nothing() {
 #[ignore = "needs PyTorch; run by cargo xtask test-interop"]
 fn a_real_pytorch_loads_after_the_stand_ins_and_is_then_left_alone() {
     let _alone = PROCESS.write();
-    let (site, registry) = (given("OPDOCK_TEST_TORCH_WHEELS"), &REGISTRIES[1]);
+    let (site, registry) = (installed("TORCH_WHEELS"), &REGISTRIES[1]);
     add(
         registry,
         &site.join("torchvision/_C_stable.so"),
@@ -229,9 +230,8 @@ fn a_real_pytorch_loads_after_the_stand_ins_and_is_then_left_alone() {
     // SAFETY: the function returns a constant. Were a stand-in to answer to the name of a dependency,
     // the load would fail for its symbols.
     let version = unsafe {
-        let real =
-            opdock_dynlib::Library::open(given("OPDOCK_TEST_TORCH_PREFIX").join("lib/libtorch.so"))
-                .unwrap();
+        let real = opdock_dynlib::Library::open(installed("TORCH_PREFIX").join("lib/libtorch.so"))
+            .unwrap();
         real.get::<extern "C" fn() -> u64>("aoti_torch_abi_version")
             .unwrap()()
     };

@@ -7,22 +7,17 @@ mod calls;
 use std::path::PathBuf;
 
 use calls::{declare, load, options};
+use opdock_fixtures::installed;
 use opdock_registry::{DType, Error, Registry, Tensor, View};
 use opdock_tvm_ffi::{Declaration, Library, Raised};
 
-fn given(variable: &str) -> PathBuf {
-    std::env::var_os(variable)
-        .unwrap_or_else(|| panic!("{variable} is not set"))
-        .into()
-}
-
 fn runtime() -> PathBuf {
-    given("OPDOCK_TEST_TVM_FFI")
+    installed("TVM_FFI")
 }
 
 fn ops(file: &str, declarations: impl IntoIterator<Item = Declaration>) -> Registry {
     load(
-        &given("OPDOCK_TEST_TVM_KERNELS").join(file),
+        &installed("TVM_KERNELS").join(file),
         &options(),
         declarations,
     )
@@ -41,7 +36,7 @@ calls::tests!(#[ignore = "needs TVM FFI; run by cargo xtask test-interop"]);
 #[test]
 #[ignore = "needs TVM FFI; run by cargo xtask test-interop"]
 fn cpp_kernels_give_the_right_values() {
-    let listed = Library::read(given("OPDOCK_TEST_TVM_KERNELS").join("cpp.so")).unwrap();
+    let listed = Library::read(installed("TVM_KERNELS").join("cpp.so")).unwrap();
     assert_eq!(
         listed.functions(),
         ["add_one", "address", "pick", "positives", "root", "total"]

@@ -1,7 +1,6 @@
 //! Real DLLs, built by Microsoft's compiler.
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::fs;
 
 use opdock_dynlib::{Trial, check};
 
@@ -10,7 +9,7 @@ use crate::harness::{assert_says, open_after};
 #[test]
 #[ignore = "needs ONNX Runtime's wheel; run by cargo xtask test-platforms"]
 fn no_dll_of_onnx_runtime_is_refused() {
-    let engine = PathBuf::from(env::var_os("OPDOCK_TEST_ORT_NEW").unwrap());
+    let engine = opdock_fixtures::installed("ORT_NEW");
     let files = fs::read_dir(engine.parent().unwrap()).unwrap();
     let (mut dlls, mut modules) = (0, 0);
     for path in files.map(|file| file.unwrap().path()) {

@@ -31,7 +31,7 @@ pub fn runtime() -> Runtime {
 }
 
 fn runtime_from(builder: opdock::Builder) -> Runtime {
-    let library = std::env::var(crate::LIBRARY).expect("run `cargo xtask test-interop`");
+    let library = opdock_fixtures::installed(crate::LIBRARY);
     let runtime = builder.built_ins(false).build().unwrap();
     #[allow(unsafe_code, reason = "names a library")]
     // SAFETY: it is the ONNX Runtime that the tests installed.

@@ -112,7 +112,7 @@ backend_tests!(
     fn memory_comes_back_after_a_large_batch_and_a_release() {
         alone(1, |_| {
             let model = runtime()
-                .load_model(std::env::var("OPDOCK_TEST_MINILM").unwrap())
+                .load_model(opdock_fixtures::installed("MINILM"))
                 .unwrap();
             let run = |batch: usize, length: usize| {
                 let ones = Tensor::new(vec![1i64; batch * length], &[batch, length]).unwrap();

@@ -129,10 +129,11 @@ fn compare(table: &str, sys: &str, element_types: &str) -> Result<(), String> {
     program.structs(&sys);
     program.element_types(&element_types);
 
-    let include = std::env::var("OPDOCK_TEST_ORT_INCLUDE").expect("run `cargo xtask test-interop`");
+    let include = opdock_fixtures::installed("ORT_INCLUDE");
     let folder = Folder::new();
     let output = Command::new(std::env::var_os("CXX").unwrap_or("c++".into()))
-        .args(["-std=c++17", "-fsyntax-only", "-I", &include])
+        .args(["-std=c++17", "-fsyntax-only", "-I"])
+        .arg(include)
         .arg(folder.write("bindings.cpp", format!("{PRELUDE}{}", program.text)))
         .output()
         .unwrap();

@@ -3,19 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
+use opdock_fixtures::installed;
 use opdock_registry::Registry;
 use opdock_torch::{Library, Options};
 
-pub fn given(variable: &str) -> PathBuf {
-    let value = std::env::var_os(variable);
-    value
-        .unwrap_or_else(|| panic!("{variable} is not set"))
-        .into()
-}
-
 /// The extension, for PyTorch 2.`minor` and later.
 pub fn extension(minor: u64) -> PathBuf {
-    opdock_fixtures::torch::ops(&given("OPDOCK_TEST_TORCH_PREFIX").join("include"), minor)
+    opdock_fixtures::torch::ops(&installed("TORCH_PREFIX").join("include"), minor)
 }
 
 pub fn add(registry: &Registry, path: &Path, options: &Options) {
